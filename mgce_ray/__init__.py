@@ -1,0 +1,54 @@
+"""Evaluate game strategies on Ray. Each `mgce` command is the function of the same name here."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mgce_ray.core.errors import CampaignError, UserError
+    from mgce_ray.models.catalog import load_model
+    from mgce_ray.pipeline import battle
+    from mgce_ray.pipeline.campaigns import check, episodes, rollout
+    from mgce_ray.pipeline.capabilities import fit, predict, profile
+    from mgce_ray.pipeline.main_job import run
+    from mgce_ray.pipeline.reports import report
+    from mgce_ray.pipeline.servers import serve
+
+__all__ = [
+    "CampaignError",
+    "UserError",
+    "battle",
+    "check",
+    "episodes",
+    "fit",
+    "load_model",
+    "predict",
+    "profile",
+    "report",
+    "rollout",
+    "run",
+    "serve",
+]
+
+# Imported on first use, so that each command loads only what it needs of torch, numba and Ray.
+_HOMES = {
+    "core.errors": ["CampaignError", "UserError"],
+    "models.catalog": ["load_model"],
+    "pipeline.campaigns": ["check", "episodes", "rollout"],
+    "pipeline.capabilities": ["fit", "predict", "profile"],
+    "pipeline.main_job": ["run"],
+    "pipeline.reports": ["report"],
+    "pipeline.servers": ["serve"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "battle":
+            return importlib.import_module("mgce_ray.pipeline.battle")
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"mgce_ray.{home}"), name)
+        raise AttributeError(f"module 'mgce_ray' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,3 @@
+from mgce_ray.cli import main
+
+main()

@@ -1,0 +1,28 @@
+"""The `mgce` command: arguments and printing only."""
+
+import logging
+import sys
+
+from mgce_ray.cli import battle, campaigns, models
+from mgce_ray.cli.options import command_group
+from mgce_ray.core.errors import CampaignError, UserError
+
+app = command_group("Evaluate game strategies on Ray. Try: mgce run pursuit --out runs/pursuit")
+for command in (
+    *(campaigns.run, campaigns.check, campaigns.rollout),
+    *(models.fit, models.profile, models.predict, models.report, models.serve),
+):
+    app.command()(command)
+app.add_typer(battle.app, name="battle")
+
+
+def main() -> None:
+    log = logging.getLogger("mgce_ray")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="mgce")
+    except (UserError, CampaignError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UserError) else 1)

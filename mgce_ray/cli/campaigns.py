@@ -1,0 +1,37 @@
+"""The commands that take a study."""
+
+import json
+
+import typer
+
+import mgce_ray
+from mgce_ray.cli.options import Actors, Address, Json, RunOut, Study
+from mgce_ray.cli.output import records, show_capabilities, show_table
+
+
+def run(study: Study, out: RunOut, workers: Actors = None, address: Address = None, as_json: Json = False) -> None:
+    """Play a study, fit its model, predict its shifts and write a report."""
+    result = mgce_ray.run(study, out, workers=workers, address=address)
+    if as_json:
+        tables = {"profile": records(result.profile), "predictions": records(result.predictions)}
+        print(json.dumps(tables | {"anchor": result.model and result.model.anchor(), "report": result.report}))
+        return
+    if result.profile is None:
+        show_table(result.predictions, as_json=False)
+    else:
+        show_capabilities(result.profile)
+    print(f"Report: {result.report}")
+
+
+def check(study: Study, workers: Actors = None, address: Address = None, as_json: Json = False) -> None:
+    """Validate a study, play a little of every pairing, and estimate the time."""
+    pairings = mgce_ray.check(study, workers=workers, address=address)
+    show_table(pairings, as_json)
+    if (pairings["status"] != "ok").any():
+        raise typer.Exit(1)
+
+
+def rollout(study: Study, out: RunOut, workers: Actors = None, address: Address = None, as_json: Json = False) -> None:
+    """Play every cell of a study, shifts included."""
+    scores = mgce_ray.rollout(study, out, workers=workers, address=address)
+    show_table(scores, as_json, f"{out.rstrip('/')}/scores.csv")

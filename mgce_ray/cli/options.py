@@ -1,0 +1,25 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Study = Annotated[str, typer.Argument(help="A study file, or the name of a bundled one, such as pursuit.")]
+ModelFolder = Annotated[str, typer.Argument(help="A model folder, or a run folder.")]
+RunOut = Annotated[str, typer.Option(metavar="DIR", help="The run folder. What it already holds is not played again.")]
+ModelOut = Annotated[str, typer.Option(metavar="MODEL", help="The folder to write the model to.")]
+CsvOut = Annotated[str | None, typer.Option(metavar="CSV", help="Write the table here instead of printing it.")]
+ModelName = Annotated[str, typer.Option(metavar="NAME", help="Which model to fit.")]
+ScoreColumn = Annotated[str, typer.Option(metavar="COLUMN", help="The column that holds the score.")]
+Actors = Annotated[int | None, typer.Option(metavar="N", help="Rollout actors. Default: one per CPU.")]
+TrainWorkers = Annotated[int | None, typer.Option(metavar="N", help="Fit on this many Ray Train workers.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The seed of the fit.")]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: RAY_ADDRESS, or an embedded Ray.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+
+
+def command_group(summary: str) -> typer.Typer:
+    # Plain help starts several times faster than rich help.
+    return typer.Typer(
+        help=summary, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    )

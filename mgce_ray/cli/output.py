@@ -1,0 +1,48 @@
+"""Results, on standard output."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mgce_ray.models.model import Model
+
+
+def records(table: "pd.DataFrame | None") -> list[dict[str, Any]] | None:
+    return None if table is None else table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def show_table(table: "pd.DataFrame", as_json: bool, written_to: str | None = None) -> None:
+    if as_json:
+        print(json.dumps(records(table)))
+    elif written_to:
+        print(f"Wrote {len(table):,} rows to {written_to}")
+    else:
+        print(table.to_string(index=False, na_rep="", float_format=_number))
+
+
+def show_capabilities(profile: "pd.DataFrame") -> None:
+    """One line per strategy."""
+    cells = profile.assign(text=[f"{row.theta:.2f} [{row.low:.2f}, {row.high:.2f}]" for row in profile.itertuples()])
+    print("Capabilities: θ with its 90% interval. Compare down a column.")
+    print(
+        cells.pivot(index="strategy", columns="capability", values="text")
+        .rename_axis(index=None, columns=None)
+        .to_string()
+    )
+
+
+def show_model(model: "Model", folder: str, as_json: bool) -> None:
+    if as_json:
+        print(
+            json.dumps({"model": model.name, "version": model.version, "path": folder, "validation": model.validation})
+        )
+    else:
+        print(f"Wrote the {model.name} model {model.version} to {folder}. On held-out data:")
+        for name, value in model.validation.items():
+            print(f"  {name:<14} {_number(value)}")
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, storage, tables, studies and model folders."""

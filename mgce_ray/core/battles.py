@@ -1,0 +1,139 @@
+"""Battle logs. An army is a short padded list of squads, not a vector over all units."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mgce_ray.core.errors import suggest
+from mgce_ray.core.tables import Table, TableSource, read_table
+
+SIDES = ("army_a", "army_b")
+OUTCOMES = {"a": 1.0, "b": 0.0, "draw": 0.5}
+MAX_COUNT = 10**9
+MAX_SQUADS = 64
+SQUAD = r"^(?P<unit>[^=]+)=(?P<count>\d{1,10})(?:\.00?)?$"
+
+Army = str | Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The unit and terrain names that a model knows. A log without terrains has the one terrain ""."""
+
+    units: Sequence[str]
+    terrains: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Battles:
+    """`units` and `counts` are [battle, side, squad], sorted by unit and padded with count 0."""
+
+    vocabulary: Vocabulary
+    units: np.ndarray
+    counts: np.ndarray
+    terrain: np.ndarray
+    outcome: np.ndarray  # 1 if side A won, 0 if B did, 0.5 for a draw, NaN if not known
+
+    def __len__(self) -> int:
+        return len(self.units)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Battles":
+        return Battles(self.vocabulary, self.units[rows], self.counts[rows], self.terrain[rows], self.outcome[rows])
+
+    def swapped(self, where: np.ndarray) -> "Battles":
+        """The same battles, with the sides exchanged in those marked."""
+        flip = where[:, None, None]
+        return replace(
+            self,
+            units=np.where(flip, self.units[:, ::-1], self.units),
+            counts=np.where(flip, self.counts[:, ::-1], self.counts),
+            outcome=np.where(where, 1 - self.outcome, self.outcome),
+        )
+
+    def army_keys(self) -> np.ndarray:
+        """[battle, side]: a hash of each army."""
+        squads = self.units.astype(np.uint64) << np.uint64(32) | self.counts.astype(np.uint64)
+        return (pd.util.hash_array(squads.ravel()).reshape(squads.shape) * (self.counts > 0)).sum(axis=2)
+
+
+# Refuses a battle, given its position, the column and the problem.
+Reject = Callable[[int, str, str], NoReturn]
+
+
+def read_log(source: TableSource) -> Battles:
+    """Battles with their winners, to fit a model on."""
+    table = read_table(source, [*SIDES, "winner"], "battles")
+    outcome = table.cells["winner"].str.lower().map(OUTCOMES)
+    table.reject(outcome.isna(), "winner", "is not a winner. Write a, b or draw.")
+    if "terrain" in table:
+        table.names("terrain")
+    return replace(parse_battles(table.cells, table.reject_row), outcome=outcome.to_numpy(float))
+
+
+def read_queries(source: TableSource, vocabulary: Vocabulary) -> tuple[Table, Battles]:
+    table = read_table(source, SIDES, "battles")
+    return table, parse_battles(table.cells, table.reject_row, vocabulary)
+
+
+def army_text(army: Army) -> str:
+    return army if isinstance(army, str) else " ".join(f"{unit}={count}" for unit, count in army.items())
+
+
+def parse_battles(cells: pd.DataFrame, reject: Reject, vocabulary: Vocabulary | None = None) -> Battles:
+    """Parse the armies and terrains of a text table. Without a vocabulary, they define one.
+
+    With one, a battle that names no terrain gets terrain −1, for the mean over all of them.
+    """
+    squads = pd.concat(
+        [_squads(cells[side], side, reject).assign(side=n) for n, side in enumerate(SIDES)], ignore_index=True
+    )
+    terrain = cells.get("terrain", pd.Series("", index=cells.index))
+    vocabulary = vocabulary or Vocabulary(sorted(squads["unit"].unique()), sorted(terrain.unique()))
+    squads["id"] = pd.Index(vocabulary.units, dtype="str").get_indexer(squads["unit"])
+    for squad in squads[squads["id"] < 0].head(1).itertuples():
+        remedy = suggest(squad.unit, vocabulary.units)
+        reject(squad.battle, SIDES[squad.side], f"has the unknown unit {squad.unit!r}. {remedy}")
+    terrain_id = pd.Index(vocabulary.terrains).get_indexer(terrain)
+    for row in np.flatnonzero((terrain_id < 0) & (terrain != ""))[:1]:
+        remedy = suggest(terrain.iloc[row], filter(None, vocabulary.terrains))
+        reject(row, "terrain", f"is not a terrain that the model knows. {remedy}")
+    units, counts = _padded(squads, len(cells), len(vocabulary.units), reject)
+    return Battles(vocabulary, units, counts, terrain_id, np.full(len(cells), np.nan))
+
+
+def _squads(armies: pd.Series, column: str, reject: Reject) -> pd.DataFrame:
+    """One row per `unit=count`."""
+    text = pa.array(armies.tolist(), pa.large_string())
+    text = pc.replace_substring_regex(text, r"\s+=\s*|=\s+", "=")
+    text = pc.replace_substring_regex(text, r"[,;](\s|$|[^\d])", r" \1")
+    lists = pc.utf8_split_whitespace(text)
+    words, battle = lists.flatten(), pc.list_parent_indices(lists)
+    filled = pc.not_equal(words, "")
+    words, battle = words.filter(filled), battle.filter(filled).to_numpy()
+    parts = pc.extract_regex(words, SQUAD)
+    for bad in np.flatnonzero(parts.is_null())[:1]:
+        problem = f"has {words[bad].as_py()!r:.40}. Write each squad as unit=count, with a whole count from 0."
+        reject(battle[bad], column, problem)
+    count = parts.field("count").cast(pa.int64()).to_numpy()
+    for bad in np.flatnonzero(count > MAX_COUNT)[:1]:
+        reject(battle[bad], column, f"has a count over the limit of {MAX_COUNT:,}.")
+    return pd.DataFrame({"battle": battle, "unit": parts.field("unit").to_pandas(), "count": count})
+
+
+def _padded(squads: pd.DataFrame, battles: int, kinds: int, reject: Reject) -> tuple[np.ndarray, np.ndarray]:
+    squads = squads[squads["count"] > 0]
+    keys = ((squads["battle"] * 2 + squads["side"]) * kinds + squads["id"]).to_numpy(np.int64)
+    keys, repeats = np.unique(keys, return_inverse=True)
+    army, unit = np.divmod(keys, max(kinds, 1))
+    place = np.arange(len(army)) - np.searchsorted(army, army)
+    for bad in army[place >= MAX_SQUADS][:1]:
+        reject(bad // 2, SIDES[bad % 2], f"has more than the limit of {MAX_SQUADS} unit types.")
+    shape = (battles * 2, place.max(initial=0) + 1)
+    units, counts = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
+    units[army, place], counts[army, place] = unit, np.bincount(repeats, squads["count"])
+    return units.reshape(battles, 2, shape[1]), counts.reshape(battles, 2, shape[1])

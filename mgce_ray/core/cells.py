@@ -1,0 +1,120 @@
+"""A study spelt out: every variant of every scenario in every environment, and every cell."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from mgce_ray.core import draws
+from mgce_ray.core.errors import UserError, explain_invalid
+from mgce_ray.core.scores import BASE
+from mgce_ray.core.study import Perturbations, ScenarioSpec, ShiftSpec, StrategySpec, Study
+
+MAX_CELLS = 1_000_000
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One variant in one environment. In `spec`, the shift is applied and every parameter is drawn."""
+
+    name: str
+    family: str
+    environment: str
+    spec: ScenarioSpec
+    perturb: Perturbations
+
+    @property
+    def place(self) -> str:
+        """Where the study declares it."""
+        return _place(self.family, self.environment)
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        return self.spec.bounds or ((0.0, 1.0) if self.spec.score in ("speed", "success") else None)
+
+
+@dataclass(frozen=True)
+class Cell:
+    strategy: str
+    scenario: Scenario
+    spec: StrategySpec
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.strategy, self.scenario.name, self.scenario.environment
+
+    @property
+    def pairing(self) -> tuple[str, str, str]:
+        """Cells that differ only in their variant."""
+        return self.strategy, self.scenario.family, self.scenario.environment
+
+    def __str__(self) -> str:
+        return f"strategy {self.strategy!r} in scenario {self.scenario.name!r} ({self.scenario.environment})"
+
+
+def expand(study: Study) -> list[Cell]:
+    """Every cell, ordered by environment, scenario and strategy."""
+    _check_size(study)
+    shifts: dict[str, ShiftSpec | None] = {BASE: None, **study.shifts}
+    scenarios = [
+        scenario
+        for environment, shift in shifts.items()
+        for family in study.scenarios
+        if shift is None or shift.only is None or family in shift.only
+        for scenario in _variants(study, family, environment, shift)
+    ]
+    seen = set()
+    for scenario in scenarios:
+        if (scenario.name, scenario.environment) in seen:
+            raise UserError(f"{scenario.place}: two scenarios are named {scenario.name!r}. Rename one.")
+        seen.add((scenario.name, scenario.environment))
+    return [Cell(name, scenario, spec) for scenario in scenarios for name, spec in study.strategies.items()]
+
+
+def _place(family: str, environment: str) -> str:
+    return f"scenarios.{family}" + ("" if environment == BASE else f" under shifts.{environment}")
+
+
+def _grids(spec: ScenarioSpec) -> dict[tuple[str, str], list[Any]]:
+    return {
+        (field, name): value["grid"]
+        for field in ("params", "perturb")
+        for name, value in getattr(spec, field).items()
+        if draws.kind_of(value) == "grid"
+    }
+
+
+def _check_size(study: Study) -> None:
+    variants = sum(s.variants * math.prod(map(len, _grids(s).values())) for s in study.scenarios.values())
+    cells = variants * len(study.strategies) * (1 + len(study.shifts))
+    if cells > MAX_CELLS:
+        raise UserError(f"scenarios: {cells:,} cells is over the limit of {MAX_CELLS:,}. Use fewer variants.")
+
+
+def _variants(study: Study, family: str, environment: str, shift: ShiftSpec | None) -> list[Scenario]:
+    spec = study.scenarios[family]
+    grids = _grids(spec)
+    points = list(itertools.product(*grids.values())) * spec.variants
+    overrides = {key: value for key, value in shift or () if value and key != "only"}
+    scenarios = []
+    for number, point in enumerate(points):
+        fields = dict(overrides)
+        for field in ("params", "perturb"):
+            on_grid = {name: value for (owner, name), value in zip(grids, point, strict=True) if owner == field}
+            declared = getattr(spec, field) | on_grid | overrides.get(field, {})
+            fields[field] = {k: draws.draw(v, study.seed, family, number, k) for k, v in declared.items()}
+        name = family if len(points) == 1 else f"{family}/{number}"
+        perturb = _perturbations(fields["perturb"], _place(family, environment))
+        scenarios.append(Scenario(name, family, environment, spec.model_copy(update=fields), perturb))
+    return scenarios
+
+
+def _perturbations(values: Values, place: str) -> Perturbations:
+    try:
+        return Perturbations.model_validate(values)
+    except ValidationError as error:
+        raise UserError(f"{place}: perturb.{explain_invalid(error, Perturbations.model_fields)}") from error

@@ -1,0 +1,49 @@
+"""The layout of a run folder."""
+
+import itertools
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from mgce_ray.core.model_folder import read_versioned
+from mgce_ray.core.storage import Location, PathLike, locate, output_folder
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+RESULTS = ("study.yaml", "scores.csv", "tags.csv", "predictions.csv", "report.html", "model")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Location
+
+    @classmethod
+    def for_writing(cls, path: PathLike) -> "RunFolder":
+        folder = cls(output_folder(path, RECORD, "run"))
+        if folder.exists():
+            folder.read_record()
+        return folder
+
+    @classmethod
+    def at(cls, path: PathLike) -> "RunFolder":
+        return cls(locate(path))
+
+    def __truediv__(self, name: str) -> Location:
+        return self.root / name
+
+    def exists(self) -> bool:
+        return (self.root / RECORD).is_file()
+
+    def read_record(self) -> dict[str, Any]:
+        return read_versioned(self.root / RECORD, FORMAT_VERSION)
+
+    def write_record(self, **record: Any) -> None:
+        (self.root / RECORD).write(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1, default=str))
+
+    def set_results_aside(self) -> None:
+        """Move what was drawn from an earlier study to `previous/N`, where nothing mistakes it for current."""
+        taken = {folder.name for folder in (self.root / "previous").children()}
+        aside = self.root / "previous" / next(str(n) for n in itertools.count(1) if str(n) not in taken)
+        for entry in self.root.children():
+            if entry.name in RESULTS:
+                entry.move_into(aside)

@@ -1,0 +1,93 @@
+"""Score tables and tag tables."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.core.errors import UserError
+from mgce_ray.core.tables import Table, TableSource, column_key, read_table
+
+BASE = "base"
+CELL = ["strategy", "scenario", "environment"]
+# Optional columns that describe a scenario, not a cell.
+TRAITS = ["game", "scale_low", "scale_high", "lower_is_better"]
+MANY = 1000
+
+
+def read_scores(source: TableSource, score: str = "score", environment: str = BASE) -> pd.DataFrame:
+    """One row per measured cell, with its mean `score`, `episodes`, and `stderr` (NaN if unknown) on
+    `freedom` degrees of freedom.
+
+    Rows that name no environment belong to `environment`. `attrs["source"]` names the table for messages.
+    """
+    score = column_key(score)
+    table = read_table(source, ["strategy", "scenario", score], "scores")
+    rows = pd.DataFrame({column: table.names(column) for column in ("strategy", "scenario")})
+    rows["environment"] = table.names("environment") if "environment" in table else environment
+    rows["run"] = table.cells.get("run", "")
+    rows["score"] = table.numbers(score)
+    rows = rows.assign(**_precision(table), **_traits(table, rows, score)).dropna(subset="score")
+    if rows.empty:
+        raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with --score.")
+    cells = _pool_replicates(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
+    cells.attrs["source"] = table.source
+    return cells
+
+
+def read_tags(source: TableSource) -> pd.DataFrame:
+    table = read_table(source, ["scenario", "capability"], "tags")
+    tags = pd.DataFrame({column: table.names(column) for column in ("scenario", "capability")})
+    tags = tags.drop_duplicates(ignore_index=True)
+    tags.attrs["source"] = table.source
+    return tags
+
+
+def _precision(table: Table) -> dict[str, pd.Series]:
+    episodes, stderr = table.numbers("episodes"), table.numbers("stderr")
+    table.reject((episodes < 1) | (episodes % 1 > 0), "episodes", "is not a count. Use a whole number from 1.")
+    table.reject(stderr < 0, "stderr", "is negative. A standard error is 0 or more.")
+    return {"episodes": episodes.fillna(1), "stderr": stderr}
+
+
+def _traits(table: Table, rows: pd.DataFrame, score: str) -> dict[str, pd.Series]:
+    blank = pd.Series("", index=rows.index)
+    if score != "score":  # the declared scale and direction are those of the `score` column
+        table = replace(table, cells=table.cells.drop(columns=TRAITS[1:], errors="ignore"))
+    flags = table.cells.get("lower_is_better", blank).str.lower()
+    table.reject(~flags.isin(["", "true", "false"]), "lower_is_better", "is neither true nor false.")
+    traits = {column: table.numbers(column) for column in ("scale_low", "scale_high")}
+    traits["lower_is_better"] = flags.map({"true": 1.0, "false": 0.0}).astype(float)
+    for column, values in traits.items():
+        first = values.groupby(rows["scenario"]).transform("first")
+        table.reject(values.notna() & (values != first), column, "differs from the scenario's other rows.")
+    return traits | {"game": table.cells.get("game", blank)}
+
+
+def _pool_replicates(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows of one run pool their episodes. Runs then count equally, and their spread is the error."""
+    runs = _pool(rows.assign(weight=rows["episodes"], freedom=rows["episodes"] - 1), [*CELL, "run"])
+    return _pool(runs.assign(weight=1.0), CELL)
+
+
+def _pool(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    group = rows.groupby(keys, sort=False).ngroup().to_numpy()
+    count = np.bincount(group)
+    share = rows["weight"].to_numpy() / np.bincount(group, rows["weight"])[group]
+    mean = np.bincount(group, share * rows["score"])
+    stated = np.bincount(group, (share * rows["stderr"]) ** 2)
+    scatter = np.bincount(group, share * (rows["score"] - mean[group]) ** 2)
+    seen = np.divide(scatter, count - 1, out=np.full(len(count), np.nan), where=count > 1)
+    # A stated error without an episode count is taken to rest on many episodes.
+    stated_freedom = np.bincount(group, rows["freedom"].where(rows["freedom"] > 0, MANY))
+    return (
+        rows[keys]
+        .drop_duplicates(ignore_index=True)
+        .assign(
+            score=mean,
+            # Replicates that disagree by more than their stated errors show that those errors are too small.
+            stderr=np.sqrt(np.fmax(stated, seen)),
+            episodes=np.bincount(group, rows["episodes"]).astype(int),
+            freedom=np.where(np.isnan(stated) | (seen > stated), count - 1, stated_freedom),
+        )
+    )

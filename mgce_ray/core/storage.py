@@ -1,0 +1,133 @@
+"""Every file that the product reads or writes goes through here. Writes are atomic."""
+
+import os
+import posixpath
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+import charset_normalizer
+import pyarrow as pa
+from pyarrow import fs
+
+from mgce_ray.core.errors import UserError
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder. It prints as the user wrote it."""
+
+    filesystem: fs.FileSystem
+    path: str
+    label: str = field(compare=False)
+
+    def __str__(self) -> str:
+        return self.label
+
+    def __truediv__(self, name: str) -> "Location":
+        return replace(self, path=posixpath.join(self.path, name), label=posixpath.join(self.label, name))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> "Location":
+        return replace(self, path=posixpath.dirname(self.path), label=posixpath.dirname(self.label) or ".")
+
+    def is_file(self) -> bool:
+        return self._type() == fs.FileType.File
+
+    def is_folder(self) -> bool:
+        return self._type() == fs.FileType.Directory
+
+    def children(self) -> list["Location"]:
+        """The visible entries of this folder, by name; none if it does not exist."""
+        with self._explained("list"):
+            entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return [self / name for name in sorted(entry.base_name for entry in entries) if name[0] != "."]
+
+    def open(self) -> pa.NativeFile:
+        if not self.is_file():
+            cause = "this is a folder, not a file" if self.is_folder() else "no such file"
+            raise UserError(f"{self}: {cause}. Check the path.")
+        with self._explained("read"):
+            return self.filesystem.open_input_file(self.path)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def read_text(self) -> str:
+        text = charset_normalizer.from_bytes(self.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"])
+        if not text:
+            raise UserError(f"{self}: this is not readable text. Save it as plain text in UTF-8.")
+        return str(text.best())
+
+    def write(self, content: bytes | str) -> None:
+        """Readers see the old file or the whole new one, whenever the writer dies."""
+        draft = self.parent / f".{uuid.uuid4().hex}.tmp"
+        try:
+            with self._explained("write"):
+                self.filesystem.create_dir(self.parent.path)
+                with self.filesystem.open_output_stream(draft.path, compression=None) as stream:
+                    stream.write(content.encode() if isinstance(content, str) else content)
+                self.filesystem.move(draft.path, self.path)
+        finally:
+            with suppress(OSError):
+                self.filesystem.delete_file(draft.path)
+
+    def move_into(self, folder: "Location") -> None:
+        with self._explained("move"):
+            self.filesystem.create_dir(folder.path)
+            self.filesystem.move(self.path, (folder / self.name).path)
+
+    def delete(self) -> None:
+        if self.is_file():
+            with self._explained("delete"):
+                self.filesystem.delete_file(self.path)
+
+    def _type(self) -> fs.FileType:
+        with self._explained("reach"):
+            return self.filesystem.get_file_info(self.path).type
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise UserError(f"{self}: cannot {action} it: {cause}. Check the path and its disk.") from error
+
+
+PathLike = str | os.PathLike[str] | Location
+
+
+def locate(path: PathLike) -> Location:
+    if isinstance(path, Location):
+        return path
+    text = os.fspath(path)
+    if "://" in text:
+        raise UserError(f"{text}: URIs are not supported. Use a local path.")
+    return Location(fs.LocalFileSystem(), os.path.realpath(os.path.expanduser(text)), text)
+
+
+def output_file(path: PathLike, *inputs: object) -> Location:
+    """Where a result goes, checked before the work: not a folder, and none of the inputs."""
+    target = locate(path)
+    if target.is_folder():
+        raise UserError(f"{target}: this is a folder. Give --out a file name.")
+    if any(isinstance(source, str | os.PathLike) and locate(source) == target for source in inputs):
+        raise UserError(f"{target}: the output would overwrite an input. Give --out another name.")
+    return target
+
+
+def output_folder(path: PathLike, marker: str, kind: str) -> Location:
+    """A folder that is new, empty, or already ours, as its `marker` file shows."""
+    folder = locate(path)
+    if folder.is_file():
+        raise UserError(f"{folder}: this is a file. Give --out a folder.")
+    if folder.children() and not (folder / marker).is_file():
+        raise UserError(f"{folder}: it holds other files and is not a {kind} folder. Give --out a new one.")
+    return folder

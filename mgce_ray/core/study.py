@@ -1,0 +1,128 @@
+"""A study as its YAML file declares it."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from mgce_ray.core import draws
+from mgce_ray.core.errors import suggest
+from mgce_ray.core.scores import BASE
+
+SCORES = ("speed", "success", "return", "steps")
+MAX_EPISODES = 10**9
+
+
+def _name(text: str) -> str:
+    if not text or text != text.strip():
+        raise ValueError("a name cannot be empty, or start or end with a space.")
+    return text
+
+
+def _score(text: str) -> str:
+    if text not in SCORES and not re.fullmatch(r"info\..+", text):
+        raise ValueError(f"{text!r} is not a score. {suggest(text, [*SCORES, 'info.KEY'])}")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Names = Annotated[list[Name], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Drawable = Annotated[Any, AfterValidator(draws.validate)]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Perturbations(Spec):
+    """What can go wrong for the strategy's agents, in any game."""
+
+    observation_noise: float = Field(0, ge=0)
+    action_noise: float = Field(0, ge=0, le=1)
+    action_delay: int = Field(0, ge=0, le=1000)
+    disabled: str | None = None
+
+
+class StrategySpec(Spec):
+    """Who plays: one policy, one per game, or one per group of agents."""
+
+    policy: str | dict[str, str] | None = None
+    agents: dict[str, str] | None = None
+    sample: bool = False
+    actions: Literal["discrete", "continuous"] | None = None
+    statistics: str | None = None
+    depends: Names = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, value: Any) -> Any:
+        return {"policy": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _names_a_policy(self) -> Self:
+        if bool(self.policy) == bool(self.agents):
+            raise ValueError("give either `policy` or `agents`.")
+        return self
+
+
+class Setting(Spec):
+    """The fields of a scenario that a shift may override."""
+
+    params: dict[str, Drawable] = Field(default_factory=dict)
+    perturb: dict[str, Drawable] = Field(default_factory=dict)
+    controls: Names | None = Field(None, min_length=1)
+    others: StrategySpec | None = None
+    horizon: int | None = Field(None, ge=1)
+
+
+class ScenarioSpec(Setting):
+    game: Name
+    capabilities: Names = Field(default_factory=list)
+    variants: int = Field(1, ge=1)
+    score: Annotated[str, AfterValidator(_score)] = "return"
+    success: Name = "is_success"
+    bounds: tuple[float, float] | None = None
+    lower_is_better: bool = False
+
+    @model_validator(mode="after")
+    def _bounds_ascend(self) -> Self:
+        if self.bounds and self.bounds[0] >= self.bounds[1]:
+            raise ValueError("bounds must be [low, high]. To flip the direction, set lower_is_better.")
+        return self
+
+
+class ShiftSpec(Setting):
+    game: Name | None = None
+    only: Names | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not self.model_dump(exclude_defaults=True, exclude={"only"}):
+            raise ValueError("this shift changes nothing. Give it params, perturb, others or horizon.")
+        if any(draws.kind_of(value) == "grid" for value in [*self.params.values(), *self.perturb.values()]):
+            raise ValueError("a shift cannot add variants, so it cannot use grid. Declare one shift per value.")
+        return self
+
+
+class Study(Spec):
+    seed: int = 0
+    episodes: int = Field(200, ge=1, le=MAX_EPISODES)
+    step_timeout: float = Field(30, gt=0)
+    root: str = "."
+    scenarios: dict[Name, ScenarioSpec] = Field(min_length=1)
+    strategies: dict[Name, StrategySpec] = Field(min_length=1)
+    shifts: dict[Name, ShiftSpec] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _shifts_fit(self) -> Self:
+        if BASE in self.shifts:
+            raise ValueError(f"shifts.{BASE}: that is the unshifted environment's name. Rename the shift.")
+        for name, shift in self.shifts.items():
+            for scenario in shift.only or []:
+                if scenario not in self.scenarios:
+                    remedy = suggest(scenario, self.scenarios)
+                    raise ValueError(f"shifts.{name}.only: there is no scenario {scenario!r}. {remedy}")
+        return self
+
+
+KEYS = [key for spec in (Study, ScenarioSpec, StrategySpec, ShiftSpec) for key in spec.model_fields]

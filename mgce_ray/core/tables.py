@@ -1,0 +1,177 @@
+"""The one table reader, and the one CSV writer.
+
+Every cell is read as text, so names such as `007` and `NA` survive. Columns become numbers only on request.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mgce_ray.core.errors import UserError, listing
+from mgce_ray.core.storage import Location, PathLike, locate
+
+TableSource = PathLike | pd.DataFrame
+
+SEPARATORS = ",;\t|"
+HEADER_SEARCH_LINES = 30
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-"]
+# What a spreadsheet would run as a formula. Apostrophes before it count too, so that escaping is reversible.
+FORMULA = r"'*[=+\-@\t\r]"
+NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Stripped text cells, indexed by their line (or row) in the source."""
+
+    cells: pd.DataFrame
+    source: str
+    unit: str = "line"
+    decimal_comma: bool = False
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.cells
+
+    def reject(self, bad: pd.Series | np.ndarray, column: str, problem: str) -> None:
+        """Refuse the table at the first of the `bad` rows, if there is one."""
+        rows = np.flatnonzero(bad)
+        if len(rows):
+            self.reject_row(rows[0], column, problem)
+
+    def reject_row(self, position: int, column: str, problem: str) -> NoReturn:
+        place = f"{self.source}, {self.unit} {self.cells.index[position]}, column {column!r}"
+        raise UserError(f"{place}: {self.cells[column].iloc[position]!r:.80} {problem}")
+
+    def names(self, column: str) -> pd.Series:
+        self.reject(self.cells[column] == "", column, "is empty. Fill it in, or remove the row.")
+        return self.cells[column]
+
+    def numbers(self, column: str) -> pd.Series:
+        """Finite floats, with NaN for an empty cell or an absent column."""
+        if column not in self:
+            return pd.Series(np.nan, index=self.cells.index)
+        text = self.cells[column].str.replace("\N{MINUS SIGN}", "-")
+        text = self._with_decimal_points(text.mask(text.str.lower().isin(MISSING), ""), column)
+        self.reject((text != "") & ~text.str.fullmatch(NUMBER), column, "is not a number. Write it as 1234.5.")
+        values = text.mask(text == "").astype(float)
+        self.reject(np.isinf(values), column, "is too large. Rescale the column.")
+        return values
+
+    def _with_decimal_points(self, text: pd.Series, column: str) -> pd.Series:
+        commas = text.str.contains(",", regex=False)
+        if not commas.any():
+            if self.decimal_comma and not text.str.contains(r"^[+-]?0?\.|\d{4}\.|\.(?:\d{0,2}|\d{4,})$").any():
+                grouped = text.str.fullmatch(r"[+-]?\d{1,3}\.\d{3}")
+                self.reject(grouped, column, "may hold a thousands separator. Save the file with commas.")
+            return text
+        ambiguous = text[commas].str.fullmatch(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+").all()
+        if ambiguous or text.str.contains(".", regex=False).any():
+            problem = "may hold a decimal comma or a thousands separator. Write numbers as 1234.5."
+            self.reject(commas, column, problem)
+        return text.str.replace(",", ".")
+
+
+def column_key(header: object) -> str:
+    """Headers match whatever their case and spacing."""
+    return re.sub(r"\s+", "_", str(header).strip().lower())
+
+
+def read_table(source: TableSource, required: Sequence[str], kind: str) -> Table:
+    """Read a DataFrame, Parquet or delimited text. `kind` names a DataFrame in messages."""
+    if isinstance(source, pd.DataFrame):
+        table = _from_frame(source, f"the {kind} table")
+    elif (file := locate(source)).name.lower().endswith(".parquet"):
+        table = _from_frame(_read_parquet(file), str(file))
+    else:
+        table = _from_text(file, required)
+    return _tidy(table, required)
+
+
+def write_table(frame: pd.DataFrame, target: Location) -> None:
+    """Write CSV. Text that a spreadsheet would run gets a leading apostrophe, which `read_table` removes."""
+    escaped = frame.apply(lambda column: _escape(column) if pd.api.types.is_string_dtype(column) else column)
+    target.write(escaped.to_csv(index=False, header=list(_escape(frame.columns.to_series().astype(str)))))
+
+
+def _escape(text: pd.Series) -> pd.Series:
+    return text.mask(text.str.match(FORMULA) & ~text.str.fullmatch(NUMBER), "'" + text)
+
+
+def _unescape(text: pd.Series) -> pd.Series:
+    quoted = text.str.startswith("'")
+    if not quoted.any():
+        return text
+    rest = text.str[1:]
+    return text.mask(quoted & rest.str.match(FORMULA) & ~rest.str.fullmatch(NUMBER), rest)
+
+
+def _read_parquet(file: Location) -> pd.DataFrame:
+    try:
+        return pd.read_parquet(io.BytesIO(file.read_bytes()))
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{file}: this is not a readable Parquet file ({error}). Export it again.") from error
+
+
+def _from_frame(frame: pd.DataFrame, source: str) -> Table:
+    cells = frame.astype("str").fillna("").set_axis(pd.RangeIndex(1, len(frame) + 1))
+    return Table(cells, source, unit="row")
+
+
+def _from_text(file: Location, required: Sequence[str]) -> Table:
+    if file.name.lower().endswith((".xlsx", ".xls", ".ods", ".json", ".jsonl")):
+        raise UserError(f"{file}: this kind of file is not supported. Export it as CSV or Parquet.")
+    stream = io.StringIO(file.read_text(), newline=None)
+    lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
+    if not any(line.strip() for line in lines):
+        raise UserError(f"{file}: the file is empty. It needs the columns {listing(required)}.")
+    above, separator = _find_header(lines, required)
+    stream.seek(0)
+    for _ in range(above):
+        stream.readline()
+    try:
+        rows = pd.read_csv(
+            stream, sep=separator, header=None, dtype="str", na_filter=False, skip_blank_lines=False,
+            skipinitialspace=True,
+        )  # fmt: skip
+    except pd.errors.ParserError as error:
+        cause = re.sub(r"(?<=line )\d+", lambda n: str(int(n[0]) + above), str(error).split("error: ")[-1])
+        raise UserError(f"{file}: {cause.strip()}. Put quotes around cells that hold {separator!r}.") from error
+    rows = rows.apply(_unescape).set_axis(rows.index + above + 1)
+    return Table(rows.iloc[1:].set_axis(rows.iloc[0], axis=1), str(file), decimal_comma=separator == ";")
+
+
+def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str]:
+    """The line and the separator that show the most of the required columns."""
+
+    def fit(candidate: tuple[int, str]) -> tuple[int, bool]:
+        line = lines[candidate[0]][: csv.field_size_limit()]
+        fields = next(csv.reader([line], delimiter=candidate[1], skipinitialspace=True))
+        return len({column_key(field) for field in fields} & set(required)), len(fields) > 1
+
+    return max(((n, sep) for n, line in enumerate(lines) if line.strip() for sep in SEPARATORS), key=fit)
+
+
+def _tidy(table: Table, required: Sequence[str]) -> Table:
+    keys = [column_key(header) for header in table.cells.columns]
+    if missing := [column for column in required if column not in keys]:
+        raise UserError(
+            f"{table.source}: no column {missing[0]!r}; it has {listing(map(repr, keys), limit=12):.300}. "
+            f"It needs a header with {listing(required)}."
+        )
+    if repeated := [key for key in keys if key and keys.count(key) > 1]:
+        raise UserError(f"{table.source}: the column {repeated[0]!r} appears twice. Rename one.")
+    cells = table.cells.set_axis([key or f"column_{n}" for n, key in enumerate(keys, 1)], axis=1)
+    cells = cells.apply(lambda column: column.str.strip())
+    filled = cells != ""
+    cells = cells.loc[filled.any(axis=1), filled.any(axis=0).to_numpy() | np.array([key != "" for key in keys])]
+    if cells.empty:
+        raise UserError(f"{table.source}: there are no rows under the header. Add some.")
+    return Table(cells, table.source, table.unit, table.decimal_comma)

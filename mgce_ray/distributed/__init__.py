@@ -1,0 +1,1 @@
+"""Everything that runs work on Ray: the runtime, the actor pool and Ray Train."""

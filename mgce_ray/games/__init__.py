@@ -1,0 +1,1 @@
+"""Games, each behind the batched `Arena` interface."""

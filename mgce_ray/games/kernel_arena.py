@@ -1,0 +1,180 @@
+"""What the built-in games share: buffers, action decoding, and dropping finished episodes.
+
+Arrays are [feature, episode], so that loops over episodes vectorise. The first `live` columns are in play.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from gymnasium import Space, spaces
+from pydantic import Field
+
+from mgce_ray.core.study import Spec
+from mgce_ray.games.arena import Agents, Arena, Outcomes, Turn
+from mgce_ray.games.streams import kernel, start_streams
+
+
+class GameParams(Spec):
+    horizon: int = Field(ge=1, le=1_000_000)
+    stop_on_success: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Team:
+    """Agents with the same body and senses."""
+
+    agents: Agents
+    observation_size: int
+    low: float  # of a continuous action; its high is 1
+    effects: np.ndarray  # [continuous action's component, control]
+    moves: np.ndarray  # [discrete action, control]
+
+    @cached_property
+    def spaces(self) -> tuple[Space, tuple[Space, ...]]:
+        continuous = spaces.Box(self.low, 1.0, (len(self.effects),), np.float32)
+        seen = spaces.Box(-np.inf, np.inf, (self.observation_size,), np.float32)
+        return seen, (continuous, spaces.Discrete(len(self.moves)))
+
+
+class KernelArena(Arena):
+    """A game whose rules are numba kernels over `state`."""
+
+    Params: ClassVar[type[GameParams]]
+
+    def __init__(self, params: GameParams, teams: list[Team], state_size: int) -> None:
+        self.teams, self.horizon, self.live = teams, params.horizon, 0
+        self.agents = tuple(agent for team in teams for agent in team.agents)
+        self._team_of = {agent: team for team in teams for agent in team.agents}
+        self._stop_on_success, self._state_size = params.stop_on_success, state_size
+        self.state = np.empty((state_size, 0))
+
+    @abstractmethod
+    def _place(self) -> None:
+        """Draw every episode's start into `state`, which is zero."""
+
+    @abstractmethod
+    def _advance(self) -> None:
+        """Apply `controls` to `state`, and fill in `rewards` and `solved`."""
+
+    @abstractmethod
+    def _sense(self, agent: int, out: np.ndarray, offset: int) -> None:
+        """Write the agent's observations to `out[:, offset : offset + live]`."""
+
+    def spaces(self, agent: str) -> tuple[Space, tuple[Space, ...]]:
+        return self._team_of[agent].spaces
+
+    def reset(self, seeds: np.ndarray) -> None:
+        episodes, agents = len(seeds), len(self.agents)
+        if self.state.shape[1] != episodes:
+            self.state = np.empty((self._state_size, episodes))
+            self.controls = np.zeros((agents, max(team.moves.shape[1] for team in self.teams), episodes))
+            self.rewards, self.solved = np.zeros((agents, episodes)), np.zeros(episodes, np.bool_)
+            self._buffers: dict[Agents, np.ndarray] = {}
+        self.state[:] = 0
+        self.streams = start_streams(seeds, "game")
+        self.live, self.clock = episodes, 0
+        self._episodes = np.arange(episodes)
+        self._earned, self._won = np.zeros((agents, episodes)), np.zeros(episodes, np.bool_)
+        self._results = np.zeros((agents + 2, episodes))
+        self._turns: dict[Agents, Turn] = {}
+        self._place()
+
+    def observe(self, agents: Agents) -> Turn:
+        turn = self._turns.get(agents) or self._lay_out(agents)
+        for n, agent in enumerate(agents):
+            self._sense(self.agents.index(agent), turn.observations.T, n * self.live)
+        return turn
+
+    def submit(self, agents: Agents, actions: np.ndarray) -> None:
+        team = self._team_of[agents[0]]
+        for n, agent in enumerate(agents):
+            controls, offset = self.controls[self.agents.index(agent)], n * self.live
+            if actions.ndim == 1:
+                _decode_discrete(actions[offset : offset + self.live], team.moves, controls)
+            else:
+                _decode_continuous(actions.T, offset, self.live, team.low, team.effects, controls)
+
+    def step(self) -> None:
+        self._advance()
+        self.clock += 1
+        _accumulate(self.rewards, self.solved, self._earned, self._won, self.live)
+        over = self.clock == self.horizon
+        if over or self._stop_on_success:
+            tallies = (self._episodes, self._earned, self._won, self._results)
+            live = _retire(self.state, self.streams, *tallies, self.live, self.clock, over)
+            if live != self.live:
+                self.live, self._turns = live, {}
+
+    def outcomes(self, agents: Agents) -> Outcomes:
+        returns = self._results[[self.agents.index(agent) for agent in agents]].mean(axis=0)
+        steps, success = self._results[-2:]
+        return Outcomes(returns, steps.astype(np.int64), success, np.full(len(steps), np.nan))
+
+    def _lay_out(self, agents: Agents) -> Turn:
+        size, capacity = self._team_of[agents[0]].observation_size, self.state.shape[1]
+        if agents not in self._buffers:
+            self._buffers[agents] = np.empty(size * len(agents) * capacity, np.float32)
+        observations = self._buffers[agents][: size * len(agents) * self.live].reshape(size, -1)
+        slots = (np.arange(len(agents))[:, None] * capacity + self._episodes[: self.live]).ravel()
+        self._turns[agents] = Turn(observations.T, slots)
+        return self._turns[agents]
+
+
+@kernel
+def _decode_discrete(actions: np.ndarray, moves: np.ndarray, controls: np.ndarray) -> None:
+    for control in range(moves.shape[1]):
+        out = controls[control]
+        out[: len(actions)] = 0.0
+        for action in range(len(moves)):
+            effect = moves[action, control]
+            if effect != 0.0:
+                for e in range(len(actions)):
+                    out[e] = effect if actions[e] == action else out[e]
+
+
+@kernel
+def _decode_continuous(
+    actions: np.ndarray, offset: int, live: int, low: float, effects: np.ndarray, controls: np.ndarray
+) -> None:
+    for control in range(effects.shape[1]):
+        out = controls[control]
+        out[:live] = 0.0
+        for component in range(len(effects)):
+            effect, given = effects[component, control], actions[component, offset : offset + live]
+            if effect != 0.0:
+                for e in range(live):
+                    out[e] += effect * min(max(given[e], low), 1.0)
+
+
+@kernel
+def _accumulate(rewards: np.ndarray, solved: np.ndarray, earned: np.ndarray, won: np.ndarray, live: int) -> None:
+    for agent in range(len(rewards)):
+        total, reward = earned[agent], rewards[agent]
+        for e in range(live):
+            total[e] += reward[e]
+    for e in range(live):
+        won[e] |= solved[e]
+
+
+@kernel
+def _retire(
+    state: np.ndarray, streams: np.ndarray, episodes: np.ndarray, earned: np.ndarray, won: np.ndarray,
+    results: np.ndarray, live: int, clock: int, over: bool,
+) -> int:  # fmt: skip
+    """Record the finished episodes, and fill each gap with the last live one."""
+    for e in range(live - 1, -1, -1):
+        if over or won[e]:
+            for agent in range(len(earned)):
+                results[agent, episodes[e]] = earned[agent, e]
+            results[-2, episodes[e]], results[-1, episodes[e]] = clock, won[e]
+            live -= 1
+            if e != live:
+                for row in range(len(state)):
+                    state[row, e] = state[row, live]
+                for agent in range(len(earned)):
+                    earned[agent, e] = earned[agent, live]
+                streams[e], episodes[e], won[e] = streams[live], episodes[live], won[live]
+    return live

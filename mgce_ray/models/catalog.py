@@ -1,0 +1,44 @@
+"""The models by name, and loading any of them."""
+
+from typing import TypeVar
+
+from mgce_ray.core.errors import UserError, suggest
+from mgce_ray.core.model_folder import read_model
+from mgce_ray.core.storage import PathLike
+from mgce_ray.models.battle_model import BattleModel
+from mgce_ray.models.massne import Massne
+from mgce_ray.models.mgce import Mgce
+from mgce_ray.models.model import Model
+
+CAPABILITY_MODELS = {Mgce.name: Mgce}
+BATTLE_MODELS = {Massne.name: Massne}
+M = TypeVar("M")
+
+
+def choose(name: str, models: dict[str, M]) -> M:
+    if name not in models:
+        raise UserError(f"--model: there is no model {name!r}. {suggest(name, models)}")
+    return models[name]
+
+
+def load_model(source: Model | PathLike) -> Model:
+    """Read a model folder, or the model of a run folder."""
+    if isinstance(source, Model):
+        return source
+    stored = read_model(source)
+    kinds: dict[str, type[Model]] = {**CAPABILITY_MODELS, **BATTLE_MODELS}
+    if stored.model not in kinds:
+        raise UserError(f"{source}: this release does not know the model {stored.model!r}. Upgrade mgce-ray.")
+    return kinds[stored.model].from_stored(stored)
+
+
+def load_capability_model(source: Model | PathLike) -> Mgce:
+    if not isinstance(model := load_model(source), Mgce):
+        raise UserError(f"{source}: this is a battle model. Use the `mgce battle` commands.")
+    return model
+
+
+def load_battle_model(source: Model | PathLike) -> BattleModel:
+    if not isinstance(model := load_model(source), BattleModel):
+        raise UserError(f"{source}: this is a capability model. Fit a battle model with `mgce battle fit`.")
+    return model

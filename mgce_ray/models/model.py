@@ -1,0 +1,31 @@
+"""What every model can do."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import ClassVar, Self
+
+from mgce_ray.core.model_folder import StoredModel, write_model
+from mgce_ray.core.storage import PathLike
+
+
+class Model(ABC):
+    name: ClassVar[str]
+    validation: dict[str, float]
+
+    @abstractmethod
+    def to_stored(self) -> StoredModel: ...
+
+    @classmethod
+    @abstractmethod
+    def from_stored(cls, stored: StoredModel) -> Self: ...
+
+    @cached_property
+    def version(self) -> str:
+        """A hash of the weights and the data."""
+        return self.to_stored().version
+
+    def save(self, path: PathLike) -> None:
+        write_model(self.to_stored(), path)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} model {self.version}>"

@@ -1,0 +1,1 @@
+"""The public functions. `mgce_ray` exports them."""

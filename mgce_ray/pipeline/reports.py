@@ -1,0 +1,46 @@
+"""The report of a run or a model."""
+
+import pandas as pd
+
+from mgce_ray.analysis.predictions import COLUMNS, predict_cells
+from mgce_ray.core.errors import UserError
+from mgce_ray.core.run_folder import RunFolder
+from mgce_ray.core.storage import PathLike, output_file
+from mgce_ray.core.tables import read_table
+from mgce_ray.models.battle_model import BattleModel
+from mgce_ray.models.catalog import load_capability_model, load_model
+from mgce_ray.reporting.battle_page import battle_page
+from mgce_ray.reporting.capability_page import capability_page
+
+
+def report(folder: PathLike, out: PathLike | None = None) -> str:
+    """Write one self-contained HTML page, by default `report.html` in the folder, and return its path."""
+    run = RunFolder.at(folder)
+    destination = output_file(run / "report.html" if out is None else out)
+    if not destination.name.lower().endswith((".html", ".htm")):
+        raise UserError(f"{destination}: a report is a web page. Give --out a name that ends in .html.")
+    if run.exists():
+        page = _run_page(run)
+    elif isinstance(model := load_model(folder), BattleModel):
+        page = battle_page(run.root.name, model)
+    else:
+        model = load_capability_model(model)
+        page = capability_page(run.root.name, model, predict_cells(model))
+    destination.write(page)
+    return str(destination)
+
+
+def _run_page(run: RunFolder) -> str:
+    record = run.read_record()
+    if not (run / "predictions.csv").is_file():
+        raise UserError(
+            f"{run.root}: it has episodes but no results yet. Use `mgce run` on it; nothing is played twice."
+        )
+    model = load_capability_model(run.root) if (run / "model").is_folder() else None
+    failures = pd.DataFrame(record["failures"])
+    if len((run / "predictions.csv").read_bytes().splitlines()) == 1:  # every cell failed
+        predictions = pd.DataFrame(columns=COLUMNS)
+    else:
+        table = read_table(run / "predictions.csv", COLUMNS, "predictions")
+        predictions = table.cells.assign(**{column: table.numbers(column) for column in ("score", "low", "high")})
+    return capability_page(run.root.name, model, predictions, record["note"], failures)

@@ -1,0 +1,50 @@
+"""Sections of text, figures and tables, as one page that opens offline."""
+
+import html
+from dataclasses import dataclass, field
+
+import jinja2
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
+
+MAX_TABLE_ROWS = 2000
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999"]
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("mgce_ray.reporting", "."), autoescape=True)
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: list[str]
+    figures: list[go.Figure] = field(default_factory=list)
+    table: pd.DataFrame | None = None
+    folded: bool = True  # whether the table starts closed
+
+
+def label(name: str) -> str:
+    """Plotly reads tags in its labels, so users' names are escaped."""
+    return html.escape(name, quote=False)
+
+
+def render(title: str, sections: list[Section]) -> str:
+    return _TEMPLATES.get_template("page.html.j2").render(
+        title=title,
+        sections=sections,
+        plotly=get_plotlyjs(),
+        figure_html=_figure,
+        table_html=_table,
+        most=MAX_TABLE_ROWS,
+    )
+
+
+def _figure(figure: go.Figure) -> str:
+    figure.update_layout(template="plotly_white", colorway=COLOURS, font={"family": "system-ui, sans-serif"})
+    options = {"displaylogo": False, "responsive": True}
+    return figure.to_html(full_html=False, include_plotlyjs=False, config=options, default_height=figure.layout.height)
+
+
+def _table(table: pd.DataFrame) -> str:
+    return table.head(MAX_TABLE_ROWS).to_html(index=False, border=0, na_rep="", float_format="{:.4g}".format)

@@ -1,0 +1,1 @@
+"""Playing a study's episodes and keeping them. Nothing here knows of Ray."""

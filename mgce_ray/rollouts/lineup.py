@@ -1,0 +1,74 @@
+"""Who plays which agents of a cell."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from mgce_ray.core.cells import Cell, Scenario
+from mgce_ray.core.errors import UserError, listing, naming
+from mgce_ray.core.study import StrategySpec
+from mgce_ray.games.arena import Agents, Arena
+from mgce_ray.strategies.actions import IdlePolicy
+from mgce_ray.strategies.catalog import load_policy
+from mgce_ray.strategies.perturbed import perturbed
+from mgce_ray.strategies.policy import Policy
+
+
+@dataclass(frozen=True)
+class Lineup:
+    controlled: Agents
+    policies: list[Policy]
+
+
+def sources(spec: StrategySpec, game: str) -> dict[str, str]:
+    """The policy for each pattern of agent names."""
+    if spec.agents:
+        return spec.agents
+    if isinstance(spec.policy, str):
+        return {"*": spec.policy}
+    if game not in (spec.policy or {}):
+        raise UserError(f"policy: it has none for the game {game!r}, only for {listing(spec.policy or ())}. Add one.")
+    return {"*": (spec.policy or {})[game]}
+
+
+def cast(cell: Cell, arena: Arena, root: str) -> Lineup:
+    scenario = cell.scenario
+    with naming(scenario.place):
+        controlled, active, rest = roles(scenario, arena)
+        policies = _seated(scenario.spec.others, rest, scenario.spec.game, arena, root) if scenario.spec.others else []
+    with naming(f"strategies.{cell.strategy} in {scenario.place}"):
+        own = _seated(cell.spec, active, scenario.spec.game, arena, root)
+        policies += [perturbed(policy, scenario.perturb) for policy in own]
+    idle = arena.seats(tuple(agent for agent in controlled if agent not in active))
+    return Lineup(controlled, policies + [IdlePolicy(seat) for seat in idle])
+
+
+def roles(scenario: Scenario, arena: Arena) -> tuple[Agents, Agents, Agents]:
+    """The strategy's agents, those of them that are not disabled, and everyone else."""
+    spec, disabled = scenario.spec, scenario.perturb.disabled
+    controlled = _matching(arena.agents, spec.controls or ["*"], "controls")
+    idle = _matching(controlled, [disabled], "perturb.disabled") if disabled else ()
+    rest = tuple(agent for agent in arena.agents if agent not in controlled)
+    if rest and not spec.others:
+        raise UserError(f"others: nobody plays {listing(rest)}. Name a policy for them, such as `others: random`.")
+    if spec.others and not rest:
+        raise UserError("others: the strategy controls every agent. Say which are its own with `controls`.")
+    return controlled, tuple(agent for agent in controlled if agent not in idle), rest
+
+
+def _matching(agents: Agents, patterns: Iterable[str], key: str) -> Agents:
+    for pattern in patterns:
+        if not any(fnmatchcase(agent, pattern) for agent in agents):
+            raise UserError(f"{key}: {pattern!r} matches no agent. Choose from: {listing(agents)}.")
+    return tuple(agent for agent in agents if any(fnmatchcase(agent, pattern) for pattern in patterns))
+
+
+def _seated(spec: StrategySpec, agents: Agents, game: str, arena: Arena, root: str) -> list[Policy]:
+    policies = []
+    for pattern, source in sources(spec, game).items():
+        taken = tuple(agent for agent in agents if fnmatchcase(agent, pattern))
+        agents = tuple(agent for agent in agents if agent not in taken)
+        policies += [load_policy(source, spec, game, seat, root) for seat in arena.seats(taken)]
+    if agents:
+        raise UserError(f"agents: no pattern matches {listing(agents)}. Add one.")
+    return policies

@@ -1,0 +1,78 @@
+"""Which work goes out next: tasks of about a second, and retries of what a dead actor held."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, Protocol, TypeVar
+
+from mgce_ray.rollouts.player import Failure, TaskResult
+
+TASK_SECONDS = 1.0
+ATTEMPTS = 3
+Item = TypeVar("Item")
+
+
+class Schedule(Generic[Item]):
+    """Hands out `items` and passes each result to `receive`.
+
+    `measure` gives an item's kind and size. Time per size is learnt for each kind, starting from `rates`.
+    """
+
+    def __init__(
+        self,
+        items: Iterable[Item],
+        receive: Callable[[Item, Any], None],
+        measure: Callable[[Item], tuple[Hashable, int]],
+        rates: dict[Any, float] | None = None,
+        dropped: Callable[[Item], bool] = lambda item: False,
+    ) -> None:
+        self._queue, self._receive, self._measure, self._dropped = deque(items), receive, measure, dropped
+        self._rates = dict(rates or {})
+        self._losses: Counter[int] = Counter()
+        self._left = sum(measure(item)[1] for item in self._queue)
+
+    def __bool__(self) -> bool:
+        while self._queue and self._dropped(self._queue[0]):
+            self._take()
+        return bool(self._queue)
+
+    def next_task(self, workers: int) -> list[Item]:
+        task, seconds, size = [], 0.0, 0
+        share = self._left / workers  # smaller tasks at the end, so that the workers finish together
+        while self and seconds < TASK_SECONDS and size < share:
+            suspect = id(self._queue[0]) in self._losses
+            if suspect and task:
+                break
+            task.append(self._take())
+            kind, amount = self._measure(task[-1])
+            size += amount
+            seconds += self._rates[kind] * amount if kind in self._rates and not suspect else TASK_SECONDS
+        return task
+
+    def finish(self, task: list[Item], result: TaskResult[Any]) -> None:
+        for item, value, seconds in zip(task, result.values, result.seconds, strict=True):
+            kind, amount = self._measure(item)
+            self._rates[kind] = seconds / amount
+            self._receive(item, value)
+
+    def lose(self, task: list[Item]) -> None:
+        """Its items go out again one by one, so that one which kills its actor is found."""
+        for item in reversed(task):
+            self._losses[id(item)] += 1
+            if self._losses[id(item)] < ATTEMPTS:
+                self._queue.appendleft(item)
+                self._left += self._measure(item)[1]
+            else:
+                cause = f"its process died {ATTEMPTS} times: a crash, a hang in native code or too little memory."
+                self._receive(item, Failure(cause))
+
+    def _take(self) -> Item:
+        self._left -= self._measure(self._queue[0])[1]
+        return self._queue.popleft()
+
+
+class Workers(Protocol):
+    """Anything that runs a `Player` method over a schedule."""
+
+    size: int
+
+    def run(self, method: str, schedule: Schedule[Any]) -> None: ...

@@ -1,0 +1,93 @@
+"""Shards: fixed blocks of a cell's episodes, named by a hash of all that decides their results."""
+
+import glob
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from mgce_ray.core.cells import Cell, Scenario
+from mgce_ray.core.errors import UserError, naming
+from mgce_ray.core.hashing import digest
+from mgce_ray.core.study import StrategySpec, Study
+from mgce_ray.core.user_code import named_files
+from mgce_ray.games.catalog import BUILT_IN, game_files
+from mgce_ray.rollouts.lineup import sources
+from mgce_ray.strategies.catalog import policy_files
+
+# A shard is also the batch. A kernel needs a wide one, though not a power of two, whose rows would share
+# cache sets. Users' games are one object per episode.
+BUILT_IN_EPISODES, USER_EPISODES = 2000, 50
+MAX_SHARDS = 2_000_000
+# The fields of a scenario that only say how to read its results.
+_DESCRIPTIVE = {"capabilities", "variants", "bounds", "lower_is_better"}
+
+
+@dataclass(frozen=True)
+class Shard:
+    cell: Cell
+    episodes: range
+    name: str
+
+
+def shard_size(cell: Cell) -> int:
+    return BUILT_IN_EPISODES if cell.scenario.spec.game in BUILT_IN else USER_EPISODES
+
+
+def plan_shards(study: Study, cells: list[Cell]) -> list[Shard]:
+    """Also refuses a study that names a game, module or file that does not exist."""
+    if sum(-(-study.episodes // shard_size(cell)) for cell in cells) > MAX_SHARDS:
+        raise UserError(f"episodes: the campaign is over the limit of {MAX_SHARDS:,} shards. Play fewer.")
+    return list(_Planner(study).shards(cells))
+
+
+class _Planner:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self._hash_file = cache(_hash_file)
+        self._game_files, self._policy_files = cache(game_files), cache(policy_files)
+        package = Path(__file__).parents[1]
+        self._code = self._contents(f for d in ("games", "strategies", "rollouts") for f in (package / d).rglob("*.py"))
+
+    def shards(self, cells: Iterable[Cell]) -> Iterator[Shard]:
+        scenario, setting = None, ""
+        for cell in cells:
+            if cell.scenario is not scenario:
+                scenario, setting = cell.scenario, self._setting(cell.scenario)
+            with naming(f"strategies.{cell.strategy}"):
+                player = self._player(cell.spec, cell.scenario.spec.game)
+            identity, size = digest(self._code, self.study.seed, cell.key, setting, player), shard_size(cell)
+            for start in range(0, self.study.episodes, size):
+                stop = min(start + size, self.study.episodes)
+                yield Shard(cell, range(start, stop), digest(identity, start, stop))
+
+    def _setting(self, scenario: Scenario) -> str:
+        spec, root = scenario.spec, self.study.root
+        with naming(scenario.place):
+            files = self._game_files(spec.game, root) | named_files(spec.params.values(), root)
+            with naming("others"):
+                others = spec.others and self._player(spec.others, spec.game)
+        return digest(spec.model_dump(exclude=_DESCRIPTIVE), self._contents(files), others)
+
+    def _player(self, spec: StrategySpec, game: str) -> str:
+        root, named = self.study.root, sources(spec, game)
+        files = {file for source in named.values() for file in self._policy_files(source, game, root)}
+        for pattern in [*spec.depends, *filter(None, [spec.statistics])]:
+            matches = [Path(root, match) for match in glob.glob(pattern, root_dir=root, recursive=True)]
+            if not matches:
+                raise UserError(f"there is no file {pattern!r} in {root}. Check the path.")
+            files |= {file for match in matches for file in (match, *match.rglob("*")) if file.is_file()}
+        return digest(list(named.items()), spec.model_dump(exclude={"policy", "agents"}), self._contents(files))
+
+    def _contents(self, files: Iterable[Path]) -> str:
+        """Folders do not count, so that a study can move."""
+        return digest(sorted({(file.name, self._hash_file(file)) for file in files}))
+
+
+def _hash_file(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}. Check its permissions.") from error

@@ -1,0 +1,1 @@
+"""Policies: built-in ones, users' ones, and the perturbations that wrap either."""

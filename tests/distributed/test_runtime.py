@@ -1,0 +1,69 @@
+"""The embedded Ray, seen from outside the command that starts it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+import uuid
+
+import psutil
+import pytest
+from helpers import MGCE, write_study
+
+
+def marked(mark):
+    """The live processes that inherited the mark, whoever their parent now is."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("MGCE_TEST_MARK") == mark or process in found:
+                found += [process, *process.children(recursive=True)]
+    return set(found)
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            found += [process.cmdline()] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("moment", "stop"), [("starting", signal.SIGINT), ("playing", signal.SIGTERM), ("fitting", signal.SIGINT)]
+)
+def test_it_keeps_to_loopback_and_an_interrupt_leaves_nothing(tmp_path, moment, stop):
+    strategies = {name: name for name in ("naive", "voronoi", "random")}
+    episodes = 10**7 if moment == "playing" else 20
+    study = write_study(tmp_path, episodes=episodes, scenarios={"s": {"game": "pursuit"}}, strategies=strategies)
+    mark = uuid.uuid4().hex
+    command = subprocess.Popen(
+        [*MGCE, "run", study, "--out", tmp_path / "run"],
+        env=os.environ | {"MGCE_TEST_MARK": mark},
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    reached = {
+        "starting": lambda: any("gcs_server" in line[0] for line in alive(marked(mark)) if line),
+        "playing": lambda: any(tmp_path.glob("run/episodes/*.parquet")),
+        "fitting": lambda: any("TrainController" in line[0] for line in alive(marked(mark)) if line),
+    }[moment]
+    try:
+        deadline = time.monotonic() + 120
+        while not reached():
+            assert command.poll() is None and time.monotonic() < deadline
+            time.sleep(0.05)
+        family = marked(mark)
+        pids = {process.pid for process in family}
+        sockets = [s for s in psutil.net_connections() if s.pid in pids]
+        addresses = {end.ip.removeprefix("::ffff:") for s in sockets for end in (s.laddr, s.raddr) if end}
+        assert addresses <= {"127.0.0.1"} and (addresses or moment == "starting")
+        # That process is the one that asks the cloud metadata addresses.
+        assert not any("dashboard/dashboard.py" in " ".join(line) for line in alive(family))
+    finally:
+        os.killpg(command.pid, stop)
+    errors = command.communicate(timeout=60)[1]
+    assert command.returncode != 0 and "Traceback" not in errors
+    assert alive(family | marked(mark)) == []

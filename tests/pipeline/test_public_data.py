@@ -1,0 +1,27 @@
+import numpy as np
+import pandas as pd
+
+import mgce_ray
+
+
+def test_melting_pot_gets_a_profile(public_data):
+    model = mgce_ray.fit(public_data / "scores/meltingpot.csv", tags=public_data / "scores/meltingpot_tags.csv")
+    profile = mgce_ray.profile(model)
+    assert len(profile) == 8 * 46 and np.isfinite(profile[["theta", "low", "high", "expected"]]).all(axis=None)
+    assert profile.groupby("strategy")["theta"].mean().idxmin() == "random"
+    assert profile["note"].str.contains("same scenarios as").any() and profile["note"].str.contains("few").any()
+
+
+def test_atari_shift_is_predicted_from_the_anchor(public_data):
+    scores = pd.read_csv(public_data / "scores/atari_starts.csv")
+    model = mgce_ray.fit(scores.query("environment == 'noop_starts'"))
+    shifted = scores.query("environment == 'human_starts'")
+    predictions = mgce_ray.predict(model, trials=shifted[shifted["strategy"] == model.anchor()])
+    both = predictions.query("source == 'predicted'").merge(shifted, on=["strategy", "scenario"])
+    assert len(both) == 7 * 54 and both["score_x"].corr(both["score_y"]) > 0.85
+    assert both["score_y"].between(both["low"], both["high"]).mean() > 0.85
+
+
+def test_massne_beats_its_published_auc(public_data):
+    validation = mgce_ray.battle.fit(public_data / "sc2/battles.csv", model="massne").validation
+    assert np.mean([validation[f"auc_{terrain}"] for terrain in ("plain", "corridor", "bush")]) > 0.9454
