@@ -60,7 +60,8 @@ def _environment(model: Mgce, evidence: Evidence, environment: str) -> pd.DataFr
     )
     parts = [measured_cells(_with_bounds(evidence, bounded))]
     if unplayed.any():
-        parts.append(_predicted(model, evidence, environment, *np.nonzero(unplayed), played))
+        i, j = np.nonzero(unplayed)
+        parts.append(_predicted(model, evidence, environment, i, j, played))
     return pd.concat(parts).sort_values(["strategy", "scenario"])
 
 

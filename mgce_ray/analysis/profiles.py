@@ -18,8 +18,7 @@ def capability_profile(model: Mgce) -> pd.DataFrame:
     score on the capability's scenarios, and `scenarios` how many of those the strategy was measured in.
     """
     evidence, theta = model.evidence, model.theta()
-    # Only θ − δ enters the model, so members that differ by a common offset agree.
-    reach = stats.t.ppf(0.95, len(theta) - 1) * (theta - theta.mean(1, keepdims=True)).std(0, ddof=1)
+    reach = stats.t.ppf(0.95, len(theta) - 1) * theta.std(0, ddof=1)
     scores, measured = _score_matrix(model)
     covered = measured.astype(int) @ evidence.tags
     index = pd.MultiIndex.from_product([evidence.strategies, evidence.capabilities], names=["strategy", "capability"])

@@ -9,7 +9,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ import pyarrow as pa
 from mgce_ray.core.errors import UserError, listing
 from mgce_ray.core.storage import Location, PathLike, locate
 
-TableSource = PathLike | pd.DataFrame
+TableSource: TypeAlias = PathLike | pd.DataFrame
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 30

@@ -33,12 +33,12 @@ class BattleModel(Model):
         anywhere, terrains = battles[~named], len(self.vocabulary.terrains)
         for terrain in range(terrains if len(anywhere) else 0):
             chance[~named] += expit(self.logits(replace(anywhere, terrain=np.full(len(anywhere), terrain)))) / terrains
-        present = battles.counts.any(axis=2)
+        present = np.asarray(battles.counts.any(axis=2))
         return np.where(present.all(axis=1), chance, 0.5 + 0.5 * present[:, 0] - 0.5 * present[:, 1])
 
     def outside_data(self, battles: Battles) -> np.ndarray:
         """Whether a squad is larger than any of its unit that the model learnt from."""
-        return (battles.counts > self.largest[battles.units]).any(axis=(1, 2))
+        return np.asarray((battles.counts > self.largest[battles.units]).any(axis=(1, 2)))
 
 
 def check_log(battles: Battles, source: str) -> None:

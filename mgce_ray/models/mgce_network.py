@@ -78,7 +78,7 @@ class MgceNetwork(Learner):
         """ŷ for strategies `i` in scenarios `j`: equation 7, or equation 11 with g(x) = gain ∘ x + bias."""
         q, delta, alpha, gamma = self.traits(logits)
         x = (alpha * q).index_select(1, j) * (self.theta().index_select(1, i) - delta.index_select(1, j))
-        if gain is not None:
+        if gain is not None and bias is not None:
             x = gain * x + bias
         gamma = gamma.index_select(1, j)
         return (gamma + (1 - gamma) * self.f(x)).squeeze(-1)

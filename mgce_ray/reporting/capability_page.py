@@ -29,7 +29,10 @@ def capability_page(
         _environment(str(name), cells, order) for name, cells in predictions.groupby("environment", sort=False)
     ]
     if model:
-        text = "Difficulty is the capability that a scenario asks for, discrimination how sharply it separates strategies, and floor what a helpless one scores."
+        text = (
+            "Difficulty is the capability that a scenario asks for, discrimination how sharply it separates "
+            "strategies, and floor what a helpless one scores."
+        )
         sections.append(Section("Scenarios", [text], [], model.scenario_traits()))
     return render(f"Strategy evaluation: {title}", sections)
 
@@ -90,7 +93,10 @@ def _environment(name: str, cells: pd.DataFrame, strategies: list[str]) -> Secti
             **_style(number),
         )
     predicted = int((cells["source"] == "predicted").sum())
-    text = f"{len(cells) - predicted:,} cells were measured (filled marks) and {predicted:,} predicted (open marks). Bars are 90% intervals."
+    text = (
+        f"{len(cells) - predicted:,} cells were measured (filled marks) and {predicted:,} predicted (open marks). "
+        "Bars are 90% intervals."
+    )
     return Section(f"Scores: {name}", [text], [figure], cells.drop(columns="environment"))
 
 

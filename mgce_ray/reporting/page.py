@@ -42,7 +42,8 @@ def render(title: str, sections: list[Section]) -> str:
 
 def _figure(figure: go.Figure) -> str:
     figure.update_layout(template="plotly_white", colorway=COLOURS, font={"family": "system-ui, sans-serif"})
-    options = {"displaylogo": False, "responsive": True}
+    # The default buttons include one that uploads the figure to Plotly's cloud.
+    options = {"displaylogo": False, "responsive": True, "modeBarButtons": [["toImage"]]}
     return figure.to_html(full_html=False, include_plotlyjs=False, config=options, default_height=figure.layout.height)
 
 

@@ -80,7 +80,7 @@ class Player:
         failures: dict[object, Failure] = {}
         for item in items:
             start = time.perf_counter()
-            value = failures.get(owner(item)) or self._attempt(work, item)
+            value = failures[owner(item)] if owner(item) in failures else self._attempt(work, item)
             if isinstance(value, Failure):
                 failures[owner(item)] = value
             result.values.append(value)

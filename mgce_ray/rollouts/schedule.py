@@ -36,7 +36,8 @@ class Schedule(Generic[Item]):
         return bool(self._queue)
 
     def next_task(self, workers: int) -> list[Item]:
-        task, seconds, size = [], 0.0, 0
+        task: list[Item] = []
+        seconds, size = 0.0, 0
         share = self._left / workers  # smaller tasks at the end, so that the workers finish together
         while self and seconds < TASK_SECONDS and size < share:
             suspect = id(self._queue[0]) in self._losses

@@ -51,7 +51,7 @@ def are_legal(space: Any, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Per row, whether the mask allows every component of the action."""
     sizes = choice_sizes(space)
     columns = (actions - getattr(space, "start", 0)).reshape(len(actions), -1) + np.cumsum(sizes) - sizes
-    return np.take_along_axis(mask, columns, axis=1).all(axis=1)
+    return np.asarray(np.take_along_axis(mask, columns, axis=1).all(axis=1))
 
 
 def random_actions(space: Space, streams: np.ndarray, turn: Turn) -> Batch:
@@ -59,7 +59,7 @@ def random_actions(space: Space, streams: np.ndarray, turn: Turn) -> Batch:
         if not isinstance(leaf, spaces.Box):
             return best_choices(leaf, uniforms(streams, turn.slots, choice_sizes(leaf).sum()), turn.mask)
         low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
-        whole = leaf.dtype.kind != "f"  # type: ignore[union-attr]
+        whole = leaf.dtype.kind != "f"
         if leaf.is_bounded():
             values = low + (high + whole - low) * uniforms(streams, turn.slots, len(low))
         else:

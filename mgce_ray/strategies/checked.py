@@ -42,7 +42,7 @@ def _checked(leaf: Any, given: Any, rows: int) -> np.ndarray:
     require_finite(values)
     if isinstance(leaf, spaces.Box):
         clipped = np.clip(values, leaf.low, leaf.high)
-        return (clipped if leaf.dtype.kind == "f" else clipped.round()).astype(leaf.dtype, copy=False)  # type: ignore[union-attr]
+        return (clipped if leaf.dtype.kind == "f" else clipped.round()).astype(leaf.dtype, copy=False)
     choices = values.astype(leaf.dtype, copy=False)
     offsets = (choices - getattr(leaf, "start", 0)).reshape(rows, -1)
     if (choices != values).any() or offsets.min() < 0 or (offsets >= choice_sizes(leaf)).any():

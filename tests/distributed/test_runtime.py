@@ -63,7 +63,7 @@ def test_it_keeps_to_loopback_and_an_interrupt_leaves_nothing(tmp_path, moment, 
         # That process is the one that asks the cloud metadata addresses.
         assert not any("dashboard/dashboard.py" in " ".join(line) for line in alive(family))
     finally:
-        os.killpg(command.pid, stop)
+        (os.killpg if stop == signal.SIGINT else os.kill)(command.pid, stop)  # as a terminal and `kill` send them
     errors = command.communicate(timeout=60)[1]
     assert command.returncode != 0 and "Traceback" not in errors
     assert alive(family | marked(mark)) == []

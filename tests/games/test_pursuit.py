@@ -70,7 +70,8 @@ def test_obstacles_show_on_rays_and_block_sight():
 
 @pytest.mark.parametrize("strategy", ["random", "tracker", "sweeper"])
 def test_an_episode_does_not_depend_on_its_batch(strategy):
-    scenario = family("robustness", score="return", params={"sight": 0.8, "obstacles": 3, "capture_radius": 0.3})
+    scenario = family("robustness", score="return", params={"sight": 0.8, "obstacles": 3, "evader": "patrol"})
+    scenario["params"]["capture_radius"] = 0.4
     scenario["perturb"]["action_delay"] = 2
     together = play_cell(scenario, strategy, range(60))[1]
     apart = np.concatenate([play_cell(scenario, strategy, part)[1] for part in (range(1), range(1, 60))])
