@@ -8,31 +8,31 @@ scenarios:
     capabilities: [hunting]
     variants: 8
     score: speed
+    horizon: 150
     params:
       evader: hide
       evader_speed: {uniform: [0.3, 0.6]}
       sight: {uniform: [0.35, 0.55]}
-      horizon: 150
   efficiency:             # it ignores the pursuers and outruns them, so only heading it off is quick
     game: pursuit
     capabilities: [efficiency]
     variants: 8
     score: speed
+    horizon: 80
     params:
       evader: patrol
       evader_speed: {uniform: [1.2, 1.8]}
       capture_radius: {uniform: [0.07, 0.1]}
-      horizon: 80
   collaboration:          # a capture takes two pursuers at once
     game: pursuit
     capabilities: [collaboration]
     variants: 8
     score: speed
+    horizon: 150
     params:
       captors: 2
       evader_speed: {uniform: [1.0, 1.3]}
       capture_radius: {uniform: [0.16, 0.26]}
-      horizon: 150
   robustness:             # noisy senses, late and slipping actions
     game: pursuit
     capabilities: [robustness]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mgce_ray.core.errors import CampaignError, UserError
+    from mgce_ray.games.parallel_env import parallel_env
     from mgce_ray.models.catalog import load_model
     from mgce_ray.pipeline import battle
     from mgce_ray.pipeline.campaigns import check, episodes, rollout
@@ -21,6 +22,7 @@ __all__ = [
     "episodes",
     "fit",
     "load_model",
+    "parallel_env",
     "predict",
     "profile",
     "report",
@@ -32,6 +34,7 @@ __all__ = [
 # Imported on first use, so that each command loads only what it needs of torch, numba and Ray.
 _HOMES = {
     "core.errors": ["CampaignError", "UserError"],
+    "games.parallel_env": ["parallel_env"],
     "models.catalog": ["load_model"],
     "pipeline.campaigns": ["check", "episodes", "rollout"],
     "pipeline.capabilities": ["fit", "predict", "profile"],

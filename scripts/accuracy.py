@@ -20,10 +20,10 @@ from mgce_ray.core.study_file import find_study
 def errors(predictions: pd.DataFrame, truth: pd.DataFrame) -> dict[str, float]:
     both = predictions.query("source == 'predicted'").merge(truth[[*CELL, "score"]], on=CELL, suffixes=("", "_true"))
     inside = both["score_true"].between(both["low"], both["high"])
-    return {"mgce": (both["score"] - both["score_true"]).abs().mean(), "coverage": inside.mean()}
+    return {"error": (both["score"] - both["score_true"]).abs().mean(), "coverage": inside.mean()}
 
 
-def shift_errors(model: object, scores: pd.DataFrame, base: str, shift: str, anchor: str) -> dict[str, float]:
+def shift_errors(models: list, scores: pd.DataFrame, base: str, shift: str, anchor: str) -> dict[str, float]:
     """MGCE beside the trivial baselines, all from one anchor's trials."""
     wide = scores.pivot(index="scenario", columns=["environment", "strategy"], values="score")
     before, after = wide[base], wide[shift]
@@ -36,7 +36,12 @@ def shift_errors(model: object, scores: pd.DataFrame, base: str, shift: str, anc
     }
     trials = scores[(scores["strategy"] == anchor) & (scores["environment"] == shift)]
     trivial = {name: (guess - after).drop(columns=anchor).abs().mean(axis=None) for name, guess in guesses.items()}
-    return errors(mgce_ray.predict(model, trials=trials), scores) | trivial
+    default, paper = (errors(mgce_ray.predict(model, trials=trials), scores) for model in models)
+    return default | {"mgce": paper["error"]} | trivial
+
+
+def both_models(scores: pd.DataFrame, **options: object) -> list:
+    return [mgce_ray.fit(scores, **options), mgce_ray.fit(scores, model="mgce", **options)]
 
 
 def pursuit() -> dict[str, dict[str, float]]:
@@ -44,17 +49,20 @@ def pursuit() -> dict[str, dict[str, float]]:
         study = yaml.safe_load(find_study("pursuit").read_text()) | {"episodes": 2000}
         Path(folder, "study.yaml").write_text(yaml.safe_dump(study))
         scores = mgce_ray.rollout(f"{folder}/study.yaml", f"{folder}/run")
-        model = mgce_ray.fit(scores.query("environment == 'base'"), tags=f"{folder}/run/tags.csv")
+        models = both_models(scores.query("environment == 'base'"), tags=f"{folder}/run/tags.csv")
     return {
-        f"pursuit, {shift}": shift_errors(model, scores, "base", shift, model.anchor()) for shift in study["shifts"]
+        f"pursuit, {shift}": shift_errors(models, scores, "base", shift, models[0].anchor())
+        for shift in study["shifts"]
     }
 
 
 def atari(data: Path) -> dict[str, float]:
     scores = pd.read_csv(data / "scores/atari_starts.csv")
-    model = mgce_ray.fit(scores.query("environment == 'noop_starts'"))
+    models = both_models(scores.query("environment == 'noop_starts'"))
     anchors = scores["strategy"].unique()
-    return pd.DataFrame(shift_errors(model, scores, "noop_starts", "human_starts", a) for a in anchors).mean().to_dict()
+    return (
+        pd.DataFrame(shift_errors(models, scores, "noop_starts", "human_starts", a) for a in anchors).mean().to_dict()
+    )
 
 
 def melting_pot(data: Path) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,7 @@ def write_study(folder, modules=None, name="study.yaml", **study):
     return folder / name
 
 
-def play_cell(scenario, strategy, episodes=range(100), root="."):
+def play_cell(scenario, strategy, episodes=range(100), root=Path(__file__).parent):
     """The outcomes and scores of one cell, played in this process."""
     study = Study.model_validate({"scenarios": {"s": scenario}, "strategies": {"p": strategy}})
     cell = expand(study)[0]

@@ -14,7 +14,7 @@ from mgce_ray.models.battle_model import BattleModel
 def predict_table(model: BattleModel, source: TableSource) -> pd.DataFrame:
     """The table's rows, in order, with `p_a` and `outside_data`."""
     table, battles = read_queries(source, model.vocabulary)
-    return _answer(model, table.cells.reset_index(drop=True), battles)
+    return _answer(model, table.cells.reset_index(drop=True).set_axis(table.headers, axis=1), battles)
 
 
 def predict_matches(

@@ -13,15 +13,17 @@ from mgce_ray.models.mgce import Mgce
 COLUMNS = [*CELL, "score", "low", "high", "source"]
 UNNAMED_SHIFT = "shift"
 Z = stats.norm.ppf(0.95)
+# Before any trial, a shift is thought to move a score by about this share of its range, on the word of two trials.
+PRIOR_CHANGE, PRIOR_TRIALS = 0.3, 2
 
 
-def predict_cells(model: Mgce, trials: TableSource | None = None, score: str = "score") -> pd.DataFrame:
+def predict_cells(model: Mgce, trials: TableSource | None = None, score: str | None = None) -> pd.DataFrame:
     """All cells of the model's environments or, with `trials`, of theirs."""
     evidence = model.evidence
     # Nothing can be said of a shift in which no trial was played.
     environments = [name for name in evidence.environments if len(evidence.cells_in(name))]
     if trials is not None:
-        cells = read_scores(trials, score, UNNAMED_SHIFT)
+        cells = read_scores(trials, score or evidence.column, UNNAMED_SHIFT)
         shifted = cells[cells["environment"] != evidence.base]
         if shifted.empty:
             raise UserError(
@@ -74,30 +76,25 @@ def _predicted(
         variance = np.maximum(members.var(0, ddof=1), (model.validation["error_90"] / Z) ** 2)
     else:
         members = model.expect(i, j, played)
-        variance = members.var(0, ddof=1) + _shift_variance(model, evidence, played)[i, j]
+        variance = model.carried_error()[i, j] ** 2 + _shift_variance(model, played)[j]
     names = {"strategy": pd.Index(evidence.strategies)[i], "scenario": pd.Index(evidence.scenarios)[j]}
     cells = _with_bounds(evidence, pd.DataFrame(names | {"environment": environment, "j": j}))
     reach = Z * np.sqrt(variance) * np.abs(evidence.span(j))
     return _table(cells, pd.Series(evidence.in_units(members.mean(0), j)), pd.Series(reach), "predicted")
 
 
-def _shift_variance(model: Mgce, evidence: Evidence, trials: pd.DataFrame) -> np.ndarray:
-    """[strategy, scenario], normalised: the model's miss on the base cell, plus what the shift does to it alone.
+def _shift_variance(model: Mgce, trials: pd.DataFrame) -> np.ndarray:
+    """Per scenario, normalised: what a shift does to one strategy alone, which another's trials cannot show.
 
-    Trials of one strategy cannot show the second. It is taken to be as large as the changes that they did
-    show: half those in the same scenario, half those in all. A scenario with no trial gets twice the latter.
+    It is taken to be half the variance of the changes that they did show, in the same scenario and in all
+    alike. A scenario with no trial gets twice the latter.
     """
-    base = evidence.cells_in(evidence.base)
-    i, j = base["i"].to_numpy(), base["j"].to_numpy()
-    shape = len(evidence.strategies), len(evidence.scenarios)
-    variance, before = np.full(shape, (model.validation["error_90"] / Z) ** 2), np.full(shape, np.nan)
-    before[i, j] = evidence.normalised(base["score"].to_numpy(), j)
-    variance[i, j] = (model.expect(i, j).mean(0) - before[i, j]) ** 2
     i, j = trials["i"].to_numpy(), trials["j"].to_numpy()
-    start = np.where(np.isnan(before[i, j]), model.expect(i, j).mean(0), before[i, j])
-    change = pd.Series((evidence.normalised(trials["score"].to_numpy(), j) - start) ** 2)
-    local = change.groupby(j).mean().reindex(range(shape[1]), fill_value=change.mean() * 3)
-    return variance + (local.to_numpy() + change.mean()) / 2
+    before = model.expect(i, j).mean(0) + model.misses[i, j]
+    change = pd.Series((model.evidence.normalised(trials["score"].to_numpy(), j) - before) ** 2)
+    overall = (change.sum() + PRIOR_TRIALS * PRIOR_CHANGE**2) / (len(change) + PRIOR_TRIALS)
+    local = change.groupby(j).mean().reindex(range(len(model.evidence.scenarios)), fill_value=3 * overall)
+    return (local.to_numpy() + overall) / 4
 
 
 def _with_bounds(evidence: Evidence, cells: pd.DataFrame) -> pd.DataFrame:

@@ -29,7 +29,7 @@ def fit(
     ] = None,
     score: ScoreColumn = "score",
     environment: Annotated[str | None, Option(metavar="NAME", help="The unshifted environment.")] = None,
-    model: ModelName = "mgce",
+    model: ModelName = "mgce-residual",
     bounds: Annotated[
         tuple[float, float] | None, Option(metavar="LOW HIGH", help="The scores' possible range.")
     ] = None,
@@ -55,7 +55,7 @@ def profile(model: ModelFolder, as_json: Json = False) -> None:
 def predict(
     model: ModelFolder,
     trials: Annotated[str | None, Option(metavar="SCORES", help="Scores measured in a new environment.")] = None,
-    score: ScoreColumn = "score",
+    score: Annotated[str | None, Option(metavar="COLUMN", help="Default: the column that was fitted.")] = None,
     out: CsvOut = None,
     as_json: Json = False,
 ) -> None:

@@ -71,6 +71,8 @@ def explain_invalid(error: "ValidationError", keys: Iterable[str]) -> str:
         cause = str(problem["ctx"]["error"])
     elif problem["type"] in ("model_type", "dict_type"):
         cause = f"expected `key: value` entries, not {problem['input']!r:.80}."
+    elif problem["type"] == "int_from_float":
+        cause = f"expected a whole number, not {problem['input']:g}. To draw one, use choice or grid."
     else:
         cause = f"{problem['msg']}, not {problem['input']!r:.80}."
     return f"{place}: {cause}" if place else cause

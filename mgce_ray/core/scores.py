@@ -25,13 +25,14 @@ def read_scores(source: TableSource, score: str = "score", environment: str = BA
     table = read_table(source, ["strategy", "scenario", score], "scores")
     rows = pd.DataFrame({column: table.names(column) for column in ("strategy", "scenario")})
     rows["environment"] = table.names("environment") if "environment" in table else environment
+    _refuse_misnamed_environment(table, rows)
     rows["run"] = table.cells.get("run", "")
     rows["score"] = table.numbers(score)
     rows = rows.assign(**_precision(table), **_traits(table, rows, score)).dropna(subset="score")
     if rows.empty:
         raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with --score.")
     cells = _pool_replicates(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
-    cells.attrs["source"] = table.source
+    cells.attrs = {"source": table.source, "column": score}
     return cells
 
 
@@ -43,6 +44,14 @@ def read_tags(source: TableSource) -> pd.DataFrame:
     return tags
 
 
+def _refuse_misnamed_environment(table: Table, rows: pd.DataFrame) -> None:
+    """Its rows would otherwise be pooled as replicates."""
+    for column in {"env", "envs", "environments", "shift"} & set(table.cells) if "environment" not in table else ():
+        first = table.cells[column].groupby([rows["strategy"], rows["scenario"]]).transform("first")
+        problem = "differs from an earlier row of the same cell. Name the column environment, or remove it."
+        table.reject(table.cells[column] != first, column, problem)
+
+
 def _precision(table: Table) -> dict[str, pd.Series]:
     episodes, stderr = table.numbers("episodes"), table.numbers("stderr")
     table.reject((episodes < 1) | (episodes % 1 > 0), "episodes", "is not a count. Use a whole number from 1.")
@@ -52,7 +61,7 @@ def _precision(table: Table) -> dict[str, pd.Series]:
 
 def _traits(table: Table, rows: pd.DataFrame, score: str) -> dict[str, pd.Series]:
     blank = pd.Series("", index=rows.index)
-    if score != "score":  # the declared scale and direction are those of the `score` column
+    if score != "score" and "score" in table:  # the declared scale and direction are that column's
         table = replace(table, cells=table.cells.drop(columns=TRAITS[1:], errors="ignore"))
     flags = table.cells.get("lower_is_better", blank).str.lower()
     table.reject(~flags.isin(["", "true", "false"]), "lower_is_better", "is neither true nor false.")
@@ -67,7 +76,9 @@ def _traits(table: Table, rows: pd.DataFrame, score: str) -> dict[str, pd.Series
 def _pool_replicates(rows: pd.DataFrame) -> pd.DataFrame:
     """Rows of one run pool their episodes. Runs then count equally, and their spread is the error."""
     runs = _pool(rows.assign(weight=rows["episodes"], freedom=rows["episodes"] - 1), [*CELL, "run"])
-    return _pool(runs.assign(weight=1.0), CELL)
+    cells = _pool(runs.assign(weight=1.0), CELL)
+    count = runs.groupby(CELL, sort=False).size().to_numpy()
+    return cells.assign(freedom=np.where(count > 1, count - 1, cells["freedom"]))
 
 
 def _pool(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -36,6 +36,9 @@ class Location:
     def parent(self) -> "Location":
         return replace(self, path=posixpath.dirname(self.path), label=posixpath.dirname(self.label) or ".")
 
+    def exists(self) -> bool:
+        return self._type() != fs.FileType.NotFound
+
     def is_file(self) -> bool:
         return self._type() == fs.FileType.File
 
@@ -102,6 +105,8 @@ class Location:
 
 
 PathLike = str | os.PathLike[str] | Location
+# The files that no result may replace, by the file that marks their folder.
+_KEPT = {"manifest.json": (".json", ".safetensors"), "run.json": (".json", ".yaml", "scores.csv", "tags.csv")}
 
 
 def locate(path: PathLike) -> Location:
@@ -116,10 +121,13 @@ def locate(path: PathLike) -> Location:
 def output_file(path: PathLike, *inputs: object) -> Location:
     """Where a result goes, checked before the work: not a folder, and none of the inputs."""
     target = locate(path)
-    if target.is_folder():
-        raise UserError(f"{target}: this is a folder. Give --out a file name.")
+    if target.exists() and not target.is_file():
+        raise UserError(f"{target}: this is not a plain file. Give --out a file name.")
     if any(isinstance(source, str | os.PathLike) and locate(source) == target for source in inputs):
         raise UserError(f"{target}: the output would overwrite an input. Give --out another name.")
+    for marker, kept in _KEPT.items():
+        if target.name.endswith(kept) and target.exists() and (target.parent / marker).is_file():
+            raise UserError(f"{target}: the output would overwrite part of a model or a run. Give --out another name.")
     return target
 
 

@@ -26,12 +26,25 @@ def _score(text: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_name)]
-Names = Annotated[list[Name], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Names = Annotated[
+    list[Name], BeforeValidator(lambda value: re.split(r"\s*,\s+", value) if isinstance(value, str) else value)
+]
 Drawable = Annotated[Any, AfterValidator(draws.validate)]
 
 
 class Spec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_people_write_it(cls, value: Any) -> Any:
+        """A key with nothing after it takes its default, and `yes` is not the number 1."""
+        if not isinstance(value, dict):
+            return value
+        for key, field in cls.model_fields.items():
+            if isinstance(value.get(key), bool) and field.annotation in (int, float, int | None):
+                raise ValueError(f"{key} must be a number, not yes or no.")
+        return {key: given for key, given in value.items() if given is not None or key not in cls.model_fields}
 
 
 class Perturbations(Spec):
@@ -50,6 +63,7 @@ class StrategySpec(Spec):
     agents: dict[str, str] | None = None
     sample: bool = False
     actions: Literal["discrete", "continuous"] | None = None
+    rescale: bool = False
     statistics: str | None = None
     depends: Names = Field(default_factory=list)
 

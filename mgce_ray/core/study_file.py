@@ -1,5 +1,6 @@
 """Reading and writing study files."""
 
+import glob
 import os
 import re
 from pathlib import Path
@@ -8,9 +9,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from mgce_ray.core.errors import UserError, explain_invalid, suggest
+from mgce_ray.core.errors import UserError, explain_invalid, naming, suggest
 from mgce_ray.core.storage import Location, PathLike, locate
-from mgce_ray.core.study import KEYS, Study
+from mgce_ray.core.study import KEYS, StrategySpec, Study
 
 MAX_VALUES = 1_000_000
 _PACKAGE = Path(__file__).parents[1]
@@ -19,7 +20,10 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML in which a repeated key is an error, and `1e-3` is a number."""
+    """YAML in which a repeated key is an error, `1e-3` is a number, `010` is ten, and a date is text."""
+
+    def construct_decimal(self, node: yaml.ScalarNode) -> int:
+        return int(node.value) if node.value.isdigit() else self.construct_yaml_int(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -37,6 +41,10 @@ class _Dumper(yaml.SafeDumper):
 
 for _yaml in (_Loader, _Dumper):
     _yaml.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), None)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 
 
 def find_study(name: PathLike) -> Location:
@@ -57,7 +65,36 @@ def read_study(file: Location) -> Study:
         study = Study.model_validate(content)
     except ValidationError as error:
         raise UserError(f"{file}: {explain_invalid(error, KEYS)}") from error
-    return study.model_copy(update={"root": os.path.normpath(os.path.join(file.parent.path, study.root))})
+    root = os.path.normpath(os.path.join(file.parent.path, study.root))
+    strategies: dict[str, StrategySpec] = {}
+    for declared, spec in study.strategies.items():
+        with naming(f"{file}: strategies.{declared}"):
+            for name, one in _expand_glob(declared, spec, root):
+                if name in strategies:
+                    raise UserError(f"two strategies would be called {name!r}. Rename one.")
+                strategies[name] = one
+    return study.model_copy(update={"root": root, "strategies": strategies})
+
+
+def _expand_glob(name: str, spec: StrategySpec, root: str) -> list[tuple[str, StrategySpec]]:
+    """One strategy per matching checkpoint, named by its path below the pattern's fixed folders."""
+    pattern = os.path.expanduser(spec.policy) if isinstance(spec.policy, str) else ""
+    fixed = re.match(r"[^*?[]*", pattern)
+    if not fixed or fixed[0] == pattern or os.path.exists(os.path.join(root, pattern)):
+        return [(name, spec)]
+    # Statistics and external weights belong to a checkpoint.
+    matches = [m for m in glob.glob(pattern, root_dir=root, recursive=True) if not m.endswith((".pkl", ".data"))]
+    if not matches:
+        raise UserError(f"no file in {root} matches {pattern!r}. Check the pattern.")
+    matches.sort(key=lambda match: re.sub(r"\d+", lambda digits: digits[0].zfill(20), match))
+    below = [Path(os.path.relpath(match, os.path.dirname(fixed[0]) or ".")) for match in matches]
+    labels = [
+        path if os.path.isdir(os.path.join(root, m)) else path.with_suffix("")
+        for path, m in zip(below, matches, strict=True)
+    ]
+    return [
+        (f"{name}/{label}", spec.model_copy(update={"policy": m})) for label, m in zip(labels, matches, strict=True)
+    ]
 
 
 def dump_study(study: Study) -> str:

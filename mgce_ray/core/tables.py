@@ -1,4 +1,4 @@
-"""The one table reader, and the one CSV writer.
+"""The one table reader, and the one writer.
 
 Every cell is read as text, so names such as `007` and `NA` survive. Columns become numbers only on request.
 """
@@ -7,6 +7,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
@@ -16,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mgce_ray.core.errors import UserError, listing
+from mgce_ray.core.progress import log
 from mgce_ray.core.storage import Location, PathLike, locate
 
 TableSource: TypeAlias = PathLike | pd.DataFrame
@@ -36,6 +38,7 @@ class Table:
     source: str
     unit: str = "line"
     decimal_comma: bool = False
+    headers: tuple[str, ...] = ()  # as the user wrote them
 
     def __contains__(self, column: str) -> bool:
         return column in self.cells
@@ -52,7 +55,11 @@ class Table:
 
     def names(self, column: str) -> pd.Series:
         self.reject(self.cells[column] == "", column, "is empty. Fill it in, or remove the row.")
-        return self.cells[column]
+        names = self.cells[column]
+        distinct = pd.Series(names.unique())
+        for alike in distinct[distinct.str.casefold().duplicated()].head(1):
+            log.warning("%s: in column %r, %r differs from another name only in case.", self.source, column, alike)
+        return names
 
     def numbers(self, column: str) -> pd.Series:
         """Finite floats, with NaN for an empty cell or an absent column."""
@@ -96,7 +103,9 @@ def read_table(source: TableSource, required: Sequence[str], kind: str) -> Table
 
 
 def write_table(frame: pd.DataFrame, target: Location) -> None:
-    """Write CSV. Text that a spreadsheet would run gets a leading apostrophe, which `read_table` removes."""
+    """Write Parquet or CSV. In CSV, text that a spreadsheet would run gets a leading apostrophe."""
+    if target.name.lower().endswith(".parquet"):
+        return target.write(frame.to_parquet(index=False))
     escaped = frame.apply(lambda column: _escape(column) if pd.api.types.is_string_dtype(column) else column)
     target.write(escaped.to_csv(index=False, header=list(_escape(frame.columns.to_series().astype(str)))))
 
@@ -128,7 +137,7 @@ def _from_frame(frame: pd.DataFrame, source: str) -> Table:
 def _from_text(file: Location, required: Sequence[str]) -> Table:
     if file.name.lower().endswith((".xlsx", ".xls", ".ods", ".json", ".jsonl")):
         raise UserError(f"{file}: this kind of file is not supported. Export it as CSV or Parquet.")
-    stream = io.StringIO(file.read_text(), newline=None)
+    stream = io.StringIO(unicodedata.normalize("NFC", file.read_text()), newline=None)
     lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
     if not any(line.strip() for line in lines):
         raise UserError(f"{file}: the file is empty. It needs the columns {listing(required)}.")
@@ -142,6 +151,9 @@ def _from_text(file: Location, required: Sequence[str]) -> Table:
             skipinitialspace=True,
         )  # fmt: skip
     except pd.errors.ParserError as error:
+        if "EOF inside string" in str(error):
+            line = int(str(error).split()[-1]) + above + 1
+            raise UserError(f"{file}, line {line}: a quote is never closed. Close it or remove it.") from error
         cause = re.sub(r"(?<=line )\d+", lambda n: str(int(n[0]) + above), str(error).split("error: ")[-1])
         raise UserError(f"{file}: {cause.strip()}. Put quotes around cells that hold {separator!r}.") from error
     rows = rows.apply(_unescape).set_axis(rows.index + above + 1)
@@ -174,4 +186,6 @@ def _tidy(table: Table, required: Sequence[str]) -> Table:
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0).to_numpy() | np.array([key != "" for key in keys])]
     if cells.empty:
         raise UserError(f"{table.source}: there are no rows under the header. Add some.")
-    return Table(cells, table.source, table.unit, table.decimal_comma)
+    written = dict(zip(keys, table.cells.columns, strict=True))
+    headers = tuple(key if key in required else str(written.get(key, key)).strip() for key in cells)
+    return Table(cells, table.source, table.unit, table.decimal_comma, headers)

@@ -32,9 +32,13 @@ def import_reference(reference: str, root: str) -> Any:
         raise UserError(f"the module {module_name!r} has no {attribute!r}. {remedy}") from error
 
 
-def import_module(name: str, root: str) -> Any:
+def add_to_path(root: str) -> None:
     if root not in sys.path:
         sys.path.insert(0, root)
+
+
+def import_module(name: str, root: str) -> Any:
+    add_to_path(root)
     try:
         return importlib.import_module(name)
     except Exception as error:

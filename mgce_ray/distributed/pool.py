@@ -1,5 +1,8 @@
 """A pool of long-lived Ray actors, each a `Player`."""
 
+import os
+import sys
+from contextlib import suppress
 from dataclasses import replace
 from types import TracebackType
 from typing import Any
@@ -17,6 +20,11 @@ from mgce_ray.rollouts.schedule import ATTEMPTS, Schedule
 @ray.remote(num_cpus=1)
 class PlayerActor:
     def __init__(self, study: Study, store: EpisodeStore | None, driver_node: str) -> None:
+        # Relative paths in users' code and parameters resolve beside the study. A bundled study needs no folder.
+        with suppress(OSError):
+            os.chdir(study.root)
+        # Python trusts bytecode whose source has the same size and second, which a quick edit can have.
+        sys.dont_write_bytecode = True
         self._player = Player(study)
         # Another node's disk is not the driver's, so from there the episodes travel back with the result.
         self._store = store if ray.get_runtime_context().get_node_id() == driver_node else None

@@ -6,7 +6,7 @@ Arrays are [feature, episode], so that loops over episodes vectorise. The first 
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -39,6 +39,13 @@ class Team:
         return seen, (continuous, spaces.Discrete(len(self.moves)))
 
 
+class Disc(NamedTuple):
+    x: float
+    y: float
+    radius: float
+    colour: str
+
+
 class KernelArena(Arena):
     """A game whose rules are numba kernels over `state`."""
 
@@ -48,7 +55,7 @@ class KernelArena(Arena):
         self.teams, self.horizon, self.live = teams, params.horizon, 0
         self.agents = tuple(agent for team in teams for agent in team.agents)
         self._team_of = {agent: team for team in teams for agent in team.agents}
-        self._stop_on_success, self._state_size = params.stop_on_success, state_size
+        self.stop_on_success, self._state_size = params.stop_on_success, state_size
         self.state = np.empty((state_size, 0))
 
     @abstractmethod
@@ -56,7 +63,11 @@ class KernelArena(Arena):
         """Draw every episode's start into `state`, which is zero."""
 
     @abstractmethod
-    def _advance(self) -> None:
+    def discs(self) -> list[Disc]:
+        """The first episode seen from above, back to front."""
+
+    @abstractmethod
+    def advance(self) -> None:
         """Apply `controls` to `state`, and fill in `rewards` and `solved`."""
 
     @abstractmethod
@@ -89,20 +100,23 @@ class KernelArena(Arena):
         return turn
 
     def submit(self, agents: Agents, actions: np.ndarray) -> None:
-        team = self._team_of[agents[0]]
         for n, agent in enumerate(agents):
-            controls, offset = self.controls[self.agents.index(agent)], n * self.live
+            team, controls, offset = self._team_of[agent], self.controls[self.agents.index(agent)], n * self.live
             if actions.ndim == 1:
                 _decode_discrete(actions[offset : offset + self.live], team.moves, controls)
             else:
                 _decode_continuous(actions.T, offset, self.live, team.low, team.effects, controls)
 
     def step(self) -> None:
-        self._advance()
+        self.advance()
+        self.settle()
+
+    def settle(self) -> None:
+        """Count the step's rewards, and retire the episodes that it ended."""
         self.clock += 1
         _accumulate(self.rewards, self.solved, self._earned, self._won, self.live)
         over = self.clock == self.horizon
-        if over or self._stop_on_success:
+        if over or self.stop_on_success:
             tallies = (self._episodes, self._earned, self._won, self._results)
             live = _retire(self.state, self.streams, *tallies, self.live, self.clock, over)
             if live != self.live:

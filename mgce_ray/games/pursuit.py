@@ -14,7 +14,8 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from pydantic import Field
 
-from mgce_ray.games.kernel_arena import GameParams, KernelArena, Team
+from mgce_ray.games.kernel_arena import Disc, GameParams, KernelArena, Team
+from mgce_ray.games.rays import cast_rays
 from mgce_ray.games.streams import kernel, uniform
 from mgce_ray.games.vectors import Vector, add, cross, dot, length, load, random_point, scale, store, sub, unit, within
 
@@ -26,7 +27,6 @@ SPEED = 0.05  # a pursuer's, per step
 AGILITY = 0.5  # the share of the gap to the commanded velocity that a step closes
 ALARM = 0.4  # the distance at which a hiding or dodging evader reacts
 START_GAP = 0.9
-RAY_RANGE = 0.5
 AXES = np.concatenate([np.eye(3), -np.eye(3)])
 CORNERS = np.array([(x, y, z) for x in (1, -1) for y in (1, -1) for z in (1, -1)]) / math.sqrt(3)
 RAYS = np.concatenate([AXES, CORNERS])
@@ -70,15 +70,21 @@ class Pursuit(KernelArena):
         values = params.model_dump(include=set(Rules._fields))
         self.rules = Rules(**values | {"evader": get_args(Evader).index(params.evader)})
 
+    def discs(self) -> list[Disc]:
+        things = [(row, self.rules.obstacle_radius, "dimgray") for row in range(OBSTACLES, len(self.state), 3)]
+        things += [(6 * n, 0.04, "royalblue") for n in range(PURSUERS)] + [(6 * EVADER, 0.04, "orangered")]
+        things.sort(key=lambda thing: self.state[thing[0] + 2, 0])
+        return [Disc(self.state[row, 0], self.state[row + 1, 0], radius, colour) for row, radius, colour in things]
+
     def _place(self) -> None:
         _place(self.state, self.streams, self.rules)
 
-    def _advance(self) -> None:
+    def advance(self) -> None:
         _advance(self.state, self.streams, self.controls, self.rewards, self.solved, self.live, self.rules)
 
     def _sense(self, agent: int, out: np.ndarray, offset: int) -> None:
         _sense(self.state, agent, out, offset, self.live)
-        _cast_rays(self.state, agent, out, offset, self.live, self.rules.obstacle_radius)
+        cast_rays(self.state, 6 * agent, OBSTACLES, self.rules.obstacle_radius, RAYS, out, offset, self.live)
 
 
 @kernel
@@ -201,25 +207,3 @@ def _sense(state: np.ndarray, pursuer: int, out: np.ndarray, offset: int, live: 
         target = out[EVADER_SEEN if row == 6 else OWN_AT + row, offset:end]
         for e in range(live):
             target[e] = source[e]
-
-
-@kernel
-def _cast_rays(state: np.ndarray, pursuer: int, out: np.ndarray, offset: int, live: int, radius: float) -> None:
-    """How near an obstacle is along each ray: 1 when touching, 0 at RAY_RANGE or beyond."""
-    for ray in range(len(RAYS)):
-        out[RAYS_AT + ray, offset : offset + live] = 0.0
-    for row in range(OBSTACLES, len(state), 3):
-        gap = np.empty((3, live), np.float32)
-        for axis in range(3):
-            for e in range(live):
-                gap[axis, e] = state[row + axis, e] - state[6 * pursuer + axis, e]
-        x, y, z = gap[0], gap[1], gap[2]
-        one, zero, reach = np.float32(1), np.float32(0), np.float32(1 / RAY_RANGE)
-        for ray in range(len(RAYS)):
-            dx, dy, dz = np.float32(RAYS[ray, 0]), np.float32(RAYS[ray, 1]), np.float32(RAYS[ray, 2])
-            nearness = out[RAYS_AT + ray, offset : offset + live]
-            for e in range(live):
-                along = x[e] * dx + y[e] * dy + z[e] * dz
-                depth = np.float32(radius**2) + along * along - (x[e] * x[e] + y[e] * y[e] + z[e] * z[e])
-                hit = one - max(along - np.sqrt(max(depth, zero)), zero) * reach
-                nearness[e] = max(nearness[e], hit if (depth > zero) & (along > zero) else zero)

@@ -9,7 +9,6 @@ from mgce_ray.core.hashing import derive_seed
 
 # numpy's error model has no check for division by zero, which lets loops vectorise.
 kernel = njit(cache=True, error_model="numpy")
-inline = njit(cache=True, error_model="numpy", inline="always")
 
 
 @kernel

@@ -7,10 +7,10 @@ from mgce_ray.core.model_folder import read_model
 from mgce_ray.core.storage import PathLike
 from mgce_ray.models.battle_model import BattleModel
 from mgce_ray.models.massne import Massne
-from mgce_ray.models.mgce import Mgce
+from mgce_ray.models.mgce import Mgce, Residual
 from mgce_ray.models.model import Model
 
-CAPABILITY_MODELS = {Mgce.name: Mgce}
+CAPABILITY_MODELS = {kind.name: kind for kind in (Residual, Mgce)}
 BATTLE_MODELS = {Massne.name: Massne}
 M = TypeVar("M")
 

@@ -27,6 +27,7 @@ class Evidence:
     tags: np.ndarray  # the paper's Q: [scenario, capability]
     features: np.ndarray  # [scenario, feature]
     cells: pd.DataFrame  # every environment's, with strategy number i and scenario number j
+    column: str  # the one that the scores were read from
     scopes: dict[str, list[str]] = field(default_factory=dict)  # the scenarios of shifts that have only some
 
     @property
@@ -64,7 +65,8 @@ class Evidence:
         pooled = cells["j"].map(variance.groupby(base["j"]).mean()).fillna(variance.mean())
         freedom = cells["j"].map(base.groupby("j")["freedom"].sum()).fillna(base["freedom"].sum())
         borrowed = np.sqrt(pooled / cells["episodes"]) * np.abs(self.span(cells["j"].to_numpy()))
-        own = cells["stderr"].notna()
+        # A few equal values do not show that there is no noise.
+        own = cells["stderr"].notna() & ((cells["stderr"] > 0) | (cells["freedom"] >= 10))
         return cells.assign(stderr=cells["stderr"].where(own, borrowed), freedom=cells["freedom"].where(own, freedom))
 
     def numbered(self, cells: pd.DataFrame) -> pd.DataFrame:
@@ -97,6 +99,7 @@ class Evidence:
         details = {
             "vocabulary": names | {"environments": self.environments},
             "scopes": self.scopes,
+            "score_column": self.column,
             "bounds": self.scale.to_dict("list"),
         }
         arrays = {f"cells.{column}": self.cells[column].to_numpy() for column in ["i", "j", *_MEASURES]}
@@ -116,7 +119,17 @@ class Evidence:
         )
         scale = pd.DataFrame(details["bounds"], index=names["scenarios"])
         base, tags, features = names["environments"][0], arrays["tags"], arrays["features"]
-        return cls(base, names["strategies"], names["capabilities"], scale, tags, features, cells, details["scopes"])
+        return cls(
+            base,
+            names["strategies"],
+            names["capabilities"],
+            scale,
+            tags,
+            features,
+            cells,
+            details["score_column"],
+            details["scopes"],
+        )
 
     def _middle(self, j: np.ndarray) -> np.ndarray:
         return (self.scale["low"].to_numpy()[j] + self.scale["high"].to_numpy()[j]) / 2
@@ -145,7 +158,7 @@ def gather_evidence(
     games = own.groupby("scenario")["game"].first()
     features = embed_parameters([(parameters or {}).get(name, {"game": games[name]}) for name in scale.index])
     capabilities, matrix = _tag_matrix(tags, list(scale.index))
-    evidence = Evidence(base, strategies, capabilities, scale, matrix, features, own)
+    evidence = Evidence(base, strategies, capabilities, scale, matrix, features, own, cells.attrs["column"])
     evidence = replace(evidence, cells=evidence.numbered(own))
     return evidence.with_shifts(cells[cells["environment"] != base])
 
@@ -166,7 +179,7 @@ def _scale(cells: pd.DataFrame, bounds: Sequence[float] | None, lower_is_better:
     if bounds is not None and not (len(bounds) == 2 and np.isfinite(bounds).all() and bounds[0] < bounds[1]):
         raise UserError(f"--bounds {listing(bounds)}: give two numbers, the lower first.")
     by_scenario = cells.groupby("scenario")
-    low, high = bounds or (by_scenario["scale_low"].first(), by_scenario["scale_high"].first())
+    low, high = (by_scenario["scale_low"].first(), by_scenario["scale_high"].first()) if bounds is None else bounds
     scale = pd.DataFrame({"low": low, "high": high}, index=by_scenario.size().index, dtype=float)
     scale["declared"] = scale.notna().any(axis=1)
     for scenario in scale.index[scale["declared"] & ~(scale["low"] < scale["high"])][:1]:
@@ -185,8 +198,7 @@ def _tag_matrix(tags: pd.DataFrame | None, scenarios: list[str]) -> tuple[list[s
         raise UserError(f"{source}: none of its scenarios has a score, {name!r} for one. {suggest(name, scenarios)}")
     matrix = pd.crosstab(tags["scenario"][known], tags["capability"][known]).reindex(scenarios, fill_value=0)
     if untagged := list(matrix.index[matrix.sum(axis=1) == 0]):
-        unused = f" Its tags for {listing(tags['scenario'][~known].unique())} match no score." * (not known.all())
-        log.warning(
-            "%s has no tag for %s, which count a little towards all capabilities.%s", source, listing(untagged), unused
-        )
+        log.warning("%s has no tag for %s, which count a little towards every capability.", source, listing(untagged))
+    if not known.all():
+        log.warning("%s tags %s, which have no score.", source, listing(tags["scenario"][~known].unique()))
     return list(matrix.columns), matrix.to_numpy() > 0

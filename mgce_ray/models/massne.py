@@ -10,6 +10,7 @@ import torch
 from scipy.optimize import minimize_scalar
 
 from mgce_ray.core.battles import Battles, Vocabulary
+from mgce_ray.core.errors import UserError
 from mgce_ray.core.model_folder import StoredModel
 from mgce_ray.models.battle_model import BattleModel, assess, canonical, folds, log_hash, log_loss
 from mgce_ray.models.fitting import FitJob, Fitter, fit_here, seeded
@@ -33,6 +34,8 @@ class Massne(BattleModel):
     def fit(cls, battles: Battles, fitter: Fitter = fit_here, seed: int = 0) -> "Massne":
         battles = canonical(battles)
         held_out = folds(battles, 10) == 0
+        if held_out.mean() > 0.5:
+            raise UserError("the log is mostly rematches of one pair of armies. Add battles of other armies.")
         train, test = battles[~held_out], battles[held_out]
         largest = np.zeros(len(battles.vocabulary.units), np.float32)
         np.maximum.at(largest, train.units, train.counts)

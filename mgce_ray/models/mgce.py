@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy.stats import norm
 
 from mgce_ray.core.hashing import digest
 from mgce_ray.core.model_folder import StoredModel
@@ -64,6 +66,22 @@ class Mgce(Model):
             return self._respond(self.network, i, j)
         return self._respond(self._calibrated(trials), i, j) + self._out_of_reach(trials)[j]
 
+    @cached_property
+    def misses(self) -> np.ndarray:
+        """[strategy, scenario]: the normalised base score less the fitted one, or 0 where none was measured."""
+        cells = self.evidence.cells_in(self.evidence.base)
+        i, j = cells["i"].to_numpy(), cells["j"].to_numpy()
+        misses = np.zeros((len(self.evidence.strategies), len(self.evidence.scenarios)))
+        misses[i, j] = self.evidence.normalised(cells["score"].to_numpy(), j) - self.expect(i, j).mean(0)
+        return misses
+
+    def carried_error(self) -> np.ndarray:
+        """[strategy, scenario]: how far off a shifted prediction would be even if the shift changed nothing."""
+        cells = self.evidence.cells_in(self.evidence.base)
+        errors = np.full(self.misses.shape, self.validation["error_90"] / norm.ppf(0.95))
+        errors[cells["i"], cells["j"]] = self.misses[cells["i"], cells["j"]]
+        return errors
+
     def to_stored(self) -> StoredModel:
         details, arrays = self.evidence.to_stored()
         data_hash = digest(details, *(np.ascontiguousarray(array).tobytes() for array in arrays.values()))
@@ -110,6 +128,26 @@ class Mgce(Model):
             "error_90": np.quantile(errors, 0.9),
         }
         return {"cells": len(cells)} | {name: float(value) for name, value in figures.items()}
+
+
+class Residual(Mgce):
+    """MGCE predicts only the change: a shifted cell starts from its measured base score, not the fitted one."""
+
+    name: ClassVar[str] = "mgce-residual"
+
+    def expect(self, i: np.ndarray, j: np.ndarray, trials: pd.DataFrame | None = None) -> np.ndarray:
+        if trials is None:
+            return super().expect(i, j)
+        tried_i, tried_j = trials["i"].to_numpy(), trials["j"].to_numpy()
+        explained = trials["score"] - self.misses[tried_i, tried_j] * self.evidence.span(tried_j)
+        return super().expect(i, j, trials.assign(score=explained)) + self.misses[i, j]
+
+    def carried_error(self) -> np.ndarray:
+        """A measured cell's own standard error is all that remains."""
+        base = self.evidence.standard_errors(self.evidence.cells_in(self.evidence.base))
+        errors = super().carried_error()
+        errors[base["i"], base["j"]] = np.nan_to_num(base["stderr"] / self.evidence.span(base["j"].to_numpy()))
+        return errors
 
 
 def _network(evidence: Evidence, k: float | None) -> MgceNetwork:

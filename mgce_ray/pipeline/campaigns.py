@@ -85,6 +85,11 @@ class CampaignJob:
         else:
             write_table(tags, self.folder / "tags.csv")
         self._write_record(note)
+        for cell in scores.query("score < scale_low or score > scale_high").head(1).itertuples():
+            raise UserError(
+                f"{self._source}: scenario {cell.scenario!r}: bounds: {cell.strategy!r} scored {cell.score:g}, outside "
+                f"{cell.scale_low:g} to {cell.scale_high:g}. Widen them and run again; no episode is played twice."
+            )
         return scores
 
     def raise_failures(self) -> None:

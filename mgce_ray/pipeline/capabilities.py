@@ -13,7 +13,7 @@ from mgce_ray.core.storage import PathLike, output_file
 from mgce_ray.core.tables import TableSource, write_table
 from mgce_ray.models.catalog import CAPABILITY_MODELS, choose, load_capability_model
 from mgce_ray.models.evidence import gather_evidence
-from mgce_ray.models.mgce import Mgce
+from mgce_ray.models.mgce import Mgce, Residual
 from mgce_ray.models.model import Model
 from mgce_ray.pipeline.options import fitter
 
@@ -25,7 +25,7 @@ def fit(
     tags: TableSource | None = None,
     score: str = "score",
     environment: str | None = None,
-    model: str = "mgce",
+    model: str = Residual.name,
     bounds: Sequence[float] | None = None,
     lower_is_better: bool = False,
     seed: int = 0,
@@ -52,9 +52,12 @@ def profile(model: Model | PathLike) -> pd.DataFrame:
 
 
 def predict(
-    model: Model | PathLike, out: PathLike | None = None, *, trials: TableSource | None = None, score: str = "score"
+    model: Model | PathLike, out: PathLike | None = None, *, trials: TableSource | None = None, score: str | None = None
 ) -> pd.DataFrame:
-    """Every cell of the model's environments or, given `trials` played in a new one, every cell of that."""
+    """Every cell of the model's environments or, given `trials` played in a new one, every cell of that.
+
+    The trials' `score` column is by default the one that the model was fitted to.
+    """
     destination = None if out is None else output_file(out, trials)
     predictions = predict_cells(load_capability_model(model), trials, score)
     if destination:

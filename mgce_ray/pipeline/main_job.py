@@ -4,18 +4,17 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from mgce_ray.analysis.predictions import COLUMNS, measured_cells, predict_cells
 from mgce_ray.analysis.profiles import capability_profile, caveats
 from mgce_ray.core.progress import log
-from mgce_ray.core.scores import BASE, CELL, read_scores, read_tags
+from mgce_ray.core.scores import BASE, read_scores, read_tags
 from mgce_ray.core.storage import PathLike
 from mgce_ray.core.tables import write_table
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.train import fit_on_ray
 from mgce_ray.models.evidence import MIN_STRATEGIES, gather_evidence
-from mgce_ray.models.mgce import Mgce
+from mgce_ray.models.mgce import Mgce, Residual
 from mgce_ray.pipeline.campaigns import CampaignJob
-from mgce_ray.pipeline.reports import report
+from mgce_ray.pipeline.reports import report, run_predictions
 
 
 @dataclass(frozen=True)
@@ -63,18 +62,15 @@ def _fit(job: CampaignJob, scores: pd.DataFrame) -> Mgce:
         parameters=job.campaign.parameters()[BASE],
     )
     log.info("Fitting MGCE with Ray Train.")
-    return Mgce.fit(evidence, fit_on_ray, job.campaign.study.seed)
+    return Residual.fit(evidence, fit_on_ray, job.campaign.study.seed)
 
 
 def _conclude(job: CampaignJob, model: Mgce | None, note: str | None) -> RunResult:
     scores = job.write_scores(note)
-    if model is None:
-        predictions = measured_cells(read_scores(scores)) if len(scores) else pd.DataFrame(columns=COLUMNS)
-    else:
+    if model:
         model = _with_trials(job, model, read_scores(scores))
         model.save(job.folder / "model")
-        # A strategy that broke in a cell has no score there, predicted or not.
-        predictions = predict_cells(model).merge(job.campaign.failures()[CELL], how="left_anti", on=CELL)
+    predictions = run_predictions(job.folder, model, job.campaign.failures())
     for message in caveats(model) if model else [note]:
         log.warning("%s", message)
     write_table(predictions, job.folder / "predictions.csv")

@@ -2,13 +2,14 @@
 
 import pandas as pd
 
-from mgce_ray.analysis.predictions import COLUMNS, predict_cells
+from mgce_ray.analysis.predictions import COLUMNS, measured_cells, predict_cells
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.run_folder import RunFolder
+from mgce_ray.core.scores import CELL, read_scores
 from mgce_ray.core.storage import PathLike, output_file
-from mgce_ray.core.tables import read_table
 from mgce_ray.models.battle_model import BattleModel
 from mgce_ray.models.catalog import load_capability_model, load_model
+from mgce_ray.models.mgce import Mgce
 from mgce_ray.reporting.battle_page import battle_page
 from mgce_ray.reporting.capability_page import capability_page
 
@@ -33,14 +34,15 @@ def report(folder: PathLike, out: PathLike | None = None) -> str:
 def _run_page(run: RunFolder) -> str:
     record = run.read_record()
     if not (run / "predictions.csv").is_file():
-        raise UserError(
-            f"{run.root}: it has episodes but no results yet. Use `mgce run` on it; nothing is played twice."
-        )
+        raise UserError(f"{run.root}: it has no results yet. Use `mgce run` on it; no episode is played twice.")
     model = load_capability_model(run.root) if (run / "model").is_folder() else None
-    failures = pd.DataFrame(record["failures"])
-    if len((run / "predictions.csv").read_bytes().splitlines()) == 1:  # every cell failed
-        predictions = pd.DataFrame(columns=COLUMNS)
-    else:
-        table = read_table(run / "predictions.csv", COLUMNS, "predictions")
-        predictions = table.cells.assign(**{column: table.numbers(column) for column in ("score", "low", "high")})
-    return capability_page(run.root.name, model, predictions, record["note"], failures)
+    failures = pd.DataFrame(record["failures"], columns=[*CELL, "cause"], dtype="str")
+    return capability_page(run.root.name, model, run_predictions(run, model, failures), record["note"], failures)
+
+
+def run_predictions(run: RunFolder, model: Mgce | None, failures: pd.DataFrame) -> pd.DataFrame:
+    if model:  # a strategy that broke in a cell has no score there, predicted or not
+        return predict_cells(model).merge(failures[CELL].astype("str"), how="left_anti", on=CELL)
+    if len((run / "scores.csv").read_bytes().splitlines()) == 1:  # every cell failed
+        return pd.DataFrame(columns=COLUMNS)
+    return measured_cells(read_scores(run / "scores.csv"))

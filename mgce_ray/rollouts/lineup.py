@@ -68,7 +68,7 @@ def _seated(spec: StrategySpec, agents: Agents, game: str, arena: Arena, root: s
     for pattern, source in sources(spec, game).items():
         taken = tuple(agent for agent in agents if fnmatchcase(agent, pattern))
         agents = tuple(agent for agent in agents if agent not in taken)
-        policies += [load_policy(source, spec, game, seat, root) for seat in arena.seats(taken)]
+        policies += [load_policy(source, spec, game, arena, seat, root) for seat in arena.seats(taken)]
     if agents:
         raise UserError(f"agents: no pattern matches {listing(agents)}. Add one.")
     return policies

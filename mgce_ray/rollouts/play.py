@@ -41,7 +41,7 @@ def play(arena: Arena, lineup: Lineup, seeds: np.ndarray, deadline: float = math
 def episode_scores(outcomes: Outcomes, scenario: Scenario, horizon: int | None) -> np.ndarray:
     kind, success = scenario.spec.score, np.nan_to_num(outcomes.success)
     if kind == "speed":
-        return success * (1 - outcomes.steps / horizon)
+        return success * np.maximum(1 - outcomes.steps / horizon, 0)
     scores = {"success": success, "return": outcomes.returns, "steps": outcomes.steps}.get(kind, outcomes.info)
     if not np.isfinite(scores).all():
         missing = kind.startswith("info.") and np.isnan(scores).any()

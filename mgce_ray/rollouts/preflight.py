@@ -5,6 +5,7 @@ from typing import Any
 
 from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.core.errors import UserError, naming
+from mgce_ray.core.progress import log
 from mgce_ray.core.scores import BASE
 from mgce_ray.core.study import Study
 from mgce_ray.games.catalog import BUILT_IN, make_arena
@@ -20,6 +21,9 @@ def scenarios_of(cells: Iterable[Cell]) -> list[Scenario]:
 
 def check_built_in(study: Study, cells: list[Cell]) -> None:
     """Built-in games can be checked at once, without workers."""
+    for name, spec in study.scenarios.items():
+        if spec.game in BUILT_IN and spec.score == "steps" and "lower_is_better" not in spec.model_fields_set:
+            log.warning("scenarios.%s: more steps count as better. If quicker is, set lower_is_better.", name)
     for scenario in scenarios_of(cells):
         if scenario.spec.game in BUILT_IN:
             with naming(scenario.place):

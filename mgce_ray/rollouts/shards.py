@@ -15,6 +15,7 @@ from mgce_ray.core.user_code import named_files
 from mgce_ray.games.catalog import BUILT_IN, game_files
 from mgce_ray.rollouts.lineup import sources
 from mgce_ray.strategies.catalog import policy_files
+from mgce_ray.strategies.checkpoints import NO_STATISTICS
 
 # A shard is also the batch. A kernel needs a wide one, though not a power of two, whose rows would share
 # cache sets. Users' games are one object per episode.
@@ -73,8 +74,8 @@ class _Planner:
     def _player(self, spec: StrategySpec, game: str) -> str:
         root, named = self.study.root, sources(spec, game)
         files = {file for source in named.values() for file in self._policy_files(source, game, root)}
-        for pattern in [*spec.depends, *filter(None, [spec.statistics])]:
-            matches = [Path(root, match) for match in glob.glob(pattern, root_dir=root, recursive=True)]
+        for pattern in [*spec.depends, *{spec.statistics} - {None, NO_STATISTICS}]:
+            matches = [Path(root, match) for match in glob.glob(str(pattern), root_dir=root, recursive=True)]
             if not matches:
                 raise UserError(f"there is no file {pattern!r} in {root}. Check the path.")
             files |= {file for match in matches for file in (match, *match.rglob("*")) if file.is_file()}

@@ -57,7 +57,7 @@ def build_app(models: dict[str, Model]) -> FastAPI:
         if request and request.trials:
             trials = pd.DataFrame([trial.model_dump() for trial in request.trials], dtype=object)
             trials["environment"] = trials["environment"].fillna(UNNAMED_SHIFT)
-        return {"predictions": predict_cells(found, trials).to_dict("records"), "version": found.version}
+        return {"predictions": predict_cells(found, trials, "score").to_dict("records"), "version": found.version}
 
     @app.post("/v1/profile/{model}", response_model=schemas.ProfileAnswer)
     def profile(model: str, request: schemas.Request | None = None) -> Any:
@@ -74,4 +74,6 @@ def _refusal(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
         message = f"{'.'.join(map(str, problem['loc'][1:])) or 'body'}: {problem['msg']}"
+        if isinstance(problem.get("input"), bytes):
+            message = "body: send JSON, with the header Content-Type: application/json."
     return JSONResponse({"detail": message.encode(errors="replace").decode()}, 422)

@@ -7,8 +7,8 @@ from gymnasium import Space, spaces
 
 from mgce_ray.core.errors import PlayError
 from mgce_ray.games.arena import Batch, Turn
-from mgce_ray.games.batches import map_leaves
-from mgce_ray.games.streams import normals, uniforms
+from mgce_ray.games.batches import choice_sizes, map_leaves
+from mgce_ray.games.streams import kernel, normals, uniforms
 from mgce_ray.strategies.policy import Policy
 
 
@@ -29,15 +29,10 @@ class IdlePolicy(Policy):
         return idle_actions(self.seat.action_spaces[0], len(turn.slots), turn.mask)
 
 
-def choice_sizes(space: Space) -> np.ndarray:
-    """How many options each component of a Discrete, MultiDiscrete or MultiBinary action has."""
-    if isinstance(space, spaces.MultiBinary):
-        return np.full(np.prod(space.shape), 2)
-    return np.ravel(space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n)  # type: ignore[attr-defined]
-
-
 def best_choices(space: Any, preferences: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     """The most preferred legal option of each component. Columns hold the components' options in turn."""
+    if mask is None and isinstance(space, spaces.Discrete):
+        return first_largest(preferences) + space.start
     if mask is not None:
         preferences = np.where(mask, np.maximum(preferences, -1e30), -np.inf)
     parts = np.split(preferences, np.cumsum(choice_sizes(space))[:-1], axis=1)
@@ -45,6 +40,19 @@ def best_choices(space: Any, preferences: np.ndarray, mask: np.ndarray | None) -
         raise PlayError("the game's action mask allows no action.")
     choices = np.stack([part.argmax(axis=1) for part in parts], axis=1).reshape(-1, *space.shape)
     return (choices + getattr(space, "start", 0)).astype(space.dtype)
+
+
+@kernel
+def first_largest(values: np.ndarray) -> np.ndarray:
+    """argmax along rows, which numpy does slowly for short ones."""
+    best = np.zeros(len(values), np.int64)
+    for row in range(len(values)):
+        largest, place = values[row, 0], 0
+        for column in range(1, values.shape[1]):
+            place = column if values[row, column] > largest else place
+            largest = max(largest, values[row, column])
+        best[row] = place
+    return best
 
 
 def are_legal(space: Any, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:

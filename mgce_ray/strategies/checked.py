@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from mgce_ray.core.errors import PlayError
-from mgce_ray.games.arena import Batch, Turn
-from mgce_ray.games.batches import map_leaves
-from mgce_ray.strategies.actions import are_legal, choice_sizes
+from mgce_ray.core.errors import PlayError, UserError
+from mgce_ray.games.arena import Batch, Seat, Turn
+from mgce_ray.games.batches import choice_sizes, leaves, map_leaves, shape_of
+from mgce_ray.strategies.actions import are_legal
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -29,6 +29,21 @@ def checked_actions(space: Space, actions: Batch, turn: Turn) -> Batch:
     if turn.mask is not None and not are_legal(space, actions, turn.mask).all():
         raise PlayError("the policy chose an action that the mask forbids. Have it read the action mask.")
     return actions
+
+
+def matching_action_space(trained: Space, seat: Seat, rescale: bool) -> Space:
+    """The game's action space that a checkpoint's own is."""
+    for space in seat.action_spaces:
+        if shape_of(space) == shape_of(trained):
+            for (own,), (given,) in zip(leaves(trained), leaves(space), strict=True):
+                low, high = (-1, 1) if rescale else (getattr(given, "low", 0), getattr(given, "high", 0))
+                if isinstance(own, spaces.Box) and not (np.allclose(own.low, low) and np.allclose(own.high, high)):
+                    raise UserError(
+                        f"it was trained on actions in {own}, but the game takes {given}. "
+                        "Set `rescale: true` if, and only if, training mapped [-1, 1] to the game's range."
+                    )
+            return space
+    raise UserError(f"it was trained on the actions {trained}, but the game takes {seat.action_spaces[-1]}.")
 
 
 def _checked(leaf: Any, given: Any, rows: int) -> np.ndarray:

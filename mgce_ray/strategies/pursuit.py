@@ -37,8 +37,8 @@ class ScriptedPursuer(Policy):
         return _steer(seen, turn.slots, self._memory, self._streams, self._layers, self._style).T
 
 
-def _factory(style: int) -> Callable[[Seat], Policy]:
-    return lambda seat: ScriptedPursuer(seat, style)
+def _factory(style: int) -> Callable[[Seat, object], Policy]:
+    return lambda seat, game: ScriptedPursuer(seat, style)
 
 
 POLICIES = {name: _factory(style) for name, style in STYLES.items()}

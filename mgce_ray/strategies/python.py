@@ -1,28 +1,132 @@
-"""Policies written in Python: a function of a batch, or an object with state per episode."""
+"""Policies written in Python: a function of a batch, or an object with state."""
 
+import copy
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
-from mgce_ray.core.errors import UserError
+import numpy as np
+
+from mgce_ray.core.errors import PlayError, UserError
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.core.user_code import import_reference
 from mgce_ray.games.arena import Batch, Seat, Turn
-from mgce_ray.strategies.checked import checked_actions
+from mgce_ray.games.batches import map_leaves
+from mgce_ray.strategies.checked import as_array, checked_actions
+from mgce_ray.strategies.memory import Memory
 from mgce_ray.strategies.policy import Policy
+
+EXTRAS = ("action_mask", "action_space", "agents", "sample")
 
 
 def load_python(reference: str, spec: StrategySpec, seat: Seat, root: str) -> Policy:
     target = import_reference(reference, root)
-    if not callable(target):
-        raise UserError(f"{reference} is not a function. Name a function from observations to actions.")
-    return FunctionPolicy(target, spec, seat)
+    is_class = inspect.isclass(target)
+    if is_class:
+        _require_callable(reference, target, 0, "without arguments. Give them defaults, or name an instance")
+        target = target()
+    if hasattr(target, "initial_state"):
+        return RecurrentPolicy(target, spec, seat, reference)
+    if (torch := sys.modules.get("torch")) and isinstance(target, torch.nn.Module) and not hasattr(target, "act"):
+        from mgce_ray.strategies.torch_networks import module_policy
+
+        return module_policy(target, spec, seat)
+    if hasattr(target, "reset") or hasattr(target, "act") or is_class:
+        return PerEpisodePolicy(target, spec, seat, reference)
+    return FunctionPolicy(target, spec, seat, reference)
+
+
+def _require_callable(reference: str, function: Any, arguments: int, how: str, **extras: Any) -> None:
+    try:
+        inspect.signature(function).bind(*[None] * arguments, **extras)
+    except TypeError as error:
+        raise UserError(f"{reference} cannot be called {how} ({error}).") from error
+    except ValueError:
+        pass  # a built-in function has no signature to check
+
+
+def _method(target: Any) -> Callable[..., Any]:
+    return getattr(target, "act", target)
 
 
 class FunctionPolicy(Policy):
-    def __init__(self, function: Callable[..., Any], spec: StrategySpec, seat: Seat) -> None:
+    """`act(observations)`, which may also take any of `EXTRAS` by name."""
+
+    ARGUMENTS: tuple[str, ...] = ("observations",)
+
+    def __init__(self, target: Any, spec: StrategySpec, seat: Seat, reference: str) -> None:
         super().__init__(seat)
-        self._function = function
+        self.target, self._sample = target, spec.sample
+        self._extras = [name for name in EXTRAS if name in _parameters(_method(target))]
+        how = f"as act({', '.join(self.ARGUMENTS)}). Make it take those, and if it likes {', '.join(EXTRAS)}"
+        _require_callable(reference, _method(target), len(self.ARGUMENTS), how, **dict.fromkeys(self._extras))
+
+    def start(self, seeds: np.ndarray) -> None:
+        self._agents = np.repeat(self.seat.agents, len(seeds))
 
     def act(self, turn: Turn) -> Batch:
-        actions = self._function(turn.observations)
+        actions = self._choose(turn)
         return checked_actions(self.space_of(actions), actions, turn)
+
+    def _choose(self, turn: Turn) -> Batch:
+        return self._call(self.target, turn)
+
+    def _call(self, target: Any, turn: Turn, *state: Any) -> Any:
+        # A copy, because built-in games reuse their buffers and the policy may keep what it saw.
+        observations = map_leaves(lambda _, values: values.copy(), self.seat.observation_space, turn.observations)
+        offered = {"action_mask": turn.mask, "action_space": self.seat.action_spaces[0], "sample": self._sample}
+        extras = {name: offered[name] if name != "agents" else self._agents[turn.slots] for name in self._extras}
+        return _method(target)(observations, *state, **extras)
+
+
+class RecurrentPolicy(FunctionPolicy):
+    """`initial_state(rows)`, and `act(observations, state)` returning the actions and the next state."""
+
+    ARGUMENTS = ("observations", "state")
+
+    def start(self, seeds: np.ndarray) -> None:
+        super().start(seeds)
+        self._memory = Memory(self.target.initial_state(len(self._agents)), len(self._agents))
+
+    def _choose(self, turn: Turn) -> Batch:
+        result = self._call(self.target, turn, self._memory.read(turn.slots))
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise PlayError("a policy with initial_state must return (actions, state).")
+        self._memory.write(turn.slots, result[1])
+        return result[0]
+
+
+class PerEpisodePolicy(FunctionPolicy):
+    """An object that may keep state in itself. Every agent of every episode gets a copy, and batches of one."""
+
+    def start(self, seeds: np.ndarray) -> None:
+        super().start(seeds)
+        self._copies: dict[int, Any] = {}
+
+    def _choose(self, turn: Turn) -> Batch:
+        actions = [self._choose_one(turn, row) for row in range(len(turn.slots))]
+        space = self.space_of(actions[0])
+        return map_leaves(lambda leaf, *parts: np.stack([_only_row(leaf, part) for part in parts]), space, *actions)
+
+    def _choose_one(self, turn: Turn, row: int) -> Batch:
+        slot, rows = int(turn.slots[row]), slice(row, row + 1)
+        if slot not in self._copies:
+            self._copies[slot] = copy.deepcopy(self.target)
+            getattr(self._copies[slot], "reset", lambda: None)()
+        observations = map_leaves(lambda _, values: values[rows], self.seat.observation_space, turn.observations)
+        return self._call(
+            self._copies[slot], Turn(observations, turn.slots[rows], None if turn.mask is None else turn.mask[rows])
+        )
+
+
+def _only_row(leaf: Any, action: Any) -> np.ndarray:
+    values = as_array(action)
+    return values.reshape(leaf.shape) if values.size == np.prod(leaf.shape) else values
+
+
+def _parameters(function: Any) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except (TypeError, ValueError):
+        return []

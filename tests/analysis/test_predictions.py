@@ -45,3 +45,22 @@ def test_bad_trials_are_refused_and_never_overwritten(capability_model, tmp_path
     SCORES.to_csv(tmp_path / "trials.csv")
     with pytest.raises(UserError, match="overwrite an input"):
         mgce_ray.predict(capability_model, tmp_path / "trials.csv", trials=tmp_path / "trials.csv")
+
+
+def test_a_shift_that_changes_nothing_predicts_the_measured_scores(capability_model):
+    predictions = mgce_ray.predict(capability_model, trials=SCORES.head(16))
+    assert (predictions["score"] - SCORES["score"]).abs().max() < 0.02
+
+
+def test_trials_are_read_from_the_column_that_was_fitted():
+    table = SCORES.assign(time=100 - 50 * SCORES["score"])
+    model = mgce_ray.fit(table, score="time")
+    assert mgce_ray.predict(model, trials=table.head(16))["score"].between(40, 110).all()
+
+
+def test_a_result_never_replaces_part_of_its_model(capability_model, tmp_path):
+    capability_model.save(tmp_path)
+    with pytest.raises(UserError, match="part of a model"):
+        mgce_ray.predict(tmp_path, tmp_path / "manifest.json")
+    predictions = mgce_ray.predict(tmp_path, tmp_path / "all.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "all.parquet"), predictions)

@@ -55,6 +55,8 @@ def test_files_as_people_save_them_read_as_the_clean_one(tmp_path, content):
         ("strategy;scenario;score\na;b;1.234\n", "thousands separator"),
         ("strategy,scenario,score,Score\na,b,1,2\n", "appears twice"),
         ("strategy,scenario,score,episodes\na,b,1,0\n", "not a count"),
+        ("strategy,scenario,score,env\na,b,1,x\na,b,1,y\n", "Name the column environment"),
+        ('strategy,scenario,score\na,b,1\n"a,b,1\n', "line 3: a quote is never closed"),
     ],
 )
 def test_bad_tables_name_the_place_and_cause(tmp_path, content, message):
@@ -92,3 +94,8 @@ def test_written_tables_read_back_and_hold_no_formula(rows):
         table = read_table(file, ["name", "value"], "test")
         assert list(zip(table.cells["name"], table.numbers("value"), strict=True)) == rows
         assert not pd.read_csv(file.path, dtype=str)["name"].str.match("[=@]").any()
+
+
+def test_the_direction_holds_for_a_score_column_of_any_name():
+    rows = pd.DataFrame({"strategy": ["a"], "scenario": "b", "time": 1, "lower_is_better": True})
+    assert read_scores(rows, "time")["lower_is_better"].item() == 1

@@ -8,6 +8,7 @@ from mgce_ray.core.cells import expand
 from mgce_ray.core.study_file import find_study, read_study
 from mgce_ray.games import pursuit
 from mgce_ray.games.catalog import built_in
+from mgce_ray.games.rays import RAY_RANGE
 
 EVADERS = ["flee", "dodge", "patrol", "hide"]
 
@@ -64,7 +65,7 @@ def test_obstacles_show_on_rays_and_block_sight():
     arena.state[[0, 6, 12], 0], arena.state[18, 0] = -0.5, 0.5  # the obstacle lies between, at the origin
     arena.step()
     seen = arena.observe(arena.agents).observations[0]
-    assert seen[pursuit.RAYS_AT : pursuit.RAYS_AT + 6] == pytest.approx([1 - 0.2 / pursuit.RAY_RANGE, 0, 0, 0, 0, 0])
+    assert seen[pursuit.RAYS_AT : pursuit.RAYS_AT + 6] == pytest.approx([1 - 0.2 / RAY_RANGE, 0, 0, 0, 0, 0])
     assert not seen[pursuit.EVADER_AT : pursuit.MATES_AT].any()
 
 

@@ -1,0 +1,183 @@
+"""Any feed-forward network as a policy: feeding it observations, and reading its outputs as actions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from mgce_ray.core.errors import PlayError, UserError
+from mgce_ray.core.study import StrategySpec
+from mgce_ray.games.arena import Batch, Seat, Turn
+from mgce_ray.games.batches import choice_sizes, leaves, map_leaves, shape_of
+from mgce_ray.games.streams import normals, uniforms
+from mgce_ray.strategies.actions import best_choices
+from mgce_ray.strategies.checked import checked_actions, require_finite
+from mgce_ray.strategies.policy import Policy
+
+# Activations of this many rows stay in the cache.
+CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[int | None, ...] | None = None  # without the batch; None where the file does not say
+    dtype: Any = None
+
+
+@dataclass(frozen=True)
+class Network:
+    run: Callable[[list[np.ndarray]], list[np.ndarray]]
+    inputs: list[Input]
+    fixed_rows: int | None = None  # the only batch size that it takes, if it was exported with one
+    most_rows: int = CHUNK
+
+
+class OutputPolicy(Policy):
+    """Turns logits, means and ready actions into legal actions, greedy or sampled."""
+
+    def __init__(self, spec: StrategySpec, seat: Seat) -> None:
+        super().__init__(seat)
+        self.spec = spec
+
+    def start(self, seeds: np.ndarray) -> None:
+        self._streams = self.agent_streams(seeds, "sample") if self.spec.sample else np.zeros(0)
+
+    def from_logits(self, leaf: Space, logits: np.ndarray, turn: Turn) -> np.ndarray:
+        if not np.isfinite(logits.max()):  # −inf is how a network rules an action out
+            require_finite(logits)
+        if self.spec.sample:  # the Gumbel-max trick
+            logits = logits - np.log(-np.log(uniforms(self._streams, turn.slots, logits.shape[1]) + 1e-300))
+        return best_choices(leaf, logits, turn.mask)
+
+    def from_gaussian(self, mean: np.ndarray, log_std: np.ndarray, turn: Turn) -> np.ndarray:
+        return mean + np.exp(log_std) * normals(self._streams, turn.slots, mean.shape[1]) if self.spec.sample else mean
+
+
+class NetworkPolicy(OutputPolicy):
+    def __init__(self, network: Network, spec: StrategySpec, seat: Seat) -> None:
+        super().__init__(spec, seat)
+        self._network, self._feeds = network, _feeds(network.inputs, seat.observation_space)
+        blank = map_leaves(lambda leaf: np.zeros((2, *leaf.shape), leaf.dtype), seat.observation_space)
+        try:
+            outputs = self._outputs(blank)
+        except Exception as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise UserError(
+                f"the network rejects observations of shape {shape_of(seat.observation_space)}: {cause}"
+            ) from error
+        self._space = _action_space(seat, outputs, spec)
+
+    def act(self, turn: Turn) -> Batch:
+        outputs = iter(self._outputs(turn.observations))
+        actions = map_leaves(lambda leaf: self._read(leaf, next(outputs), turn), self._space)
+        return checked_actions(self._space, actions, turn)
+
+    def _outputs(self, observations: Batch) -> list[np.ndarray]:
+        arrays = [values for _, values in leaves(self.seat.observation_space, observations)]
+        inputs, fixed = [feed(arrays) for feed in self._feeds], self._network.fixed_rows
+        rows = len(inputs[0])
+        size = fixed or -(-rows // -(-rows // self._network.most_rows))
+        if fixed and rows % fixed:
+            inputs = [np.resize(values, (rows - rows % -fixed, *values.shape[1:])) for values in inputs]
+        parts = [self._network.run([values[at : at + size] for values in inputs]) for at in range(0, rows, size)]
+        return [np.concatenate([np.atleast_1d(p) for p in part])[:rows] for part in zip(*parts, strict=True)]
+
+    def _read(self, leaf: Any, output: np.ndarray, turn: Turn) -> np.ndarray:
+        form, flat = _form(leaf, output), output.reshape(len(output), -1)
+        if form == "logits":
+            if isinstance(leaf, spaces.MultiBinary):
+                flat = np.stack([np.zeros_like(flat), flat], axis=2).reshape(len(flat), -1)
+            elif self.spec.sample and flat.min() >= 0 and np.allclose(flat.sum(1), len(choice_sizes(leaf))):
+                flat = np.log(flat + 1e-300)  # probabilities
+            return self.from_logits(leaf, flat, turn)
+        if form == "gaussian":
+            flat = self.from_gaussian(flat[:, : flat.shape[1] // 2], flat[:, flat.shape[1] // 2 :], turn)
+        actions = flat.reshape(-1, *leaf.shape)
+        return rescaled(leaf, actions) if self.spec.rescale and isinstance(leaf, spaces.Box) else actions
+
+
+def rescaled(space: spaces.Box, actions: np.ndarray) -> np.ndarray:
+    """From [−1, 1] to the space's bounds."""
+    if not space.is_bounded():
+        raise PlayError(f"rescale needs bounds, and {space} has none.")
+    return space.low + (actions + 1) / 2 * (space.high - space.low)
+
+
+def flattened(leaf: Any, values: np.ndarray) -> np.ndarray:
+    """[row, feature], with choices one-hot, as `gymnasium.spaces.flatten` has it."""
+    flat = values.reshape(len(values), -1)
+    if not isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        return flat
+    offsets = flat - np.ravel(leaf.start)
+    return np.hstack([offsets[:, [n]] == np.arange(size) for n, size in enumerate(choice_sizes(leaf))])
+
+
+def _form(leaf: Any, output: np.ndarray) -> str | None:
+    """What an output holds for this space: actions, logits, or a Gaussian's means and log deviations."""
+    width, size, real = output[0].size, np.prod(leaf.shape), output.dtype.kind == "f"
+    if isinstance(leaf, spaces.Box):
+        return {size: "actions", 2 * size: "gaussian"}.get(width) if real or leaf.dtype.kind != "f" else None
+    if real and width == (size if isinstance(leaf, spaces.MultiBinary) else choice_sizes(leaf).sum()):
+        return "logits"
+    return "actions" if width == size else None
+
+
+def _action_space(seat: Seat, outputs: list[np.ndarray], spec: StrategySpec) -> Space:
+    def forms(space: Space) -> list[str | None]:
+        parts = [leaf for (leaf,) in leaves(space)]
+        return [_form(*pair) for pair in zip(parts, outputs, strict=False)] + [None] * (len(parts) > len(outputs))
+
+    fitting = [space for space in seat.action_spaces if all(forms(space))]
+    shapes = ", ".join(str(output.shape[1:]) for output in outputs)
+    if not fitting:
+        raise UserError(
+            f"the network's output has shape {shapes}, which does not fit {' or '.join(map(str, seat.action_spaces))}."
+        )
+    if len(fitting) > 1:
+        raise UserError(
+            f"the network's output of shape {shapes} could be logits or a continuous action, and the game takes both. "
+            "Say which with `actions: discrete` or `actions: continuous`."
+        )
+    if spec.sample and set(forms(fitting[0])) == {"actions"}:
+        raise UserError("sample: the network returns actions, not a distribution to sample. Remove `sample`.")
+    return fitting[0]
+
+
+Feed = Callable[[list[np.ndarray]], np.ndarray]
+
+
+def _feeds(inputs: list[Input], space: Space) -> list[Feed]:
+    """How to make each input from the observation's arrays: one each, or all but the mask flattened into one."""
+    parts = [leaf for (leaf,) in leaves(space)]
+    names = list(space) if isinstance(space, spaces.Dict) and len(space) == len(parts) else [""] * len(parts)
+    numbers = [n for n in range(len(parts)) if len(inputs) == len(parts) or names[n] != "action_mask"]
+    if len(inputs) == len(numbers):
+        if sorted(wanted.name for wanted in inputs) == sorted(names[n] for n in numbers):
+            numbers = [names.index(wanted.name) for wanted in inputs]
+        return [_feed(wanted, {n: parts[n]}) for wanted, n in zip(inputs, numbers, strict=True)]
+    if len(inputs) == 1:
+        return [_feed(inputs[0], {n: parts[n] for n in numbers})]
+    raise UserError(
+        f"the network takes {len(inputs)} inputs, but the observation has {len(parts)}: {shape_of(space)}. "
+        "If it is recurrent, wrap it in an object with initial_state."
+    )
+
+
+def _feed(wanted: Input, parts: dict[int, Any]) -> Feed:
+    (number, leaf), *more = parts.items()
+    shape = wanted.shape
+    if not more and (
+        shape is None
+        or (len(shape) == len(leaf.shape) and all(a in (None, b) for a, b in zip(shape, leaf.shape, strict=True)))
+    ):
+        dtype = wanted.dtype or (np.float32 if leaf.dtype.kind == "f" else leaf.dtype)
+        return lambda arrays: arrays[number].astype(dtype, copy=False)
+    width = sum(spaces.flatdim(part) for part in parts.values())
+    if shape not in (None, (None,), (width,)):
+        given = leaf.shape if not more else (width,)
+        raise UserError(f"the network takes observations of shape {shape}, but the game's have shape {given}.")
+    dtype = wanted.dtype or np.float32
+    return lambda arrays: np.hstack([flattened(part, arrays[n]) for n, part in parts.items()]).astype(dtype)
