@@ -96,19 +96,25 @@ def best_vmas(network: nn.Module | None) -> float:
     return max(vmas_rate(network, batch) for batch in (2048, 4096, 8192, 16384, 32768, 65536))
 
 
+@torch.inference_mode()
 def mpe2_alone() -> float:
-    env = simple_spread_v4.parallel_env()
-    actions = [
-        {agent: env.action_space(agent).sample().item() for agent in env.possible_agents} for _ in range(HORIZON)
-    ]
+    """It replays actions that the network chose beforehand, since the game's own cost depends on them."""
+    env, network, recorded = simple_spread_v4.parallel_env(), mlp(nn.ReLU), []
+    for seed in range(40):
+        seen, actions = env.reset(seed=seed)[0], []
+        while env.agents:
+            actions.append({agent: network(torch.tensor(own)).argmax().item() for agent, own in seen.items()})
+            seen = env.step(actions[-1])[0]
+        recorded.append(actions)
 
-    def episode() -> int:
-        env.reset(seed=0)
-        for step in actions:
-            env.step(step)
-        return HORIZON
+    def episodes() -> int:
+        for seed, actions in enumerate(recorded):
+            env.reset(seed=seed)
+            for step in actions:
+                env.step(step)
+        return HORIZON * len(recorded)
 
-    return rate(episode, 4)
+    return rate(episodes, 10)
 
 
 def main(folder: Path, only: list[str]) -> None:
@@ -119,14 +125,14 @@ def main(folder: Path, only: list[str]) -> None:
     relu, tanh = (export(mlp(kind), folder / f"{kind.__name__}.pt2") for kind in (nn.ReLU, nn.Tanh))
     # VMAS leaves out the four inputs that are always zero.
     cases: dict[str, tuple[Callable[[], float], Callable[[], float] | None]] = {
-        "relu": (lambda: ours(spread, relu, 1_200_000), lambda: best_vmas(mlp(nn.ReLU, 14))),
-        "tanh": (lambda: ours(spread, tanh, 1_200_000), lambda: best_vmas(mlp(nn.Tanh, 14))),
-        "scripted": (lambda: ours(spread, "scripted", 10_000_000), lambda: best_vmas(None)),
+        "relu": (lambda: ours(spread, relu, 2_000_000), lambda: best_vmas(mlp(nn.ReLU, 14))),
+        "tanh": (lambda: ours(spread, tanh, 2_000_000), lambda: best_vmas(mlp(nn.Tanh, 14))),
+        "scripted": (lambda: ours(spread, "scripted", 15_000_000), lambda: best_vmas(None)),
         "mpe2": (lambda: ours(user, relu, 3000), mpe2_alone),
-        "two actors": (lambda: ours(spread, "scripted", 20_000_000, 2), lambda: ours(spread, "scripted", 10_000_000)),
+        "two actors": (lambda: ours(spread, "scripted", 30_000_000, 2), lambda: ours(spread, "scripted", 15_000_000)),
         "walls": (lambda: ours(walled, "scripted", 3_000_000), None),
         "tag": (lambda: ours(tag, "scripted", 5_000_000), None),
-        "pursuit": (lambda: ours({"game": "pursuit"}, "naive", 600_000), None),
+        "pursuit": (lambda: ours({"game": "pursuit"}, "naive", 1_200_000), None),
     }
     for name in [name for name in cases if name in only or not only]:
         own, peer = cases[name]

@@ -55,6 +55,8 @@ class KernelArena(Arena):
         self.teams, self.horizon, self.live = teams, params.horizon, 0
         self.agents = tuple(agent for team in teams for agent in team.agents)
         self._team_of = {agent: team for team in teams for agent in team.agents}
+        self._numbers = {agent: n for n, agent in enumerate(self.agents)}
+        self._seated: dict[Agents, np.ndarray] = {}
         self.stop_on_success, self._state_size = params.stop_on_success, state_size
         self.state = np.empty((state_size, 0))
 
@@ -95,17 +97,19 @@ class KernelArena(Arena):
 
     def observe(self, agents: Agents) -> Turn:
         turn = self._turns.get(agents) or self._lay_out(agents)
+        columns = turn.observations.T
         for n, agent in enumerate(agents):
-            self._sense(self.agents.index(agent), turn.observations.T, n * self.live)
+            self._sense(self._numbers[agent], columns, n * self.live)
         return turn
 
     def submit(self, agents: Agents, actions: np.ndarray) -> None:
-        for n, agent in enumerate(agents):
-            team, controls, offset = self._team_of[agent], self.controls[self.agents.index(agent)], n * self.live
-            if actions.ndim == 1:
-                _decode_discrete(actions[offset : offset + self.live], team.moves, controls)
-            else:
-                _decode_continuous(actions.T, offset, self.live, team.low, team.effects, controls)
+        if agents not in self._seated:
+            self._seated[agents] = np.array([self._numbers[agent] for agent in agents])
+        team, numbers = self._team_of[agents[0]], self._seated[agents]
+        if actions.ndim == 1:
+            _decode_discrete(actions, numbers, team.moves, self.controls)
+        else:
+            _decode_continuous(actions.T, numbers, team.low, team.effects, self.controls)
 
     def step(self) -> None:
         self.advance()
@@ -123,7 +127,7 @@ class KernelArena(Arena):
                 self.live, self._turns = live, {}
 
     def outcomes(self, agents: Agents) -> Outcomes:
-        returns = self._results[[self.agents.index(agent) for agent in agents]].mean(axis=0)
+        returns = self._results[[self._numbers[agent] for agent in agents]].mean(axis=0)
         steps, success = self._results[-2:]
         return Outcomes(returns, steps.astype(np.int64), success, np.full(len(steps), np.nan))
 
@@ -138,29 +142,30 @@ class KernelArena(Arena):
 
 
 @kernel
-def _decode_discrete(actions: np.ndarray, moves: np.ndarray, controls: np.ndarray) -> None:
-    for control in range(moves.shape[1]):
-        out = controls[control]
-        out[: len(actions)] = 0.0
-        for action in range(len(moves)):
-            effect = moves[action, control]
-            if effect != 0.0:
-                for e in range(len(actions)):
-                    out[e] = effect if actions[e] == action else out[e]
+def _decode_discrete(actions: np.ndarray, agents: np.ndarray, moves: np.ndarray, controls: np.ndarray) -> None:
+    live = len(actions) // len(agents)
+    for n, agent in enumerate(agents):
+        given = actions[n * live :]
+        for control in range(moves.shape[1]):
+            out = controls[agent, control]
+            for e in range(live):
+                out[e] = moves[np.uint64(given[e]), control]
 
 
 @kernel
 def _decode_continuous(
-    actions: np.ndarray, offset: int, live: int, low: float, effects: np.ndarray, controls: np.ndarray
+    actions: np.ndarray, agents: np.ndarray, low: float, effects: np.ndarray, controls: np.ndarray
 ) -> None:
-    for control in range(effects.shape[1]):
-        out = controls[control]
-        out[:live] = 0.0
-        for component in range(len(effects)):
-            effect, given = effects[component, control], actions[component, offset : offset + live]
-            if effect != 0.0:
-                for e in range(live):
-                    out[e] += effect * min(max(given[e], low), 1.0)
+    live, least, most = actions.shape[1] // len(agents), np.float32(low), np.float32(1)
+    for n, agent in enumerate(agents):
+        for control in range(effects.shape[1]):
+            out = controls[agent, control]
+            for e in range(live):
+                out[e] = 0.0
+            for component in range(len(effects)):
+                effect, given = effects[component, control], actions[component, n * live :]
+                for e in range(live if effect else 0):
+                    out[e] += effect * min(max(given[e], least), most)
 
 
 @kernel

@@ -74,7 +74,7 @@ class ParticleArena(KernelArena):
         self.extra_row = first + 2 * len(landmarks)
         self._obstacle_row = self.extra_row + extra
         self._obstacle_rows = [self._obstacle_row + 2 * n for n in range(params.obstacles)]
-        self._readings = [np.array(self._readings_of(agent)) for agent in range(len(bodies))]
+        self._readings = [np.array(self._readings_of(agent), np.uint32) for agent in range(len(bodies))]
         self._motors = np.array([(body.acceleration, body.top_speed) for body in bodies])
         self._pairs, self._reaches = self._contacts()
         rays = len(RAYS) * params.sensors
@@ -203,10 +203,12 @@ def _move(
 def _touch(state: np.ndarray, forces: np.ndarray, a: int, other_row: int, b: int, reach: float, live: int) -> None:
     x, y, other_x, other_y = state[body_row(a)], state[body_row(a) + 1], state[other_row], state[other_row + 1]
     # Contacts are rare and hard to predict, so they are listed without a branch and then worked out.
-    near, count = np.empty(live + 1, np.uint32), np.uint32(0)
+    is_near, near, count = np.empty(live, np.uint8), np.empty(live + 1, np.uint32), np.uint64(0)
+    for e in range(live):
+        is_near[e] = (x[e] - other_x[e]) ** 2 + (y[e] - other_y[e]) ** 2 < (reach + SOFT_ZONE) ** 2
     for e in range(live):
         near[count] = e
-        count += np.uint32((x[e] - other_x[e]) ** 2 + (y[e] - other_y[e]) ** 2 < (reach + SOFT_ZONE) ** 2)
+        count += np.uint64(is_near[e])
     for e in near[:count]:
         dx, dy = x[e] - other_x[e], y[e] - other_y[e]
         distance = math.sqrt(dx * dx + dy * dy)

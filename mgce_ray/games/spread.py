@@ -54,7 +54,8 @@ class Spread(ParticleArena):
 def _judge(state: np.ndarray, rewards: np.ndarray, solved: np.ndarray, live: int, local: float, goal: float) -> None:
     agents, shared = len(rewards), rewards[0]
     squares, nearest = np.empty(live), np.empty(live)
-    shared[:live], solved[:live] = 0.0, True
+    for e in range(live):
+        shared[e], solved[e] = 0.0, True
     for landmark in range(agents):
         row = body_row(agents) + 2 * landmark
         squared_distances(state, body_row(0), row, nearest)

@@ -16,8 +16,8 @@ from mgce_ray.strategies.actions import best_choices
 from mgce_ray.strategies.checked import checked_actions, require_finite
 from mgce_ray.strategies.policy import Policy
 
-# Activations of this many rows stay in the cache.
-CHUNK = 2048
+# The most rows in one call. A small network's calls cost more than its cache misses, so this is large.
+CHUNK = 8192
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ class NetworkPolicy(OutputPolicy):
 
     def act(self, turn: Turn) -> Batch:
         outputs = iter(self._outputs(turn.observations))
-        actions = map_leaves(lambda leaf: self._read(leaf, next(outputs), turn), self._space)
-        return checked_actions(self._space, actions, turn)
+        return map_leaves(lambda leaf: self._read(leaf, next(outputs), turn), self._space)
 
     def _outputs(self, observations: Batch) -> list[np.ndarray]:
         arrays = [values for _, values in leaves(self.seat.observation_space, observations)]
@@ -96,7 +95,9 @@ class NetworkPolicy(OutputPolicy):
         if form == "gaussian":
             flat = self.from_gaussian(flat[:, : flat.shape[1] // 2], flat[:, flat.shape[1] // 2 :], turn)
         actions = flat.reshape(-1, *leaf.shape)
-        return rescaled(leaf, actions) if self.spec.rescale and isinstance(leaf, spaces.Box) else actions
+        if self.spec.rescale and isinstance(leaf, spaces.Box):
+            actions = rescaled(leaf, actions)
+        return checked_actions(leaf, actions, turn)
 
 
 def rescaled(space: spaces.Box, actions: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from mgce_ray.strategies.policy import Policy
 # Steering: a push in proportion to the gap, less the distance that the agent would still coast.
 GAIN, COAST = np.float32(6.0), np.float32(0.3)
 VELOCITY, POSITION, LANDMARKS = 0, 2, 4
+TILE = 512
 
 
 class Assigner(Policy):
@@ -55,11 +56,9 @@ def _columns(turn: Turn) -> np.ndarray:
 def _push(force: np.ndarray) -> np.ndarray:
     """[x or y, row] as continuous actions: nowhere, −x, +x, −y, +y. The game clips them to 0–1."""
     actions = np.empty((5, force.shape[1]), np.float32)
-    actions[0] = 0.0
-    for axis in range(2):
-        wanted, back, forth = force[axis], actions[1 + 2 * axis], actions[2 + 2 * axis]
-        for row in range(len(wanted)):
-            back[row], forth[row] = -wanted[row], wanted[row]
+    for row in range(force.shape[1]):
+        x, y = force[0, row], force[1, row]
+        actions[0, row], actions[1, row], actions[2, row], actions[3, row], actions[4, row] = 0.0, -x, x, -y, y
     return actions
 
 
@@ -75,23 +74,33 @@ def _approach(gap: np.ndarray, seen: np.ndarray) -> np.ndarray:
 @kernel
 def _assign(seen: np.ndarray, assignments: np.ndarray) -> np.ndarray:
     """The least sum of squared distances is the greatest sum of dot products, and the agent is its own origin."""
-    agents, rows = assignments.shape[1], seen.shape[1]
-    best, total = np.full(rows, -np.inf, np.float32), np.empty(rows, np.float32)
-    gap = np.empty((2, rows), np.float32)
-    for assignment in assignments:
-        total[:] = 0.0
+    agents, gap = assignments.shape[1], np.empty((2, seen.shape[1]), np.float32)
+    # By agent and landmark. The agent's own stay zero. A tile of rows at a time keeps them in the fastest cache.
+    products = np.zeros((agents, agents, TILE), np.float32)
+    best, total = np.empty(TILE, np.float32), np.empty(TILE, np.float32)
+    for start in range(0, seen.shape[1], TILE):
+        rows = min(TILE, seen.shape[1] - start)
         for other in range(1, agents):
-            at, mark = LANDMARKS + 2 * (agents + other - 1), LANDMARKS + 2 * assignment[other]
-            x, y, mark_x, mark_y = seen[at], seen[at + 1], seen[mark], seen[mark + 1]
+            at = LANDMARKS + 2 * (agents + other - 1)
+            x, y = seen[at, start:], seen[at + 1, start:]
+            for mark in range(agents):
+                mark_x, mark_y = seen[LANDMARKS + 2 * mark, start:], seen[LANDMARKS + 2 * mark + 1, start:]
+                for row in range(rows):
+                    products[other, mark, row] = x[row] * mark_x[row] + y[row] * mark_y[row]
+        gap_x, gap_y = gap[0, start:], gap[1, start:]
+        for row in range(TILE):
+            best[row] = -np.inf
+        for assignment in assignments:
+            for row in range(TILE):
+                total[row] = 0.0
+            for other in range(1, agents):
+                product = products[other, assignment[other]]
+                for row in range(TILE):
+                    total[row] += product[row]
+            own_x, own_y = seen[LANDMARKS + 2 * assignment[0], start:], seen[LANDMARKS + 2 * assignment[0] + 1, start:]
             for row in range(rows):
-                total[row] += x[row] * mark_x[row] + y[row] * mark_y[row]
-        for axis in range(2):
-            chosen, own = gap[axis], seen[LANDMARKS + 2 * assignment[0] + axis]
-            for row in range(rows):
-                new, old = own[row], chosen[row]
-                chosen[row] = new if total[row] > best[row] else old
-        for row in range(rows):
-            best[row] = max(best[row], total[row])
+                if total[row] > best[row]:
+                    best[row], gap_x[row], gap_y[row] = total[row], own_x[row], own_y[row]
     return _approach(gap, seen)
 
 

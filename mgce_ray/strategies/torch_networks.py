@@ -57,7 +57,7 @@ def module_policy(module: torch.nn.Module, spec: StrategySpec, seat: Seat) -> Po
 def _runner(function: Callable[..., Any]) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
     def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
         with torch.inference_mode():
-            outputs = function(*(torch.from_numpy(values).contiguous() for values in inputs))
+            outputs = function(*(torch.from_numpy(np.ascontiguousarray(values)) for values in inputs))
         return [output.numpy() for output in pytree.tree_leaves(outputs) if output is not None]
 
     return run
@@ -80,12 +80,10 @@ def _exported(path: Path) -> Network:
         )
         for (path, name), example in zip(paths, examples, strict=True)
     ]
-    module = _fused(program.module(check_guards=False))
-
-    def call(*parts: torch.Tensor) -> Any:
-        arguments, keywords = pytree.tree_unflatten(list(parts), structure)
-        return module.forward(*arguments, **keywords)
-
+    module = program.module(check_guards=False)
+    # Take and return flat tensors: packing them as the network's author did costs as much as a layer.
+    module.graph.set_codegen(torch.fx.graph.CodeGen())
+    call = _fused(module).forward
     rows = examples[0].shape[0]
     if isinstance(rows, int):
         return Network(_runner(call), inputs, fixed_rows=rows)
@@ -99,10 +97,9 @@ def _is_training(node: torch.fx.Node) -> bool:
 
 def _fused(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
     """Run each linear layer and its activation as one oneDNN call: several times faster for small networks."""
-    if not torch.backends.mkldnn.is_available():
-        return module
     graph = module.graph
-    for linear in graph.find_nodes(op="call_function", target=torch.ops.aten.linear.default):
+    layers = graph.find_nodes(op="call_function", target=torch.ops.aten.linear.default)
+    for linear in layers if torch.backends.mkldnn.is_available() else ():
         features, weight, bias = cast(Any, (*linear.args, None)[:3])
         if linear.meta["val"].dtype != torch.float32 or weight.op != "get_attr":
             continue
@@ -116,5 +113,6 @@ def _fused(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
         if activation:
             followers[0].replace_all_uses_with(linear)
             graph.erase_node(followers[0])
+    graph.eliminate_dead_code()
     module.recompile()
     return module
