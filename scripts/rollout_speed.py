@@ -22,6 +22,7 @@ from torch import nn
 
 REPEATS = 3
 HORIZON = 25
+COMPILED: set[str] = set()  # the cases whose kernels an untimed campaign has cached
 
 
 def mlp(activation: type[nn.Module], inputs: int = 18) -> nn.Module:
@@ -64,7 +65,9 @@ def largest_process(pid: int) -> int:
 def ours(scenario: dict, strategy: object, episodes: int, workers: int = 1) -> float:
     # The tiny campaign still gives every actor a shard, so that it pays the same start-up.
     few = workers * (50 if ":" in scenario["game"] else 2000)
-    campaign(scenario, strategy, 1, 1)  # compiles the kernels, if they are not cached
+    if str((scenario, strategy)) not in COMPILED:
+        COMPILED.add(str((scenario, strategy)))
+        campaign(scenario, strategy, 1, 1)
     (start_up, early, _), (seconds, steps, _) = (campaign(scenario, strategy, n, workers) for n in (few, episodes))
     return (steps - early) / (seconds - start_up)
 
@@ -93,7 +96,7 @@ def vmas_rate(network: nn.Module | None, batch: int) -> float:
 
 
 def best_vmas(network: nn.Module | None) -> float:
-    return max(vmas_rate(network, batch) for batch in (2048, 4096, 8192, 16384, 32768, 65536))
+    return max(vmas_rate(network, batch) for batch in (4096, 8192, 16384, 32768, 65536))
 
 
 @torch.inference_mode()

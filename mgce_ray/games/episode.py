@@ -19,8 +19,8 @@ class Episode(ABC):
         self.env, self._keys = env, [(key, key.partition(".")[0]) for key in keys]
         # Stands in for numpy's global generator while this episode runs, so that games which use that repeat.
         self.generator = np.random.MT19937(0)
-        self.waiting: Mapping[Any, Any] = {}  # the observations of the agents who must act now
-        self.infos: Mapping[Any, Any] = {}
+        self.waiting: dict[Any, Any] = {}  # the observations of the agents who must act now
+        self.masks: dict[Any, Any] = {}
 
     @property
     def agents(self) -> list[Any]:
@@ -48,12 +48,12 @@ class Episode(ABC):
     def cut_off(self) -> None:
         self.waiting = {}
 
-    def mask(self, agent: Any) -> Any:
-        observation = self.waiting[agent]
+    def _wait_for(self, agent: Any, observation: Any, info: Any) -> None:
+        self.waiting[agent] = observation
         if isinstance(observation, dict) and "action_mask" in observation:
-            return observation["action_mask"]
-        info = self.infos.get(agent)
-        return info.get("action_mask") if info else None
+            self.masks[agent] = observation["action_mask"]
+        elif info and "action_mask" in info:
+            self.masks[agent] = info["action_mask"]
 
     def _note(self, agent: Any, info: Any) -> None:
         for key, head in self._keys:
@@ -91,13 +91,12 @@ class GymnasiumEpisode(Episode):
         self.steps += 1
         self._see(observation, info, terminated or truncated)
 
-    def mask(self, agent: Any) -> Any:
-        return self._masks() if callable(self._masks) else super().mask(agent)
-
     def _see(self, observation: Any, info: Any, over: bool) -> None:
-        self.waiting, self.infos = {} if over else {SOLE_AGENT: observation}, {SOLE_AGENT: info}
+        self.waiting, self.masks = {}, {}
         if info:
             self._note(SOLE_AGENT, info)
+        if not over:
+            self._wait_for(SOLE_AGENT, observation, {"action_mask": self._masks()} if callable(self._masks) else info)
 
 
 class ParallelEpisode(Episode):
@@ -115,11 +114,10 @@ class ParallelEpisode(Episode):
         self._see(observations, infos, terminations, truncations)
 
     def _see(self, observations: Any, infos: Any, terminations: Any, truncations: Any) -> None:
-        agents = self.env.agents
-        if any(terminations.values()) or any(truncations.values()):
-            # Many games leave finished agents in their list.
-            agents = [agent for agent in agents if not (terminations.get(agent) or truncations.get(agent))]
-        self.waiting, self.infos = {agent: observations[agent] for agent in agents}, infos
+        self.waiting, self.masks = {}, {}
+        for agent in self.env.agents:
+            if not (terminations.get(agent) or truncations.get(agent)):  # many games leave finished agents listed
+                self._wait_for(agent, observations[agent], infos.get(agent))
         for agent, info in infos.items():
             if not isinstance(info, dict):
                 self._note(None, infos)  # one info for the whole game
@@ -155,13 +153,13 @@ class TurnEpisode(Episode):
         super().cut_off()
 
     def _next_turn(self) -> None:
-        self.waiting = {}
+        self.waiting, self.masks = {}, {}
         while self.env.agents:
             agent = self.env.agent_selection
             observation, reward, terminated, truncated, info = self.env.last()
             self.returns[agent] += float(reward)
             self._note(agent, info)
             if not (terminated or truncated):
-                self.waiting, self.infos = {agent: observation}, {agent: info}
+                self._wait_for(agent, observation, info)
                 return
             self.env.step(None)

@@ -34,7 +34,7 @@ class HostedArena(Arena):
         self.agents = tuple(self._ids)
         self._spaces = {name: _supported(*first.spaces(agent)) for name, agent in self._ids.items()}
         self.horizon = spec.horizon or _own_horizon(first.env)
-        self._rows: dict[Agents, list[tuple[Episode, Any]]] = {}
+        self._rows: dict[Agents, list[tuple[dict[Any, Any], Any]]] = {}
 
     def spaces(self, agent: str) -> tuple[Space, tuple[Space, ...]]:
         return self._spaces[agent][0], self._spaces[agent][1:]
@@ -50,24 +50,25 @@ class HostedArena(Arena):
         self._each(lambda episode: episode.begin(starts[episode]))
 
     def observe(self, agents: Agents) -> Turn:
-        rows, slots, size = [], [], len(self._batch)
+        rows, slots, seen, masks = [], [], [], []
         for place, agent in enumerate(map(self._ids.get, agents)):
+            first = place * len(self._batch)
             for number, episode in self._moving:
                 if agent in episode.waiting:
-                    rows.append((episode, agent))
-                    slots.append(place * size + number)
+                    rows.append((episode.actions, agent))
+                    slots.append(first + number)
+                    seen.append(episode.waiting[agent])
+                    masks.append(episode.masks.get(agent))
         self._rows[agents] = rows
         if not rows:
             return Turn(None, np.zeros(0, np.int64))
-        seen, acts = self._spaces[agents[0]]
-        observations = stack(seen, [episode.waiting[agent] for episode, agent in rows])
-        return Turn(observations, np.array(slots), stack_masks(acts, [episode.mask(agent) for episode, agent in rows]))
+        observed, acts = self._spaces[agents[0]]
+        return Turn(stack(observed, seen), np.array(slots), stack_masks(acts, masks))
 
     def submit(self, agents: Agents, actions: Batch) -> None:
-        for (episode, agent), action in zip(
-            self._rows[agents], unstack(self._spaces[agents[0]][1], actions), strict=True
-        ):
-            episode.actions[agent] = action
+        given = unstack(self._spaces[agents[0]][1], actions)
+        for (chosen, agent), action in zip(self._rows[agents], given, strict=True):
+            chosen[agent] = action
 
     def step(self) -> None:
         self._each(self._advance)

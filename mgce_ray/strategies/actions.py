@@ -32,7 +32,7 @@ class IdlePolicy(Policy):
 def best_choices(space: Any, preferences: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     """The most preferred legal option of each component. Columns hold the components' options in turn."""
     if mask is None and isinstance(space, spaces.Discrete):
-        return first_largest(preferences) + space.start
+        return first_largest(preferences, space.start)
     if mask is not None:
         preferences = np.where(mask, np.maximum(preferences, -1e30), -np.inf)
     parts = np.split(preferences, np.cumsum(choice_sizes(space))[:-1], axis=1)
@@ -43,7 +43,7 @@ def best_choices(space: Any, preferences: np.ndarray, mask: np.ndarray | None) -
 
 
 @kernel
-def first_largest(values: np.ndarray) -> np.ndarray:
+def first_largest(values: np.ndarray, start: int) -> np.ndarray:
     """argmax along rows, which numpy does slowly for short ones."""
     best = np.zeros(len(values), np.int64)
     for row in range(len(values)):
@@ -51,7 +51,7 @@ def first_largest(values: np.ndarray) -> np.ndarray:
         for column in range(1, values.shape[1]):
             place = column if values[row, column] > largest else place
             largest = max(largest, values[row, column])
-        best[row] = place
+        best[row] = start + place
     return best
 
 

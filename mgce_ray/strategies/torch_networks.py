@@ -20,6 +20,7 @@ from mgce_ray.games.arena import Seat
 from mgce_ray.strategies.network_policy import CHUNK, Input, Network, NetworkPolicy
 from mgce_ray.strategies.policy import Policy
 
+FUSED_ROWS = 500  # below this, oneDNN's cost per call outweighs its speed
 _ACTIVATIONS = {
     torch.ops.aten.relu.default: "relu",
     torch.ops.aten.relu_.default: "relu",
@@ -80,14 +81,23 @@ def _exported(path: Path) -> Network:
         )
         for (path, name), example in zip(paths, examples, strict=True)
     ]
-    module = program.module(check_guards=False)
-    # Take and return flat tensors: packing them as the network's author did costs as much as a layer.
-    module.graph.set_codegen(torch.fx.graph.CodeGen())
-    call = _fused(module).forward
+    plain, fused = _flat(program).forward, _fused(_flat(program)).forward
+
+    def call(*parts: torch.Tensor) -> Any:
+        return (plain if len(parts[0]) < FUSED_ROWS else fused)(*parts)
+
     rows = examples[0].shape[0]
     if isinstance(rows, int):
         return Network(_runner(call), inputs, fixed_rows=rows)
     return Network(_runner(call), inputs, most_rows=int(min(program.range_constraints[rows.node.expr].upper, CHUNK)))
+
+
+def _flat(program: torch.export.ExportedProgram) -> torch.fx.GraphModule:
+    """It takes and returns flat tensors: packing them as the network's author did costs as much as a layer."""
+    module = program.module(check_guards=False)
+    module.graph.set_codegen(torch.fx.graph.CodeGen())
+    module.recompile()
+    return module
 
 
 def _is_training(node: torch.fx.Node) -> bool:
