@@ -1,11 +1,10 @@
-"""The models' accuracy and fitting time: the figures in docs/benchmarks.md.
+"""The capability models' accuracy: the figures in docs/benchmarks.md.
 
 Usage: python scripts/accuracy.py DATA, where DATA holds the public data sets.
 """
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -78,9 +77,6 @@ def melting_pot(data: Path) -> dict[str, float]:
 def main(data: Path) -> None:
     rows = pursuit() | {"Atari, human starts": atari(data), "Melting Pot, hidden fifth": melting_pot(data)}
     print(pd.DataFrame(rows).T.round(3).to_string(na_rep=""))
-    start = time.perf_counter()
-    validation = mgce_ray.battle.fit(data / "sc2/battles.csv", model="massne").validation
-    print(f"massne, read and fitted in {time.perf_counter() - start:.1f} s:", pd.Series(validation).round(4).to_dict())
 
 
 if __name__ == "__main__":

@@ -269,3 +269,18 @@ class UnevenPay(Toy):
     def pay(self, action):
         self.length = 1 + self.seed % 9
         return float(action)
+
+
+class Coin:
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def act(self, observations):
+        return self.rng.integers(2, size=len(observations))
+
+
+counter = SelfCounter()
+
+
+def halfway(observations):
+    return np.full((len(observations), 1), 0.5)

@@ -1,11 +1,13 @@
 """The `mgce battle` commands."""
 
+import json
 from typing import Annotated
 
 from typer import Argument, Option
 
 import mgce_ray
 from mgce_ray.cli.options import (
+    Actors,
     Address,
     CsvOut,
     Json,
@@ -13,39 +15,128 @@ from mgce_ray.cli.options import (
     ModelName,
     ModelOut,
     Seed,
+    Study,
     TrainWorkers,
     command_group,
 )
-from mgce_ray.cli.output import show_model, show_table
+from mgce_ray.cli.output import records, show_comparison, show_explanation, show_model, show_table
 
-app = command_group("Predict battles of massed units.")
+app = command_group("Predict and explain battles of massed units, and find the best army.")
+
+Logs = Annotated[list[str], Argument(help="One or more logs, with the columns army_a, army_b and winner.")]
+Queries = Annotated[str | None, Argument(help="A table with the columns army_a and army_b.")]
+A = Annotated[str | None, Option("--a", metavar="ARMY", help='One army, as in "marine=20 medivac=2".')]
+B = Annotated[str | None, Option("--b", metavar="ARMY", help="Its enemy.")]
+Terrain = Annotated[str | None, Option(metavar="NAME", help="Default: all terrains alike.")]
+Units = Annotated[str | None, Option(metavar="FILE", help="A units table, with costs or statistics.")]
+ArmyColumn = Annotated[
+    str | None, Option(metavar="COLUMN", help="The army's column, or its counts' columns as in 'red_*'.")
+]
+Column = Annotated[str, Option(metavar="COLUMN", help="The column that says who won.")]
+TerrainColumn = Annotated[str | None, Option(metavar="COLUMN", help="The column that holds the terrain.")]
+Label = Annotated[str, Option(metavar="LABEL", help="How the log writes this result.")]
 
 
 @app.command()
 def fit(
-    battles: Annotated[str, Argument(help="A table with the columns army_a, army_b and winner.")],
-    out: ModelOut,
-    model: ModelName = "massne",
-    seed: Seed = 0,
-    workers: TrainWorkers = None,
-    address: Address = None,
-    as_json: Json = False,
-) -> None:
+    battles: Logs, out: ModelOut, model: ModelName = "ensemble", units: Units = None,
+    army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: Column = "winner",
+    terrain_column: TerrainColumn = None, a_wins: Label = "a", b_wins: Label = "b", draw: Label = "draw",
+    seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, as_json: Json = False,
+) -> None:  # fmt: skip
     """Fit a battle model to a log of battles."""
-    show_model(
-        mgce_ray.battle.fit(battles, out, model=model, seed=seed, workers=workers, address=address), out, as_json
-    )
+    fitted = mgce_ray.battle.fit(
+        battles, out, model=model, units=units, seed=seed, workers=workers, address=address, army_a=army_a,
+        army_b=army_b, winner=winner, terrain_column=terrain_column, a_wins=a_wins, b_wins=b_wins, draw=draw,
+    )  # fmt: skip
+    show_model(fitted, out, as_json)
 
 
 @app.command()
 def predict(
+    model: ModelFolder, battles: Queries = None, a: A = None, b: B = None, terrain: Terrain = None, out: CsvOut = None,
+    army_a: ArmyColumn = None, army_b: ArmyColumn = None, terrain_column: TerrainColumn = None, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Give the chance that side A wins, for a table of battles or for two armies."""
+    layout = {"army_a": army_a, "army_b": army_b, "terrain_column": terrain_column}
+    show_table(mgce_ray.battle.predict(model, battles, out, a=a, b=b, terrain=terrain, **layout), as_json, out)
+
+
+@app.command()
+def explain(
     model: ModelFolder,
-    battles: Annotated[str | None, Argument(help="A table with the columns army_a and army_b.")] = None,
-    a: Annotated[str | None, Option("--a", metavar="ARMY", help='One army, as in "marine=20 medivac=2".')] = None,
-    b: Annotated[str | None, Option("--b", metavar="ARMY", help="Its enemy.")] = None,
-    terrain: Annotated[str | None, Option(metavar="NAME", help="Default: the mean over all terrains.")] = None,
-    out: CsvOut = None,
+    size: Annotated[int, Option(metavar="N", help="The size of the squads in the heatmaps.")] = 10,
+    only: Annotated[str | None, Option(metavar="UNITS", help="The units to show, separated by commas.")] = None,
+    a: A = None, b: B = None, terrain: Terrain = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="Write every table, and a page with the figures.")] = None,
+    as_json: Json = False,
+) -> None:  # fmt: skip
+    """Show what counters what, what goes together, and where more units stop paying."""
+    explanation = mgce_ray.battle.explain(model, out, size=size, terrain=terrain, only=only, a=a, b=b)
+    if as_json:
+        print(json.dumps({name: records(table) for name, table in explanation.tables().items()}))
+    else:
+        show_explanation(explanation, out)
+
+
+@app.command()
+def counter(
+    model: ModelFolder,
+    enemy: Annotated[list[str] | None, Option(metavar="ARMY", help="The army to beat. Repeat it for a mix.")] = None,
+    enemies: Annotated[str | None, Option(metavar="FILE", help="A table with army, and optionally weight.")] = None,
+    budget: Annotated[float | None, Option(metavar="N", help="For new units. Default: match the enemy's cost.")] = None,
+    units: Units = None,
+    allow: Annotated[str | None, Option(metavar="UNITS", help="The units that may be bought, with commas.")] = None,
+    max_squads: Annotated[int | None, Option(metavar="N", help="The most unit types in the army.")] = None,
+    own: Annotated[str | None, Option(metavar="ARMY", help="Units already owned, which cost nothing.")] = None,
+    terrain: Terrain = None,
+    top: Annotated[int, Option(metavar="N", help="How many armies to list.")] = 5,
     as_json: Json = False,
 ) -> None:
-    """Give the chance that side A wins, for a table of battles or for two armies."""
-    show_table(mgce_ray.battle.predict(model, battles, out, a=a, b=b, terrain=terrain), as_json, out)
+    """Find the best armies against an enemy, for a budget."""
+    armies = mgce_ray.battle.counter(
+        model, enemy, enemies=enemies, budget=budget, units=units, allow=allow, max_squads=max_squads, own=own,
+        terrain=terrain, top=top,
+    )  # fmt: skip
+    show_table(armies, as_json)
+
+
+@app.command()
+def balance(model: ModelFolder, units: Units = None, terrain: Terrain = None, as_json: Json = False) -> None:
+    """Show which units win more, or less, than their cost should."""
+    show_table(mgce_ray.battle.balance(model, units=units, terrain=terrain), as_json)
+
+
+@app.command()
+def compare(
+    battles: Logs,
+    models: Annotated[str | None, Option(metavar="NAMES", help="Separated by commas. Default: all.")] = None,
+    units: Units = None, folds: Annotated[int, Option(metavar="N")] = 5,
+    army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: Column = "winner",
+    terrain_column: TerrainColumn = None, a_wins: Label = "a", b_wins: Label = "b", draw: Label = "draw",
+    seed: Seed = 0, workers: Actors = None, address: Address = None, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Cross-validate the battle models on a log."""
+    table = mgce_ray.battle.compare(
+        battles, models=models, units=units, folds=folds, seed=seed, workers=workers, address=address, army_a=army_a,
+        army_b=army_b, winner=winner, terrain_column=terrain_column, a_wins=a_wins, b_wins=b_wins, draw=draw,
+    )  # fmt: skip
+    show_comparison(table, as_json)
+
+
+@app.command()
+def simulate(
+    study: Study, out: Annotated[str, Option(metavar="BATTLES", help="The log to write. A rerun resumes it.")],
+    workers: Actors = None, address: Address = None, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Fight a study's random armies in the simulator."""
+    show_table(mgce_ray.battle.simulate(study, out, workers=workers, address=address), as_json, out)
+
+
+@app.command()
+def fight(
+    study: Study, battles: Queries = None, a: A = None, b: B = None, terrain: Terrain = None,
+    repeats: Annotated[int, Option(metavar="N", help="Fights of each pair.")] = 20, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Fight given armies in the simulator."""
+    show_table(mgce_ray.battle.fight(study, battles, a=a, b=b, terrain=terrain, repeats=repeats), as_json)

@@ -6,12 +6,26 @@ import typer
 
 import mgce_ray
 from mgce_ray.cli.options import Actors, Address, Json, RunOut, Study
-from mgce_ray.cli.output import records, show_capabilities, show_table
+from mgce_ray.cli.output import records, show_capabilities, show_model, show_table
 
 
 def run(study: Study, out: RunOut, workers: Actors = None, address: Address = None, as_json: Json = False) -> None:
     """Play a study, fit its model, predict its shifts and write a report."""
     result = mgce_ray.run(study, out, workers=workers, address=address)
+    from mgce_ray.pipeline.main_job import BattleRunResult
+
+    if isinstance(result, BattleRunResult):
+        if as_json:
+            print(
+                json.dumps(
+                    {"validation": result.model.validation, "balance": records(result.balance), "report": result.report}
+                )
+            )
+        else:
+            show_model(result.model, f"{out.rstrip('/')}/model", as_json=False)
+            show_table(result.balance, as_json=False)
+            print(f"Report: {result.report}")
+        return
     if as_json:
         tables = {"profile": records(result.profile), "predictions": records(result.predictions)}
         print(json.dumps(tables | {"anchor": result.model and result.model.anchor(), "report": result.report}))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mgce_ray.analysis.explanations import Explanation
     from mgce_ray.models.model import Model
 
 
@@ -41,7 +42,44 @@ def show_model(model: "Model", folder: str, as_json: bool) -> None:
     else:
         print(f"Wrote the {model.name} model {model.version} to {folder}. On held-out data:")
         for name, value in model.validation.items():
-            print(f"  {name:<14} {_number(value)}")
+            print(f"  {name:<18} {_number(value)}")
+
+
+def show_comparison(table: "pd.DataFrame", as_json: bool) -> None:
+    """Each figure with its spread over the folds."""
+    if not as_json:
+        figures = [name for name in table if f"{name}_std" in table]
+        cells = {
+            name: [f"{_number(m)} ± {s:.2g}" for m, s in zip(table[name], table[f"{name}_std"], strict=True)]
+            for name in figures
+        }
+        table = table[["model"]].assign(**cells)
+    show_table(table, as_json)
+
+
+def show_explanation(explanation: "Explanation", folder: str | None) -> None:
+    tables, curves = explanation.tables(), explanation.utility.groupby("unit", as_index=False)
+    allies = tables["cooperation"].query("unit < ally")
+    growth = curves.agg(first_unit=("marginal", "first"), last_unit=("marginal", "last"), at_count=("count", "last"))
+    for title, table in (
+        ("The strongest counters", tables["suppression"].nlargest(10, "log_odds")),
+        ("The best partners", allies.nlargest(5, "log_odds")),
+        ("The log odds that one more unit adds", growth),
+        (
+            "MassNE's strongest learned suppression",
+            tables.get("learned_suppression", allies[:0]).nlargest(10, "log_odds"),
+        ),
+        ("Each squad's part in this battle", tables.get("contributions", allies[:0])),
+    ):
+        if len(table):
+            print(f"{title}:")
+            show_table(table, as_json=False)
+            print()
+    print(
+        f"Heatmaps and curves: {folder.rstrip('/')}/explanation.html"
+        if folder
+        else "For the heatmaps and curves, add --out DIR."
+    )
 
 
 def _number(value: float) -> str:

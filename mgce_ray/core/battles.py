@@ -1,4 +1,4 @@
-"""Battle logs. An army is a short padded list of squads, not a vector over all units."""
+"""Battles as arrays. An army is a short padded list of squads, not a vector over all units."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mgce_ray.core.errors import suggest
-from mgce_ray.core.tables import Table, TableSource, read_table
 
 SIDES = ("army_a", "army_b")
-OUTCOMES = {"a": 1.0, "b": 0.0, "draw": 0.5}
 MAX_COUNT = 10**9
 MAX_SQUADS = 64
 SQUAD = r"^(?P<unit>[^=]+)=(?P<count>\d{1,10})(?:\.00?)?$"
@@ -55,9 +53,13 @@ class Battles:
             outcome=np.where(where, 1 - self.outcome, self.outcome),
         )
 
+    def contested(self) -> np.ndarray:
+        """Whether both sides have units."""
+        return (self.counts.sum(axis=2) > 0).sum(axis=1) == 2
+
     def army_keys(self) -> np.ndarray:
         """[battle, side]: a hash of each army."""
-        squads = self.units.astype(np.uint64) << np.uint64(32) | self.counts.astype(np.uint64)
+        squads = self.units.astype(np.uint64) << np.uint64(32) | self.counts.astype(np.float32).view(np.uint32)
         return (pd.util.hash_array(squads.ravel()).reshape(squads.shape) * (self.counts > 0)).sum(axis=2)
 
 
@@ -65,23 +67,16 @@ class Battles:
 Reject = Callable[[int, str, str], NoReturn]
 
 
-def read_log(source: TableSource) -> Battles:
-    """Battles with their winners, to fit a model on."""
-    table = read_table(source, [*SIDES, "winner"], "battles")
-    outcome = table.cells["winner"].str.lower().map(OUTCOMES)
-    table.reject(outcome.isna(), "winner", "is not a winner. Write a, b or draw.")
-    if "terrain" in table:
-        table.names("terrain")
-    return replace(parse_battles(table.cells, table.reject_row), outcome=outcome.to_numpy(float))
-
-
-def read_queries(source: TableSource, vocabulary: Vocabulary) -> tuple[Table, Battles]:
-    table = read_table(source, SIDES, "battles")
-    return table, parse_battles(table.cells, table.reject_row, vocabulary)
-
-
 def army_text(army: Army) -> str:
     return army if isinstance(army, str) else " ".join(f"{unit}={count}" for unit, count in army.items())
+
+
+def army_texts(units: np.ndarray, counts: np.ndarray, vocabulary: Vocabulary) -> list[str]:
+    """From [army, squad] arrays."""
+    return [
+        " ".join(sorted(f"{vocabulary.units[unit]}={count:.0f}" for unit, count in zip(*army, strict=True) if count))
+        for army in zip(units.tolist(), counts.tolist(), strict=True)
+    ]
 
 
 def parse_battles(cells: pd.DataFrame, reject: Reject, vocabulary: Vocabulary | None = None) -> Battles:

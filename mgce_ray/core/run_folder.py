@@ -10,7 +10,7 @@ from mgce_ray.core.storage import Location, PathLike, locate, output_folder
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
-RESULTS = ("study.yaml", "scores.csv", "tags.csv", "predictions.csv", "report.html", "model")
+RESULTS = ("study.yaml", "scores.csv", "tags.csv", "battles.csv", "predictions.csv", "report.html", "model")
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,14 @@ class RunFolder:
     def write_record(self, **record: Any) -> None:
         (self.root / RECORD).write(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1, default=str))
 
-    def set_results_aside(self) -> None:
-        """Move what was drawn from an earlier study to `previous/N`, where nothing mistakes it for current."""
+    def begin(self, identity: str, study: str) -> None:
+        """Make it this study's. What was drawn from another would mislead, so that moves to `previous/N`."""
+        if self.exists() and self.read_record().get("campaign") != identity:
+            self._set_results_aside()
+        self.write_record(campaign=identity, note=None, failures=[])
+        (self.root / "study.yaml").write(study)
+
+    def _set_results_aside(self) -> None:
         taken = {folder.name for folder in (self.root / "previous").children()}
         aside = self.root / "previous" / next(str(n) for n in itertools.count(1) if str(n) not in taken)
         for entry in self.root.children():

@@ -95,6 +95,8 @@ class ScenarioSpec(Setting):
     variants: int = Field(1, ge=1)
     score: Annotated[str, AfterValidator(_score)] = "return"
     success: Name = "is_success"
+    masks: bool = True
+    depends: Names = Field(default_factory=list)
     bounds: tuple[float, float] | None = None
     lower_is_better: bool = False
 

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from mgce_ray.core.battle_study import BattlesSpec, BattleStudy
 from mgce_ray.core.errors import UserError, explain_invalid, naming, suggest
 from mgce_ray.core.storage import Location, PathLike, locate
 from mgce_ray.core.study import KEYS, StrategySpec, Study
@@ -59,13 +60,21 @@ def find_study(name: PathLike) -> Location:
 
 
 def read_study(file: Location) -> Study:
+    if not isinstance(study := read_any_study(file), Study):
+        raise UserError(f"{file}: this is a study of battles. Use `mgce run` or `mgce battle simulate`.")
+    return study
+
+
+def read_any_study(file: Location) -> Study | BattleStudy:
     """The study, with `root` as the absolute folder in which its paths and modules resolve."""
     content = _parse(file)
     try:
-        study = Study.model_validate(content)
+        study = (BattleStudy if isinstance(content, dict) and "battles" in content else Study).model_validate(content)
     except ValidationError as error:
-        raise UserError(f"{file}: {explain_invalid(error, KEYS)}") from error
+        raise UserError(f"{file}: {explain_invalid(error, [*KEYS, 'battles', *BattlesSpec.model_fields])}") from error
     root = os.path.normpath(os.path.join(file.parent.path, study.root))
+    if isinstance(study, BattleStudy):
+        return study.model_copy(update={"root": root})
     strategies: dict[str, StrategySpec] = {}
     for declared, spec in study.strategies.items():
         with naming(f"{file}: strategies.{declared}"):
@@ -97,7 +106,7 @@ def _expand_glob(name: str, spec: StrategySpec, root: str) -> list[tuple[str, St
     ]
 
 
-def dump_study(study: Study) -> str:
+def dump_study(study: Study | BattleStudy) -> str:
     return yaml.dump(study.model_dump(exclude_none=True), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 

@@ -6,15 +6,17 @@ Every cell is read as text, so names such as `007` and `NA` survive. Columns bec
 import csv
 import io
 import itertools
+import json
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from mgce_ray.core.errors import UserError, listing
 from mgce_ray.core.progress import log
@@ -91,14 +93,19 @@ def column_key(header: object) -> str:
     return re.sub(r"\s+", "_", str(header).strip().lower())
 
 
-def read_table(source: TableSource, required: Sequence[str], kind: str) -> Table:
-    """Read a DataFrame, Parquet or delimited text. `kind` names a DataFrame in messages."""
+def read_table(source: TableSource, required: Sequence[str], kind: str, likely: Sequence[str] = ()) -> Table:
+    """Read a DataFrame, Parquet, JSON Lines or delimited text.
+
+    `kind` names a DataFrame in messages, and `likely` columns help to find the header.
+    """
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source, f"the {kind} table")
     elif (file := locate(source)).name.lower().endswith(".parquet"):
         table = _from_frame(_read_parquet(file), str(file))
+    elif file.name.lower().endswith((".jsonl", ".ndjson")):
+        table = _from_json_lines(file)
     else:
-        table = _from_text(file, required)
+        table = _from_text(file, [*required, *likely])
     return _tidy(table, required)
 
 
@@ -124,19 +131,41 @@ def _unescape(text: pd.Series) -> pd.Series:
 
 def _read_parquet(file: Location) -> pd.DataFrame:
     try:
-        return pd.read_parquet(io.BytesIO(file.read_bytes()))
+        return pq.read_table(pa.BufferReader(file.read_bytes())).to_pandas(
+            maps_as_pydicts="strict", integer_object_nulls=True
+        )
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{file}: this is not a readable Parquet file ({error}). Export it again.") from error
 
 
+def _from_json_lines(file: Location) -> Table:
+    rows = {}
+    for number, line in enumerate(io.StringIO(file.read_text(), newline=None), 1):
+        try:
+            if line.strip():
+                rows[number] = {**json.loads(line, parse_int=str, parse_float=str)}
+        except (ValueError, TypeError, RecursionError) as error:
+            raise UserError(
+                f"{file}, line {number}: this is not a JSON object. Put one whole object on each line."
+            ) from error
+    table = _from_frame(pd.DataFrame(list(rows.values())), str(file))
+    return replace(table, cells=table.cells.set_axis(list(rows)), unit="line")
+
+
+def _flattened(value: object) -> object:
+    """A mapping, such as an army, as `name=value` pairs."""
+    return " ".join(f"{k}={v}" for k, v in value.items() if v is not None) if isinstance(value, dict) else value
+
+
 def _from_frame(frame: pd.DataFrame, source: str) -> Table:
+    frame = frame.apply(lambda column: column.map(_flattened) if column.dtype == object else column)
     cells = frame.astype("str").fillna("").set_axis(pd.RangeIndex(1, len(frame) + 1))
     return Table(cells, source, unit="row")
 
 
 def _from_text(file: Location, required: Sequence[str]) -> Table:
-    if file.name.lower().endswith((".xlsx", ".xls", ".ods", ".json", ".jsonl")):
-        raise UserError(f"{file}: this kind of file is not supported. Export it as CSV or Parquet.")
+    if file.name.lower().endswith((".xlsx", ".xls", ".ods", ".json")):
+        raise UserError(f"{file}: this kind of file is not supported. Export it as CSV, Parquet or JSON Lines.")
     stream = io.StringIO(unicodedata.normalize("NFC", file.read_text()), newline=None)
     lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
     if not any(line.strip() for line in lines):

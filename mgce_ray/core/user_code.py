@@ -41,8 +41,11 @@ def import_module(name: str, root: str) -> Any:
     add_to_path(root)
     try:
         return importlib.import_module(name)
-    except Exception as error:
-        raise UserError(f"importing {name!r} raised {type(error).__name__}: {error}. Fix that first.") from error
+    except (Exception, SystemExit) as error:
+        raise UserError(
+            f"importing {name!r} raised {type(error).__name__}: {error}. "
+            "Fix that; a script's own work belongs under `if __name__ == '__main__'`."
+        ) from error
 
 
 def module_files(module: str, root: str) -> set[Path]:
@@ -60,14 +63,20 @@ def module_files(module: str, root: str) -> set[Path]:
     raise UserError(f"there is no module {package!r}. Install it, or put {package}.py in {root}.")
 
 
-def named_files(values: Iterable[Any], root: str) -> set[Path]:
-    """The weights and settings files that any of the strings among `values` name, at any depth."""
+def named_files(values: Iterable[Any], root: str, any_suffix: bool = False) -> set[Path]:
+    """The weights and settings files that any of the strings among `values` name, at any depth.
+
+    With `any_suffix`, also every other file that one names by a relative path, logs apart.
+    """
     files = set()
     for value in values:
         if isinstance(value, dict | list):
-            files |= named_files(value.values() if isinstance(value, dict) else value, root)
-        elif isinstance(value, str) and value.endswith(INPUT_SUFFIXES):
-            files.add(Path(root, value))
+            files |= named_files(value.values() if isinstance(value, dict) else value, root, any_suffix)
+        elif isinstance(value, str):
+            beside = any_suffix and not (os.path.isabs(value) or value.endswith(".log"))
+            if beside or value.endswith(INPUT_SUFFIXES):
+                files.add(Path(root, value))
+            files.add(Path(root, f"{value}.zip"))  # Stable-Baselines3 adds the suffix itself
     return set(filter(os.path.isfile, files))
 
 
@@ -93,6 +102,7 @@ def _with_dependencies(sources: set[Path], root: str) -> set[Path]:
         imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
         strings = [node.value for node in nodes if isinstance(node, ast.Constant)]
+        imported += [text.partition(":")[0] for text in strings if isinstance(text, str) and REFERENCE.fullmatch(text)]
         new = {file for name in imported for file in _sources(name.partition(".")[0], root)}
         new |= named_files(strings, root) | named_files(strings, str(source.parent))
         pending += new - found

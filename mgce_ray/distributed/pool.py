@@ -1,7 +1,8 @@
-"""A pool of long-lived Ray actors, each a `Player`."""
+"""A pool of long-lived Ray actors, each of which holds a `Player` or a `Simulation`."""
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from types import TracebackType
@@ -10,22 +11,22 @@ from typing import Any
 import ray
 
 from mgce_ray.core.errors import UserError
-from mgce_ray.core.study import Study
 from mgce_ray.distributed.runtime import cluster_size
+from mgce_ray.distributed.tasks import get_result
 from mgce_ray.rollouts.episodes import EpisodeStore
-from mgce_ray.rollouts.player import Player, TaskResult
+from mgce_ray.rollouts.player import TaskResult
 from mgce_ray.rollouts.schedule import ATTEMPTS, Schedule
 
 
 @ray.remote(num_cpus=1)
 class PlayerActor:
-    def __init__(self, study: Study, store: EpisodeStore | None, driver_node: str) -> None:
+    def __init__(self, make_player: Callable[[], Any], root: str, store: EpisodeStore | None, driver_node: str) -> None:
         # Relative paths in users' code and parameters resolve beside the study. A bundled study needs no folder.
         with suppress(OSError):
-            os.chdir(study.root)
+            os.chdir(root)
         # Python trusts bytecode whose source has the same size and second, which a quick edit can have.
         sys.dont_write_bytecode = True
-        self._player = Player(study)
+        self._player = make_player()
         # Another node's disk is not the driver's, so from there the episodes travel back with the result.
         self._store = store if ray.get_runtime_context().get_node_id() == driver_node else None
 
@@ -43,10 +44,12 @@ class PlayerActor:
 class ActorPool:
     """Work goes only to actors that have started, so a cluster with fewer free CPUs is slower but never stuck."""
 
-    def __init__(self, study: Study, store: EpisodeStore | None, workers: int | None) -> None:
+    def __init__(
+        self, make_player: Callable[[], Any], root: str, store: EpisodeStore | None, workers: int | None
+    ) -> None:
         self.size = workers or max(cluster_size("CPU"), 1)
         self._store = store
-        self._arguments = (study, store, ray.get_runtime_context().get_node_id())
+        self._arguments = (make_player, root, store, ray.get_runtime_context().get_node_id())
         self._idle: list[Any] = []
         self._busy: dict[ray.ObjectRef, tuple[Any, list[Any]]] = {}  # a starting actor has no task
         self._failed_starts = 0
@@ -71,7 +74,7 @@ class ActorPool:
     def _collect(self, done: ray.ObjectRef, schedule: Schedule[Any]) -> None:
         actor, task = self._busy.pop(done)
         try:
-            result = ray.get(done)
+            result = get_result(done)
         except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
             self._failed_starts += not task
             if self._failed_starts > ATTEMPTS * self.size:
@@ -80,8 +83,6 @@ class ActorPool:
             self._start_actor()
             schedule.lose(task)
             return
-        except ray.exceptions.RayTaskError as error:
-            raise error.cause if isinstance(error.cause, UserError) else error from None
         self._idle.append(actor)
         self._failed_starts = 0
         if task:

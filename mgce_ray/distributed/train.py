@@ -26,9 +26,19 @@ from mgce_ray.models.fitting import FitJob, Weights, fit_loop
 T = TypeVar("T")
 
 
-def fit_on_ray(job: FitJob, workers: int | None = None) -> Weights:
-    """One worker is the default: for all but very large tables, exchanging gradients costs more than it saves."""
-    return on_train_workers(fit_loop, job, workers or 1)
+def fit_on_ray(jobs: list[FitJob], workers: int | None = None) -> list[Weights]:
+    """By default one worker per job, as far as there are GPUs, or else CPUs."""
+    return on_train_workers(_fit_jobs, jobs, workers or min(len(jobs), cluster_size("GPU") or cluster_size("CPU") or 1))
+
+
+def _fit_jobs(jobs: list[FitJob], device: torch.device, shared: bool) -> list[Weights]:
+    """Workers take whole jobs if there are enough, since exchanging gradients costs more than a small step."""
+    if not shared or len(jobs) < dist.get_world_size():
+        return [fit_loop(job, device, shared) for job in jobs]
+    workers = dist.get_world_size()
+    parts: list[Any] = [None] * workers
+    dist.all_gather_object(parts, [fit_loop(job, device) for job in jobs[dist.get_rank() :: workers]])
+    return [parts[n % workers][n // workers] for n in range(len(jobs))]
 
 
 def on_train_workers(loop: Callable[[Any, torch.device, bool], T], job: Any, workers: int) -> T:

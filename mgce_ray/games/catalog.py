@@ -77,6 +77,8 @@ def _factory(spec: ScenarioSpec, root: str) -> Callable[[], Any]:
         return lambda: _gymnasium(by_id["id"], copy.deepcopy(spec.params) | limit)
     with naming("game"):
         make = import_reference(spec.game, root)
+    if not callable(make):
+        raise UserError(f"game: {spec.game} is not a function. Name one that returns an environment.")
     try:
         inspect.signature(make).bind(**spec.params)
     except TypeError as error:

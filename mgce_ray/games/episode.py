@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from mgce_ray.core.errors import UserError
+
 SOLE_AGENT = "agent"
 
 
@@ -31,7 +33,8 @@ class Episode(ABC):
 
     def begin(self, seed: int) -> None:
         self.steps = 0
-        self.returns: dict[Any, float] = defaultdict(float)  # of the agents who took part
+        self.returns: dict[Any, float] = defaultdict(float)
+        self.took_part: set[Any] = set()
         self.reports: dict[str, dict[Any, Any]] = {key: {} for key, _ in self._keys}  # each agent's last value
         self.actions: dict[Any, Any] = {}
         np.random.seed(seed)
@@ -50,6 +53,7 @@ class Episode(ABC):
 
     def _wait_for(self, agent: Any, observation: Any, info: Any) -> None:
         self.waiting[agent] = observation
+        self.took_part.add(agent)
         if isinstance(observation, dict) and "action_mask" in observation:
             self.masks[agent] = observation["action_mask"]
         elif info and "action_mask" in info:
@@ -86,7 +90,12 @@ class GymnasiumEpisode(Episode):
         self._see(observation, info, over=False)
 
     def advance(self) -> None:
-        observation, reward, terminated, truncated, info = self.env.step(self.actions[SOLE_AGENT])
+        result = self.env.step(self.actions[SOLE_AGENT])
+        if len(result) != 5:
+            raise UserError(
+                "game: its step() follows the old Gym API. Return terminated and truncated, as Gymnasium does."
+            )
+        observation, reward, terminated, truncated, info = result
         self.returns[SOLE_AGENT] += float(reward)
         self.steps += 1
         self._see(observation, info, terminated or truncated)

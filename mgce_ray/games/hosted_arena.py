@@ -33,7 +33,10 @@ class HostedArena(Arena):
         self._ids = {str(agent): agent for agent in _agents_of(first)}
         self.agents = tuple(self._ids)
         self._spaces = {name: _supported(*first.spaces(agent)) for name, agent in self._ids.items()}
-        self.horizon = spec.horizon or _own_horizon(first.env)
+        own = _own_horizon(first.env)
+        if spec.horizon and own and spec.horizon > own:
+            raise UserError(f"horizon: the game ends by itself after {own} steps. Raise its own limit, in params.")
+        self.horizon, self._masked = spec.horizon or own, spec.masks
         self._rows: dict[Agents, list[tuple[dict[Any, Any], Any]]] = {}
 
     def spaces(self, agent: str) -> tuple[Space, tuple[Space, ...]]:
@@ -63,7 +66,7 @@ class HostedArena(Arena):
         if not rows:
             return Turn(None, np.zeros(0, np.int64))
         observed, acts = self._spaces[agents[0]]
-        return Turn(stack(observed, seen), np.array(slots), stack_masks(acts, masks))
+        return Turn(stack(observed, seen), np.array(slots), stack_masks(acts, masks) if self._masked else None)
 
     def submit(self, agents: Agents, actions: Batch) -> None:
         given = unstack(self._spaces[agents[0]][1], actions)
@@ -131,8 +134,10 @@ class HostedArena(Arena):
             except (TypeError, ValueError) as error:
                 raise PlayError(f"the game's info has {values[0]!r:.60} under {key!r}, not a number.") from error
 
-        returns = [episode.returns[agent] for agent in agents if agent in episode.returns] or [0.0]
-        success, info = reported(self._success), reported(self._info)
+        returns = [
+            episode.returns[agent] for agent in agents if agent in episode.took_part or episode.returns[agent]
+        ] or [0.0]
+        success, info = [value for value in reported(self._success) if not np.isnan(value)], reported(self._info)
         steps = 0 if episode.waiting else episode.steps
         return (
             sum(returns) / len(returns),

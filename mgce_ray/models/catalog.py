@@ -5,13 +5,12 @@ from typing import TypeVar
 from mgce_ray.core.errors import UserError, suggest
 from mgce_ray.core.model_folder import read_model
 from mgce_ray.core.storage import PathLike
-from mgce_ray.models.battle_model import BattleModel
-from mgce_ray.models.massne import Massne
+from mgce_ray.models.battles.model import BattleModel
+from mgce_ray.models.battles.recipes import NAMES
 from mgce_ray.models.mgce import Mgce, Residual
 from mgce_ray.models.model import Model
 
 CAPABILITY_MODELS = {kind.name: kind for kind in (Residual, Mgce)}
-BATTLE_MODELS = {Massne.name: Massne}
 M = TypeVar("M")
 
 
@@ -26,7 +25,7 @@ def load_model(source: Model | PathLike) -> Model:
     if isinstance(source, Model):
         return source
     stored = read_model(source)
-    kinds: dict[str, type[Model]] = {**CAPABILITY_MODELS, **BATTLE_MODELS}
+    kinds: dict[str, type[Model]] = {**CAPABILITY_MODELS, **dict.fromkeys(NAMES, BattleModel)}
     if stored.model not in kinds:
         raise UserError(f"{source}: this release does not know the model {stored.model!r}. Upgrade mgce-ray.")
     return kinds[stored.model].from_stored(stored)

@@ -3,7 +3,9 @@
 import copy
 import itertools
 import math
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
@@ -39,16 +41,24 @@ class FitJob:
     peak_rate: float
     weight_decay: float = 0.0
     seed: int = 0
+    largest_gradient: float | None = None
 
 
-Fitter = Callable[[FitJob], Weights]
+Fitter = Callable[[list[FitJob]], list[Weights]]
 
 
-def fit_here(job: FitJob) -> Weights:
-    return fit_loop(job, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+def fit_here(jobs: list[FitJob], threads: int | None = None) -> list[Weights]:
+    """One job per core at a time."""
+    device, stop = torch.device("cuda" if torch.cuda.is_available() else "cpu"), threading.Event()
+    threads = threads or torch.get_num_threads()
+    with _one_thread(), ThreadPoolExecutor(threads) as pool:
+        try:
+            return list(pool.map(lambda job: fit_loop(job, device, stop=stop), jobs))
+        finally:
+            stop.set()  # so that Ctrl-C need not wait for the other threads
 
 
-def fit_loop(job: FitJob, device: torch.device, shared: bool = False) -> Weights:
+def fit_loop(job: FitJob, device: torch.device, shared: bool = False, stop: threading.Event | None = None) -> Weights:
     """AdamW on a one-cycle schedule. With `shared`, each worker of the process group takes its part of every batch."""
     rank, workers = (dist.get_rank(), dist.get_world_size()) if shared else (0, 1)
     learner = copy.deepcopy(job.learner).to(device)
@@ -57,11 +67,15 @@ def fit_loop(job: FitJob, device: torch.device, shared: bool = False) -> Weights
     optimiser = torch.optim.AdamW(trained, job.peak_rate, weight_decay=job.weight_decay, fused=True)
     with torch.enable_grad(), _one_thread():
         for step, batch in zip(range(job.steps), _batches(len(rows[0]), job.batch_size, job.seed), strict=False):
+            if stop and stop.is_set():
+                break
             own = batch[rank::workers].to(device)
             optimiser.zero_grad()
             (learner.losses(*(column[own] for column in rows)).sum() / len(batch)).backward()
             if workers > 1:
                 _sum_gradients(trained)
+            if job.largest_gradient:
+                nn.utils.clip_grad_norm_(trained, job.largest_gradient, foreach=True)
             optimiser.param_groups[0]["lr"] = job.peak_rate * _one_cycle(step / job.steps)
             optimiser.step()
     return learner.weights()

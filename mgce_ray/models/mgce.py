@@ -40,7 +40,7 @@ class Mgce(Model):
         with seeded(seed):
             network = _network(evidence, k)
         steps = max(400, 30 * math.ceil(len(cells) / BATCH_SIZE))
-        network.load(fitter(FitJob(network, rows, steps, BATCH_SIZE, peak_rate=0.05, seed=seed)))
+        network.load(fitter([FitJob(network, rows, steps, BATCH_SIZE, peak_rate=0.05, seed=seed)])[0])
         model = cls(evidence, network, {})
         return replace(model, validation=model._validate(cells, held_out))
 

@@ -1,34 +1,58 @@
-"""Fitting a battle model to a log, and asking it."""
+"""The `mgce battle` commands: fitting a battle model, and asking it."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
-from mgce_ray.analysis.battles import predict_matches, predict_table
-from mgce_ray.core.battles import Army, read_log
-from mgce_ray.core.errors import UserError
+from mgce_ray.analysis.armies import dense, unit_costs
+from mgce_ray.analysis.battles import parse_matches, predict_matches, predict_table
+from mgce_ray.analysis.comparison import Contest, summarise
+from mgce_ray.analysis.counters import Request, best_armies
+from mgce_ray.analysis.explanations import Explanation, balance_table, explain_model
+from mgce_ray.core.battle_logs import Layout, read_log
+from mgce_ray.core.battles import MAX_COUNT, MAX_SQUADS, Army, Battles, parse_battles
+from mgce_ray.core.errors import UserError, suggest
 from mgce_ray.core.model_folder import model_destination
-from mgce_ray.core.storage import PathLike, output_file
-from mgce_ray.core.tables import TableSource, write_table
-from mgce_ray.models.battle_model import BattleModel, check_log
-from mgce_ray.models.catalog import BATTLE_MODELS, choose, load_battle_model
+from mgce_ray.core.progress import log, progress_bar
+from mgce_ray.core.storage import PathLike, output_file, output_folder
+from mgce_ray.core.tables import TableSource, read_table, write_table
+from mgce_ray.core.units import read_units, require_columns, units_for
+from mgce_ray.models.battles.model import MIN_BATTLES, BattleModel, check_log
+from mgce_ray.models.battles.recipes import DEFAULT, NAMES, PARTS, PREDICTORS
+from mgce_ray.models.catalog import choose, load_battle_model
 from mgce_ray.models.model import Model
-from mgce_ray.pipeline.options import fitter
+from mgce_ray.pipeline.options import check_workers, fitter, in_range
+from mgce_ray.pipeline.simulations import fight, simulate
+
+__all__ = ["balance", "compare", "counter", "explain", "fight", "fit", "predict", "simulate"]
+
+Logs = TableSource | Sequence[TableSource]
+MAX_ENEMIES = 1000
 
 
 def fit(
-    battles: TableSource,
+    battles: Logs,
     out: PathLike | None = None,
     *,
-    model: str = "massne",
+    model: str = DEFAULT,
+    units: TableSource | None = None,
     seed: int = 0,
     workers: int | None = None,
     address: str | None = None,
+    **layout: Any,
 ) -> BattleModel:
-    """Fit a battle model. Its `validation` holds the figures on a tenth of the log that it did not learn from."""
-    kind, destination = choose(model, BATTLE_MODELS), None if out is None else model_destination(out)
-    log = read_log(battles)
-    check_log(log, "the battles table" if isinstance(battles, pd.DataFrame) else str(battles))
-    with fitter(workers, address) as fit_job:
-        fitted = kind.fit(log, fit_job, seed)
+    """Fit a battle model to one log or several. Its `validation` holds figures on battles that it did not learn from.
+
+    `layout` names other columns and labels: army_a, army_b, winner, terrain_column, a_wins, b_wins and draw.
+    """
+    choose(model, dict.fromkeys(NAMES))
+    destination = None if out is None else model_destination(out)
+    battle_log, table = _read(battles, units, layout)
+    with fitter(workers, address) as fit_jobs:
+        log.info("Fitting %s to %s battles.", model, f"{len(battle_log):,}")
+        fitted = BattleModel.fit(battle_log, model, table, fit_jobs, seed)
     if destination:
         fitted.save(destination)
     return fitted
@@ -42,15 +66,185 @@ def predict(
     a: Army | None = None,
     b: Army | None = None,
     terrain: str | None = None,
+    **layout: Any,
 ) -> pd.DataFrame:
-    """The chance `p_a` that side A wins: for each row of `battles`, or for the armies `a` and `b`."""
+    """The chance `p_a` that side A wins, with its 90% interval: for each row of `battles`, or for `a` against `b`."""
     destination = None if out is None else output_file(out, battles)
     if battles is not None and a is None and b is None and terrain is None:
-        predictions = predict_table(load_battle_model(model), battles)
+        predictions = predict_table(load_battle_model(model), battles, Layout(**layout))
     elif battles is None and a is not None and b is not None:
-        predictions = predict_matches(load_battle_model(model), [(a, b, terrain)], "--{field}")
+        predictions = predict_matches(load_battle_model(model), [(a, b, terrain)])
     else:
         raise UserError("give either a table of battles, or both --a and --b with an optional --terrain.")
     if destination:
         write_table(predictions, destination)
     return predictions
+
+
+def explain(
+    model: Model | PathLike,
+    out: PathLike | None = None,
+    *,
+    size: int = 10,
+    terrain: str | None = None,
+    only: Sequence[str] | str | None = None,
+    a: Army | None = None,
+    b: Army | None = None,
+) -> Explanation:
+    """Suppression and cooperation between squads of `size`, utility curves, and each squad's part in `a` against `b`.
+
+    `out` is a folder for the tables and a page that draws them.
+    """
+    from mgce_ray.reporting.battle_page import explanation_page
+
+    folder = None if out is None else output_folder(out, "explanation.html", "explanation")
+    fitted = load_battle_model(model)
+    if (a is None) != (b is None):
+        raise UserError("give both --a and --b, or neither.")
+    battle = parse_matches([(a or "", b or "", terrain)], fitted.vocabulary)[1]
+    units = None if only is None else np.flatnonzero(_named(fitted, only, "--only"))
+    (
+        in_range("--size", size, 1, MAX_COUNT),
+        in_range("--only: the number of units", 1 if units is None else len(units), 1, 100),
+    )
+    explanation = explain_model(fitted, size, int(battle.terrain[0]), units, None if a is None else battle)
+    if folder:
+        (folder / "explanation.html").write(explanation_page(explanation, size))
+        for name in ("contributions", "learned_cooperation", "learned_curves", "learned_suppression"):
+            (folder / f"{name}.csv").delete()  # an earlier explanation's
+        for name, table in explanation.tables().items():
+            write_table(table, folder / f"{name}.csv")
+    return explanation
+
+
+def counter(
+    model: Model | PathLike,
+    enemy: Army | Sequence[Army] | None = None,
+    *,
+    enemies: TableSource | None = None,
+    budget: float | None = None,
+    units: TableSource | None = None,
+    allow: Sequence[str] | str | None = None,
+    max_squads: int | None = None,
+    own: Army | None = None,
+    terrain: str | None = None,
+    top: int = 5,
+) -> pd.DataFrame:
+    """The best armies against one `enemy`, several, or a table of `enemies` with `army` and optionally `weight`.
+
+    `budget` buys new units. By default it brings what is `own`ed up to the enemies' mean cost.
+    """
+    fitted = load_battle_model(model)
+    costs = unit_costs(fitted, None if units is None else read_units(units))
+    opposed, weights = _enemies(fitted, enemy, enemies, terrain)
+    owned = dense(parse_matches([(own or "", "", None)], fitted.vocabulary, "--own")[1])[0, 0]
+    armies = dense(opposed)[:, 0]
+    budget = max(np.average(armies @ costs, weights=weights) - owned @ costs, 0) if budget is None else budget
+    request = Request(
+        armies,
+        weights,
+        opposed.terrain,
+        costs,
+        in_range("--budget", budget, 0, MAX_COUNT * costs.min()),
+        np.ones(len(costs), bool) if allow is None else _named(fitted, allow, "--allow"),
+        owned,
+        MAX_SQUADS if max_squads is None else in_range("--max-squads", max_squads, 1, MAX_SQUADS),
+    )
+    return best_armies(fitted, request, in_range("--top", top, 1, 100))
+
+
+def balance(model: Model | PathLike, *, units: TableSource | None = None, terrain: str | None = None) -> pd.DataFrame:
+    """Which units win more, or less, than their cost should, and the cost at which each would be fair."""
+    fitted = load_battle_model(model)
+    ground = parse_matches([("", "", terrain)], fitted.vocabulary)[1].terrain[0]
+    return balance_table(fitted, unit_costs(fitted, None if units is None else read_units(units)), int(ground))
+
+
+def compare(
+    battles: Logs,
+    *,
+    models: Sequence[str] | str | None = None,
+    units: TableSource | None = None,
+    folds: int = 5,
+    seed: int = 0,
+    workers: int | None = None,
+    address: str | None = None,
+    **layout: Any,
+) -> pd.DataFrame:
+    """Cross-validate battle models on Ray: by default all that the inputs allow."""
+    from mgce_ray.distributed.runtime import ray_session
+    from mgce_ray.distributed.tasks import spread_calls
+
+    check_workers(workers)
+    battle_log, table = _read(battles, units, layout)
+    in_range("--folds", folds, 2, min(100, len(battle_log)))
+    if len(battle_log) * (folds - 1) / folds < MIN_BATTLES:
+        raise UserError(f"{len(battle_log)} battles are too few for {folds} folds: each fit needs {MIN_BATTLES}.")
+    calls = [(name, fold) for name in reversed(_contestants(models, table)) for fold in range(folds)]
+    results = []
+    with ray_session(address, workers), progress_bar("Fitting", len(calls)) as advance:
+        for result in spread_calls(Contest(battle_log, table, folds, seed).judge, calls, workers):
+            results.append(result)
+            advance(1)
+    return summarise(results)
+
+
+def _read(battles: Logs, units: TableSource | None, layout: dict[str, Any]) -> tuple[Battles, pd.DataFrame | None]:
+    table = None if units is None else read_units(units)
+    battle_log = read_log(battles, Layout(**layout), table)
+    first = battles[0] if isinstance(battles, list | tuple) else battles
+    check_log(battle_log, "the battles table" if isinstance(first, pd.DataFrame) else str(first))
+    return battle_log, None if table is None else units_for(table, battle_log.vocabulary.units)
+
+
+def _split(names: Sequence[str] | str) -> list[str]:
+    return names.replace(",", " ").split() if isinstance(names, str) else list(names)
+
+
+def _named(model: BattleModel, names: Sequence[str] | str, option: str) -> np.ndarray:
+    known = model.vocabulary.units
+    for name in [name for name in _split(names) or [""] if name not in known][:1]:
+        raise UserError(f"{option}: there is no unit {name!r}. {suggest(name, known)}")
+    return np.isin(known, _split(names))
+
+
+def _contestants(models: Sequence[str] | str | None, units: pd.DataFrame | None) -> list[str]:
+    chosen = []
+    for name in dict.fromkeys(_split(models) if models else [name for name in NAMES if name not in PARTS]):
+        choose(name, dict.fromkeys(NAMES))
+        try:
+            require_columns(units, PREDICTORS[name].needs if name in PREDICTORS else (), f"the model {name}")
+            chosen.append(name)
+        except UserError as error:
+            if models:
+                raise
+            log.warning("Left out: %s", error)
+    return chosen
+
+
+def _enemies(
+    model: BattleModel, enemy: Any, enemies: TableSource | None, terrain: str | None
+) -> tuple[Battles, np.ndarray]:
+    """The enemies as side A, and their weights."""
+    listed = [enemy] if isinstance(enemy, str | Mapping) else list(enemy or ())
+    if bool(listed) == (enemies is not None):
+        raise UserError("give either --enemy, once or more, or a table as --enemies.")
+    parse_matches([("", "", terrain)], model.vocabulary)
+    if enemies is None:
+        opposed, weights = (
+            parse_matches([(army, "", terrain) for army in listed], model.vocabulary, "--enemy")[1],
+            np.ones(len(listed)),
+        )
+    else:
+        table = read_table(enemies, ["army"], "enemies")
+        weights = table.numbers("weight").fillna(1).to_numpy()
+        table.reject(weights <= 0, "weight", "is not a weight. Use a number above 0.")
+        cells = table.cells.assign(army_a=table.cells["army"], army_b="")
+        cells = cells.assign(terrain=terrain) if terrain else cells
+        opposed = parse_battles(
+            cells, lambda n, column, why: table.reject_row(n, column.removesuffix("_a"), why), model.vocabulary
+        )
+    in_range("the number of enemies", len(opposed), 1, MAX_ENEMIES)
+    if not opposed.counts[:, 0].any(axis=1).all():
+        raise UserError("an enemy has no units. Write each squad as unit=count.")
+    return opposed, weights

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import pandas as pd
 
@@ -9,6 +10,7 @@ from mgce_ray.core.cells import Cell
 from mgce_ray.core.errors import CampaignError, UserError, naming
 from mgce_ray.core.progress import log
 from mgce_ray.core.run_folder import RunFolder
+from mgce_ray.core.scores import CELL
 from mgce_ray.core.storage import PathLike
 from mgce_ray.core.study_file import dump_study, find_study, read_study
 from mgce_ray.core.tables import write_table
@@ -17,6 +19,7 @@ from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.pipeline.options import check_workers
 from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.rollouts.episodes import EpisodeStore
+from mgce_ray.rollouts.player import Player
 
 
 def check(study: PathLike, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
@@ -27,7 +30,7 @@ def check(study: PathLike, *, workers: int | None = None, address: str | None = 
     """
     check_workers(workers)
     campaign = load_campaign(study)
-    with ray_session(address, workers), ActorPool(campaign.study, None, workers) as pool:
+    with ray_session(address, workers), _players(campaign, None, workers) as pool:
         return _checked(campaign, pool, study)
 
 
@@ -50,7 +53,7 @@ def episodes(run: PathLike) -> pd.DataFrame:
     folder = RunFolder.at(run)
     if not folder.exists() or not EpisodeStore(folder / "episodes").has_episodes():
         raise UserError(f"{folder.root}: there are no episodes here. Give a folder that `rollout` or `run` wrote.")
-    return EpisodeStore(folder / "episodes").read()
+    return EpisodeStore(folder / "episodes").read([*CELL, "episode"])
 
 
 def load_campaign(study: PathLike) -> Campaign:
@@ -98,20 +101,16 @@ class CampaignJob:
 
     @contextmanager
     def _pool(self) -> Iterator[ActorPool]:
-        with ActorPool(self.campaign.study, self._store, self._workers) as pool:
+        with _players(self.campaign, self._store, self._workers) as pool:
             if not self._checked:
                 _checked(self.campaign, pool, self._source)
                 self._checked = True
             yield pool
 
     def _open(self) -> None:
-        """Make the folder this study's. Results drawn from another version of it would mislead, so they move."""
         if self._opened:
             return
-        if self.folder.exists() and self.folder.read_record().get("campaign") != self.campaign.identity:
-            self.folder.set_results_aside()
-        self._write_record(None)
-        (self.folder / "study.yaml").write(dump_study(self.campaign.study))
+        self.folder.begin(self.campaign.identity, dump_study(self.campaign.study))
         self._store.keep_only({shard.name for shard in self.campaign.shards})
         self._opened = True
 
@@ -122,6 +121,10 @@ class CampaignJob:
             failures=self.campaign.failures().to_dict("records"),
             parameters=self.campaign.parameters(),
         )
+
+
+def _players(campaign: Campaign, store: EpisodeStore | None, workers: int | None) -> ActorPool:
+    return ActorPool(partial(Player, campaign.study), campaign.study.root, store, workers)
 
 
 def _checked(campaign: Campaign, pool: ActorPool, study: PathLike) -> pd.DataFrame:

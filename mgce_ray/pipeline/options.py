@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from mgce_ray.core.errors import UserError
 
@@ -12,11 +12,17 @@ if TYPE_CHECKING:
     from mgce_ray.models.fitting import Fitter
 
 MAX_WORKERS = 100_000
+N = TypeVar("N", int, float)
+
+
+def in_range(what: str, value: N, low: float, high: float) -> N:
+    if not low <= value <= high:
+        raise UserError(f"{what} is {value:,}. It must be from {low:,.0f} to {high:,.0f}.")
+    return value
 
 
 def check_workers(workers: int | None) -> None:
-    if workers is not None and not 1 <= workers <= MAX_WORKERS:
-        raise UserError(f"--workers {workers}: give a number from 1 to {MAX_WORKERS:,}.")
+    in_range("--workers", 1 if workers is None else workers, 1, MAX_WORKERS)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from mgce_ray.core.errors import UserError
 from mgce_ray.core.run_folder import RunFolder
 from mgce_ray.core.scores import CELL, read_scores
 from mgce_ray.core.storage import PathLike, output_file
-from mgce_ray.models.battle_model import BattleModel
+from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.models.catalog import load_capability_model, load_model
 from mgce_ray.models.mgce import Mgce
 from mgce_ray.reporting.battle_page import battle_page
@@ -20,7 +20,7 @@ def report(folder: PathLike, out: PathLike | None = None) -> str:
     destination = output_file(run / "report.html" if out is None else out)
     if not destination.name.lower().endswith((".html", ".htm")):
         raise UserError(f"{destination}: a report is a web page. Give --out a name that ends in .html.")
-    if run.exists():
+    if run.exists() and not (run / "battles.csv").is_file():
         page = _run_page(run)
     elif isinstance(model := load_model(folder), BattleModel):
         page = battle_page(run.root.name, model)

@@ -1,29 +1,88 @@
-"""The report on a battle model."""
+"""The pages on a battle model."""
+
+from contextlib import suppress
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from mgce_ray.models.battle_model import BattleModel
-from mgce_ray.models.massne import Massne
-from mgce_ray.models.massne_network import CURVES
+from mgce_ray.analysis.armies import unit_costs
+from mgce_ray.analysis.explanations import Explanation, balance_table, explain_model
+from mgce_ray.core.errors import UserError
+from mgce_ray.models.battles.massne import CURVES
+from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.reporting.page import COLOURS, Section, label, render
+
+SIZE = 10
 
 
 def battle_page(title: str, model: BattleModel) -> str:
-    text = "Figures on battles that the model did not learn from."
-    sections = [Section("Accuracy", [text], [], pd.DataFrame([model.validation]), folded=False)]
-    if isinstance(model, Massne):
-        curves = model.utility_curves().groupby(["unit", "count"], as_index=False)[list(CURVES)].mean()
-        text = "What a squad is worth as it grows, averaged over the terrains. Pick units in the legend."
-        sections.append(Section("Utility curves", [text], [_curve_figure(curves, curve) for curve in CURVES]))
-    return render(f"Battle model: {title}", sections)
+    text = (
+        f"The {model.name} model, on battles that it did not learn from. On the diagonal, a predicted chance is the "
+        "share of such battles that are won."
+    )
+    accuracy = pd.DataFrame([model.validation])
+    sections = [Section("Accuracy", [text], [_reliability(pd.DataFrame(model.reliability))], accuracy, folded=False)]
+    with suppress(UserError):  # without costs there is nothing to balance
+        text = (
+            "A typical army spends 30% of its budget on the unit instead, and fights its old self. At the fair cost "
+            "it would win half the time."
+        )
+        sections.append(Section("Balance", [text], [], balance_table(model, unit_costs(model, None)), folded=False))
+    return render(f"Battle model: {title}", sections + _explained(explain_model(model, SIZE), SIZE))
 
 
-def _curve_figure(curves: pd.DataFrame, curve: str) -> go.Figure:
-    figure = go.Figure(layout={"height": 360, "xaxis_title": "units in the squad", "yaxis_title": f"{curve} utility"})
+def explanation_page(explanation: Explanation, size: int) -> str:
+    return render("Why armies win", _explained(explanation, size))
+
+
+def _explained(explanation: Explanation, size: int) -> list[Section]:
+    sections = []
+    if explanation.contributions is not None:
+        text = "Each side's chance of winning, with and without each of its squads."
+        sections.append(Section("This battle", [text], [], explanation.contributions, folded=False))
+    beyond = f"In log odds, for squads of {size}, beyond what each is worth alone."
+    sections += [
+        Section(
+            "Suppression",
+            [f"Blue: the row's unit counters the column's. {beyond}"],
+            [_heatmap(explanation.suppression)],
+        ),
+        Section("Cooperation", [f"Blue: the two do better together. {beyond}"], [_heatmap(explanation.cooperation)]),
+        Section(
+            "Utility curves",
+            ["The log odds that a squad adds to a typical battle. Pick units in the legend."],
+            [_curves(explanation.utility, "utility")],
+            explanation.utility,
+        ),
+    ]
+    if learned := explanation.learned:
+        figures = [_heatmap(learned[name]).update_layout(title=name) for name in ("suppression", "cooperation")]
+        figures += [_curves(learned["curves"], curve) for curve in CURVES]
+        sections.append(
+            Section("MassNE's learned terms", [f"Its pair terms for squads of {size}, and its four curves."], figures)
+        )
+    return sections
+
+
+def _reliability(bins: pd.DataFrame) -> go.Figure:
+    figure = go.Figure(layout={"height": 360, "xaxis_title": "predicted", "yaxis_title": "won", "margin": {"t": 20}})
+    figure.add_scatter(x=[0, 1], y=[0, 1], mode="lines", name="ideal", line={"dash": "dot", "color": "gray"})
+    return figure.add_scatter(x=list(bins["predicted"]), y=list(bins["won"]), mode="markers", name="held out")
+
+
+def _heatmap(table: pd.DataFrame) -> go.Figure:
+    names = [label(name) for name in table.index]
+    figure = go.Figure(go.Heatmap(z=table.to_numpy().round(3).tolist(), x=names, y=names, colorscale="RdBu", zmid=0))
+    figure.update_xaxes(type="category", title=table.columns.name, dtick=1)
+    figure.update_yaxes(type="category", autorange="reversed", dtick=1)
+    return figure.update_layout(height=260 + 18 * len(names), margin={"t": 40})
+
+
+def _curves(curves: pd.DataFrame, column: str) -> go.Figure:
+    figure = go.Figure(layout={"height": 380, "xaxis_title": "units in the squad", "yaxis_title": column})
     for number, (unit, own) in enumerate(curves.groupby("unit")):
         visible = True if number < len(COLOURS) else "legendonly"
         figure.add_scatter(
-            x=list(own["count"]), y=list(own[curve]), name=label(str(unit)), mode="lines", visible=visible
+            x=list(own["count"]), y=list(own[column]), name=label(str(unit)), mode="lines", visible=visible
         )
     return figure.update_layout(margin={"t": 20})

@@ -117,6 +117,6 @@ def _score_row(cell: Cell, summaries: list[Summary]) -> tuple[object, ...]:
     mean = means[0] + counts @ (means - means[0]) / episodes
     scatter = squares.sum() + counts @ (means - mean) ** 2
     stderr = np.sqrt(scatter / (episodes - 1) / episodes) if episodes > 1 else np.nan
-    spec, actions = cell.scenario.spec, "sampled" if cell.spec.sample else "greedy"
+    spec, actions = cell.scenario.spec, "sampled" if cell.spec.sample or cell.spec.policy == "random" else "greedy"
     traits = (spec.game, *(cell.scenario.bounds or (np.nan, np.nan)), spec.lower_is_better)
     return (*cell.key, mean, stderr, int(episodes), steps.sum() / episodes, actions, *traits)

@@ -57,12 +57,12 @@ def encode(played: list[Played], summaries: dict[str, Summary]) -> bytes:
         "steps": np.concatenate([p.outcomes.steps for p in played]),
         "success": pa.array(success == 1, mask=np.isnan(success)),
     }
-    return _parquet(pa.table(columns), summaries)
+    return to_parquet(pa.table(columns), summaries)
 
 
-def _parquet(table: pa.Table, summaries: dict[str, Summary]) -> bytes:
+def to_parquet(table: pa.Table, summaries: dict[str, Summary]) -> bytes:
     sink = pa.BufferOutputStream()
-    deltas = dict.fromkeys(("episode", "seed", "steps"), "DELTA_BINARY_PACKED")
+    deltas = dict.fromkeys({"episode", "seed", "steps", "battle"} & set(table.column_names), "DELTA_BINARY_PACKED")
     options = {"use_dictionary": _LABELS, "column_encoding": deltas, "write_statistics": False}
     with pq.ParquetWriter(sink, table.schema.remove_metadata(), store_schema=False, **options) as writer:
         writer.write_table(table)
@@ -98,15 +98,15 @@ class EpisodeStore:
         for file in _files(aside) if missing else ():
             if found := {name: summary for name, summary in _footer(file).items() if name in missing}:
                 table = _read(file)
-                self.add(_parquet(table.filter(pc.is_in(table["shard"], pa.array(list(found)))), found))
+                self.add(to_parquet(table.filter(pc.is_in(table["shard"], pa.array(list(found)))), found))
                 missing -= set(found)
 
     def has_episodes(self) -> bool:
         return bool(_files(self.folder))
 
-    def read(self) -> pd.DataFrame:
+    def read(self, order: list[str]) -> pd.DataFrame:
         episodes = pa.concat_tables(_read(file) for file in _files(self.folder)).to_pandas()
-        return episodes.sort_values([*CELL, "episode"], ignore_index=True)
+        return episodes.sort_values(order, ignore_index=True)
 
 
 def _files(folder: Location) -> list[Location]:

@@ -66,7 +66,7 @@ def _matching(agents: Agents, patterns: Iterable[str], key: str) -> Agents:
 def _seated(spec: StrategySpec, agents: Agents, game: str, arena: Arena, root: str) -> list[Policy]:
     policies = []
     for pattern, source in sources(spec, game).items():
-        taken = tuple(agent for agent in agents if fnmatchcase(agent, pattern))
+        taken = tuple(agent for agent in _matching(arena.agents, [pattern], "agents") if agent in agents)
         agents = tuple(agent for agent in agents if agent not in taken)
         policies += [load_policy(source, spec, game, arena, seat, root) for seat in arena.seats(taken)]
     if agents:

@@ -66,7 +66,8 @@ class _Planner:
     def _setting(self, scenario: Scenario) -> str:
         spec, root = scenario.spec, self.study.root
         with naming(scenario.place):
-            files = self._game_files(spec.game, root) | named_files(spec.params.values(), root)
+            files = self._game_files(spec.game, root) | named_files(spec.params.values(), root, any_suffix=True)
+            files |= self._matching(spec.depends)
             with naming("others"):
                 others = spec.others and self._player(spec.others, spec.game)
         return digest(spec.model_dump(exclude=_DESCRIPTIVE), self._contents(files), others)
@@ -74,12 +75,17 @@ class _Planner:
     def _player(self, spec: StrategySpec, game: str) -> str:
         root, named = self.study.root, sources(spec, game)
         files = {file for source in named.values() for file in self._policy_files(source, game, root)}
-        for pattern in [*spec.depends, *{spec.statistics} - {None, NO_STATISTICS}]:
-            matches = [Path(root, match) for match in glob.glob(str(pattern), root_dir=root, recursive=True)]
+        files |= self._matching([*spec.depends, *filter(None, {spec.statistics} - {NO_STATISTICS})])
+        return digest(list(named.items()), spec.model_dump(exclude={"policy", "agents"}), self._contents(files))
+
+    def _matching(self, patterns: list[str]) -> set[Path]:
+        root, files = self.study.root, set()
+        for pattern in patterns:
+            matches = [Path(root, match) for match in glob.glob(pattern, root_dir=root, recursive=True)]
             if not matches:
                 raise UserError(f"there is no file {pattern!r} in {root}. Check the path.")
             files |= {file for match in matches for file in (match, *match.rglob("*")) if file.is_file()}
-        return digest(list(named.items()), spec.model_dump(exclude={"policy", "agents"}), self._contents(files))
+        return files
 
     def _contents(self, files: Iterable[Path]) -> str:
         """Folders do not count, so that a study can move."""

@@ -12,7 +12,7 @@ from mgce_ray.analysis.battles import predict_matches
 from mgce_ray.analysis.predictions import UNNAMED_SHIFT, predict_cells
 from mgce_ray.analysis.profiles import capability_profile
 from mgce_ray.core.errors import UserError, suggest
-from mgce_ray.models.battle_model import BattleModel
+from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.models.mgce import Mgce
 from mgce_ray.models.model import Model
 from mgce_ray.serving import schemas
@@ -45,10 +45,10 @@ def build_app(models: dict[str, Model]) -> FastAPI:
     @app.post("/v1/battles/{model}", response_model=schemas.BattlesAnswer)
     def battles(model: str, request: schemas.BattlesRequest) -> Any:
         """The chance that side A wins each battle."""
-        found = find(model, BattleModel)  # type: ignore[type-abstract]
+        found = find(model, BattleModel)
         matches = [(battle.a, battle.b, battle.terrain) for battle in request.battles]
         answer = predict_matches(found, matches, "battles.{n}.{field}")
-        return answer[["p_a", "outside_data"]].to_dict("list") | {"version": found.version}
+        return answer.iloc[:, 3:].dropna(axis=1).to_dict("list") | {"version": found.version}
 
     @app.post("/v1/performance/{model}", response_model=schemas.PerformanceAnswer)
     def performance(model: str, request: schemas.PerformanceRequest | None = None) -> Any:

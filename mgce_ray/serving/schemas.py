@@ -29,6 +29,8 @@ class BattlesRequest(Request):
 
 class BattlesAnswer(BaseModel):
     p_a: list[float]
+    p_a_low: list[float] | None = Field(None, description="The 90% interval, from models that have one.")
+    p_a_high: list[float] | None = None
     outside_data: list[bool]
     version: str
 

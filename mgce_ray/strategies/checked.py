@@ -31,6 +31,15 @@ def checked_actions(space: Space, actions: Batch, turn: Turn) -> Batch:
     return actions
 
 
+def rescaled(leaf: Space, actions: np.ndarray) -> np.ndarray:
+    """Continuous actions, from [−1, 1] to the space's bounds."""
+    if not isinstance(leaf, spaces.Box):
+        return actions
+    if not leaf.is_bounded():
+        raise PlayError(f"rescale needs bounds, and {leaf} has none.")
+    return leaf.low + (actions + 1) / 2 * (leaf.high - leaf.low)
+
+
 def matching_action_space(trained: Space, seat: Seat, rescale: bool) -> Space:
     """The game's action space that a checkpoint's own is."""
     for space in seat.action_spaces:

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from mgce_ray.core.errors import PlayError, UserError
+from mgce_ray.core.errors import UserError
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.batches import choice_sizes, leaves, map_leaves, shape_of
-from mgce_ray.games.streams import normals, uniforms
-from mgce_ray.strategies.actions import best_choices
-from mgce_ray.strategies.checked import checked_actions, require_finite
+from mgce_ray.games.streams import normals, start_streams, uniforms
+from mgce_ray.strategies.actions import best_choices, random_actions
+from mgce_ray.strategies.checked import checked_actions, require_finite, rescaled
 from mgce_ray.strategies.policy import Policy
 
 # The most rows in one call. A small network's calls cost more than its cache misses, so this is large.
 CHUNK = 8192
+TRIAL_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,30 @@ class NetworkPolicy(OutputPolicy):
     def __init__(self, network: Network, spec: StrategySpec, seat: Seat) -> None:
         super().__init__(spec, seat)
         self._network, self._feeds = network, _feeds(network.inputs, seat.observation_space)
-        blank = map_leaves(lambda leaf: np.zeros((2, *leaf.shape), leaf.dtype), seat.observation_space)
+        samples = random_actions(
+            seat.observation_space, start_streams(np.arange(TRIAL_ROWS)), Turn(None, np.arange(TRIAL_ROWS))
+        )
+        samples = map_leaves(
+            lambda leaf, v: v.clip(-3, 3) if v.dtype.kind == "f" else v, seat.observation_space, samples
+        )
         try:
-            outputs = self._outputs(blank)
+            outputs, again = self._outputs(samples), self._outputs(samples)
+            fewer = self._outputs(map_leaves(lambda _, values: values[:2], seat.observation_space, samples))
         except Exception as error:
             cause = str(error).strip().splitlines()[-1]
             raise UserError(
-                f"the network rejects observations of shape {shape_of(seat.observation_space)}: {cause}"
+                f"the network rejects a batch of observations of shape {shape_of(seat.observation_space)}: {cause}"
             ) from error
-        self._space = _action_space(seat, outputs, spec)
+        is_random = not np.array_equal(outputs[0], again[0], equal_nan=True)
+        if is_random and not spec.sample:
+            raise UserError(
+                "it answers the same observations differently. Save it after eval(), or set `sample: true` if it samples."
+            )
+        if not is_random and not np.allclose(outputs[0][:2], fewer[0], atol=1e-3, rtol=1e-3, equal_nan=True):
+            raise UserError(
+                "its answer to one row depends on the others in the batch. Look for a softmax over dimension 0."
+            )
+        self._space = _action_space(seat, outputs, spec.sample and not is_random)
 
     def act(self, turn: Turn) -> Batch:
         outputs = iter(self._outputs(turn.observations))
@@ -95,16 +111,9 @@ class NetworkPolicy(OutputPolicy):
         if form == "gaussian":
             flat = self.from_gaussian(flat[:, : flat.shape[1] // 2], flat[:, flat.shape[1] // 2 :], turn)
         actions = flat.reshape(-1, *leaf.shape)
-        if self.spec.rescale and isinstance(leaf, spaces.Box):
+        if self.spec.rescale:
             actions = rescaled(leaf, actions)
         return checked_actions(leaf, actions, turn)
-
-
-def rescaled(space: spaces.Box, actions: np.ndarray) -> np.ndarray:
-    """From [−1, 1] to the space's bounds."""
-    if not space.is_bounded():
-        raise PlayError(f"rescale needs bounds, and {space} has none.")
-    return space.low + (actions + 1) / 2 * (space.high - space.low)
 
 
 def flattened(leaf: Any, values: np.ndarray) -> np.ndarray:
@@ -126,7 +135,7 @@ def _form(leaf: Any, output: np.ndarray) -> str | None:
     return "actions" if width == size else None
 
 
-def _action_space(seat: Seat, outputs: list[np.ndarray], spec: StrategySpec) -> Space:
+def _action_space(seat: Seat, outputs: list[np.ndarray], sampled: bool) -> Space:
     def forms(space: Space) -> list[str | None]:
         parts = [leaf for (leaf,) in leaves(space)]
         return [_form(*pair) for pair in zip(parts, outputs, strict=False)] + [None] * (len(parts) > len(outputs))
@@ -142,8 +151,13 @@ def _action_space(seat: Seat, outputs: list[np.ndarray], spec: StrategySpec) -> 
             f"the network's output of shape {shapes} could be logits or a continuous action, and the game takes both. "
             "Say which with `actions: discrete` or `actions: continuous`."
         )
-    if spec.sample and set(forms(fitting[0])) == {"actions"}:
+    if sampled and set(forms(fitting[0])) == {"actions"}:
         raise UserError("sample: the network returns actions, not a distribution to sample. Remove `sample`.")
+    for (leaf,), output in zip(leaves(fitting[0]), outputs, strict=False):
+        if isinstance(leaf, spaces.MultiBinary) and ((output > 0) & (output < 1)).all():
+            raise UserError(
+                "its outputs lie between 0 and 1, so they could be logits or probabilities. Remove the sigmoid."
+            )
     return fitting[0]
 
 
@@ -176,6 +190,8 @@ def _feed(wanted: Input, parts: dict[int, Any]) -> Feed:
     ):
         dtype = wanted.dtype or (np.float32 if leaf.dtype.kind == "f" else leaf.dtype)
         return lambda arrays: arrays[number].astype(dtype, copy=False)
+    if not more and len(shape or ()) == len(leaf.shape) - 1 and shape in ((), leaf.shape[1:]):
+        raise UserError("the network has no batch dimension. Export it with an example of shape (rows, ...).")
     width = sum(spaces.flatdim(part) for part in parts.values())
     if shape not in (None, (None,), (width,)):
         given = leaf.shape if not more else (width,)

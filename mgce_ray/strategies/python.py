@@ -2,18 +2,21 @@
 
 import copy
 import inspect
+import random
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from mgce_ray.core.errors import PlayError, UserError
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.core.user_code import import_reference
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.batches import map_leaves
-from mgce_ray.strategies.checked import as_array, checked_actions
+from mgce_ray.strategies.checked import as_array, checked_actions, rescaled
 from mgce_ray.strategies.memory import Memory
 from mgce_ray.strategies.policy import Policy
 
@@ -22,17 +25,30 @@ EXTRAS = ("action_mask", "action_space", "agents", "sample")
 
 def load_python(reference: str, spec: StrategySpec, seat: Seat, root: str) -> Policy:
     target = import_reference(reference, root)
+    if spec.statistics:
+        raise UserError(
+            f"statistics: these are for Stable-Baselines3 checkpoints, and {reference} is Python. Remove them."
+        )
+    if inspect.ismethod(target) and target.__name__ == "act":
+        target = target.__self__
     is_class = inspect.isclass(target)
     if is_class:
         _require_callable(reference, target, 0, "without arguments. Give them defaults, or name an instance")
         target = target()
+    is_module = (torch := sys.modules.get("torch")) and isinstance(target, torch.nn.Module)
+    if is_module:
+        target.eval()
     if hasattr(target, "initial_state"):
         return RecurrentPolicy(target, spec, seat, reference)
-    if (torch := sys.modules.get("torch")) and isinstance(target, torch.nn.Module) and not hasattr(target, "act"):
+    if is_module and not hasattr(target, "act"):
+        if hasattr(target, "reset"):
+            raise UserError(
+                f"{reference} has state, as its reset() shows. Give it act(observations), returning actions."
+            )
         from mgce_ray.strategies.torch_networks import module_policy
 
         return module_policy(target, spec, seat)
-    if hasattr(target, "reset") or hasattr(target, "act") or is_class:
+    if hasattr(getattr(target, "__self__", target), "reset") or hasattr(target, "act") or is_class:
         return PerEpisodePolicy(target, spec, seat, reference)
     return FunctionPolicy(target, spec, seat, reference)
 
@@ -57,7 +73,7 @@ class FunctionPolicy(Policy):
 
     def __init__(self, target: Any, spec: StrategySpec, seat: Seat, reference: str) -> None:
         super().__init__(seat)
-        self.target, self._sample = target, spec.sample
+        self.target, self._sample, self._rescale = target, spec.sample, spec.rescale
         self._extras = [name for name in EXTRAS if name in _parameters(_method(target))]
         how = f"as act({', '.join(self.ARGUMENTS)}). Make it take those, and if it likes {', '.join(EXTRAS)}"
         _require_callable(reference, _method(target), len(self.ARGUMENTS), how, **dict.fromkeys(self._extras))
@@ -67,10 +83,20 @@ class FunctionPolicy(Policy):
 
     def act(self, turn: Turn) -> Batch:
         actions = self._choose(turn)
-        return checked_actions(self.space_of(actions), actions, turn)
+        space = self.space_of(actions)
+        if self._rescale:
+            actions = map_leaves(lambda leaf, values: rescaled(leaf, as_array(values)), space, actions)
+        return checked_actions(space, actions, turn)
 
     def _choose(self, turn: Turn) -> Batch:
-        return self._call(self.target, turn)
+        try:
+            return self._call(self.target, turn)
+        except (TypeError, ValueError) as error:
+            if re.search("0-dimensional arrays|length-1 arrays|truth value of an array", str(error)):
+                raise PlayError(
+                    f"the policy gets a batch, one row per observation, and seems to expect one: {error}"
+                ) from error
+            raise
 
     def _call(self, target: Any, turn: Turn, *state: Any) -> Any:
         # A copy, because built-in games reuse their buffers and the policy may keep what it saw.
@@ -103,6 +129,7 @@ class PerEpisodePolicy(FunctionPolicy):
     def start(self, seeds: np.ndarray) -> None:
         super().start(seeds)
         self._copies: dict[int, Any] = {}
+        self._streams = self.agent_streams(seeds, "copies")
 
     def _choose(self, turn: Turn) -> Batch:
         actions = [self._choose_one(turn, row) for row in range(len(turn.slots))]
@@ -112,12 +139,26 @@ class PerEpisodePolicy(FunctionPolicy):
     def _choose_one(self, turn: Turn, row: int) -> Batch:
         slot, rows = int(turn.slots[row]), slice(row, row + 1)
         if slot not in self._copies:
-            self._copies[slot] = copy.deepcopy(self.target)
-            getattr(self._copies[slot], "reset", lambda: None)()
+            self._copies[slot] = _fresh_copy(self.target, int(self._streams[slot] >> np.uint64(33)))
         observations = map_leaves(lambda _, values: values[rows], self.seat.observation_space, turn.observations)
         return self._call(
             self._copies[slot], Turn(observations, turn.slots[rows], None if turn.mask is None else turn.mask[rows])
         )
+
+
+def _fresh_copy(target: Any, seed: int) -> Any:
+    """Its own generators are reseeded, or every episode would draw the same numbers."""
+    parts: dict[int, Any] = {}
+    fresh, torch = copy.deepcopy(target, parts), sys.modules.get("torch")
+    for number, part in enumerate(parts.values()):
+        if isinstance(part, np.random.Generator):
+            part.bit_generator.state = type(part.bit_generator)([seed, number]).state
+        elif isinstance(part, np.random.RandomState | random.Random | Space):
+            part.seed(seed + number)
+        elif torch and isinstance(part, torch.Generator):
+            part.manual_seed(seed + number)
+    getattr(getattr(fresh, "__self__", fresh), "reset", lambda: None)()
+    return fresh
 
 
 def _only_row(leaf: Any, action: Any) -> np.ndarray:

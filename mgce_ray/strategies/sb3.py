@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecNormalize
@@ -16,17 +15,18 @@ from stable_baselines3.common.vec_env import VecNormalize
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
-from mgce_ray.games.batches import map_leaves, shape_of
-from mgce_ray.strategies.checked import checked_actions, matching_action_space
+from mgce_ray.games.batches import leaves, map_leaves, shape_of
+from mgce_ray.strategies.checked import checked_actions, matching_action_space, rescaled
 from mgce_ray.strategies.checkpoints import NO_STATISTICS, statistics_beside
 from mgce_ray.strategies.memory import Memory
-from mgce_ray.strategies.network_policy import OutputPolicy, rescaled
+from mgce_ray.strategies.network_policy import OutputPolicy
 from mgce_ray.strategies.policy import Policy
 
 
 def load_sb3(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
     network, was_normalised = _network(path)
-    file = statistics_beside(path) if spec.statistics is None else Path(spec.statistics)
+    found = None if was_normalised is False else statistics_beside(path)
+    file = found if spec.statistics is None else Path(spec.statistics)
     if file is None and was_normalised:
         raise UserError(
             "it was trained under VecNormalize, and its statistics are not beside it. Name their file with "
@@ -68,7 +68,7 @@ class Sb3Policy(OutputPolicy):
         actions, state = self._network.predict(observations, state, deterministic=not self.spec.sample)
         if self._recurrent:
             self._memory.write(turn.slots, [part.swapaxes(0, 1) for part in state])
-        if isinstance(self._space, spaces.Box) and self.spec.rescale:
+        if self.spec.rescale:
             actions = rescaled(self._space, actions)
         return checked_actions(self._space, actions, turn)
 
@@ -91,8 +91,8 @@ def _channels_first(leaf: Any) -> Any:
 
 
 @lru_cache(maxsize=16)
-def _network(path: Path) -> tuple[Any, bool]:
-    """The policy alone, whatever its algorithm; and whether it was trained under VecNormalize."""
+def _network(path: Path) -> tuple[Any, bool | None]:
+    """The policy alone, whatever its algorithm; and whether it was trained under VecNormalize, if it was trained."""
     unused = dict.fromkeys(("learning_rate", "lr_schedule", "clip_range", "clip_range_vf"), 0.0)
     data, weights, _ = load_from_zip_file(path, custom_objects=unused, device="cpu")
     assert data is not None
@@ -101,7 +101,11 @@ def _network(path: Path) -> tuple[Any, bool]:
         options.setdefault("use_sde", data["use_sde"])
     network = kind(data["observation_space"], data["action_space"], lambda _: 0.0, **options)
     network.load_state_dict(weights["policy"])
-    return network.eval(), data.get("_last_original_obs") is not None
+    # Off-policy algorithms keep the raw observation in any case, and it differs only under normalisation.
+    raw, seen = data.get("_last_original_obs"), data.get("_last_obs")
+    pairs = [] if raw is None or seen is None else leaves(data["observation_space"], raw, seen)
+    differs = any(a.shape == b.shape and not np.array_equal(a, b) for _, a, b in pairs)
+    return network.eval(), differs if seen is not None else None
 
 
 def _statistics(file: Path, seat: Seat) -> VecNormalize:

@@ -101,7 +101,11 @@ def _flat(program: torch.export.ExportedProgram) -> torch.fx.GraphModule:
 
 
 def _is_training(node: torch.fx.Node) -> bool:
-    flags = {torch.ops.aten.dropout.default: 2, torch.ops.aten.batch_norm.default: 5}
+    flags = {
+        torch.ops.aten.dropout.default: 2,
+        torch.ops.aten.dropout_.default: 2,
+        torch.ops.aten.batch_norm.default: 5,
+    }
     return node.target in flags and bool(node.args[flags[node.target]]) and bool(node.args[1] != 0)
 
 

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgce_ray import UserError
-from mgce_ray.core.battles import army_text, read_log
+from mgce_ray.core.battle_logs import read_log
+from mgce_ray.core.battles import army_text
 
 
 def log(a, b="x=1", winner="a"):

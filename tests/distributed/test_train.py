@@ -7,12 +7,12 @@ import torch
 import torch.distributed as dist
 from helpers import known_battles, known_scores
 
-from mgce_ray.core.battles import read_log
+from mgce_ray.core.battle_logs import read_log
 from mgce_ray.core.scores import read_scores, read_tags
 from mgce_ray.distributed.train import on_train_workers
+from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.models.evidence import gather_evidence
 from mgce_ray.models.fitting import fit_loop
-from mgce_ray.models.massne import Massne
 from mgce_ray.models.mgce import Mgce
 
 
@@ -20,14 +20,16 @@ def short_jobs():
     """Each model's real job, cut to a few steps on odd batches, in doubles so that only the logic can differ."""
     jobs = []
 
-    def keep(job):
+    def keep(given):
+        [job] = given
         rows = tuple(column.double() if column.is_floating_point() else column for column in job.rows)
         jobs.append(replace(job, learner=copy.deepcopy(job.learner).double(), rows=rows, steps=5, batch_size=33))
-        return job.learner.weights()
+        return [job.learner.weights()]
 
     scores, tags, _ = known_scores(strategies=9, scenarios=11)
     Mgce.fit(gather_evidence(read_scores(scores), read_tags(tags)), keep)
-    Massne.fit(read_log(known_battles(300)), keep)
+    for name in ("massne", "attrition"):
+        BattleModel.fit(read_log(known_battles(300)), name, fitter=keep)
     return jobs
 
 

@@ -121,7 +121,7 @@ def test_perturbations_do_what_they_say():
     assert len(set(scores("toys:Toy", "toys:clock", perturb={"observation_noise": 1}))) > 2
 
 
-@pytest.mark.parametrize("policy", ["toys:Counter", "toys:SelfCounter"])
+@pytest.mark.parametrize("policy", ["toys:Counter", "toys:SelfCounter", "toys:counter.act"])
 def test_state_starts_afresh_and_never_crosses_between_episodes(policy):
     outcomes, earned = play_cell({"game": "toys:UnevenPay"}, policy)
     assert earned.tolist() == outcomes.steps.tolist() and len(set(earned)) == 9
@@ -140,3 +140,22 @@ def test_state_starts_afresh_and_never_crosses_between_episodes(policy):
 def test_games_that_cannot_be_played_are_refused(game, params, message):
     with pytest.raises(UserError, match=message):
         scores(game, params=params)
+
+
+def test_an_objects_own_generator_differs_between_episodes_and_repeats():
+    flips = scores("toys:Toy", "toys:Coin", range(200))
+    assert (
+        flips.mean() == pytest.approx(2.5, abs=0.3)
+        and flips.tolist() == scores("toys:Toy", "toys:Coin", range(200)).tolist()
+    )
+
+
+def test_options_that_would_do_nothing_work_or_are_refused():
+    assert set(
+        scores("toys:Spaces", {"policy": "toys:halfway", "rescale": True}, params={"seen": "box", "acts": "box"})
+    ) == {5}
+    assert scores("toys:Masked", "toys:zeros", params={"where": "info"}, masks=False).max() == 2
+    with pytest.raises(UserError, match="'agnet' matches no agent"):
+        scores("toys:Toy", {"agents": {"agnet": "toys:ones", "*": "random"}})
+    with pytest.raises(UserError, match="ends by itself after 25 steps"):
+        scores("mpe2.simple_spread_v4:parallel_env", horizon=100)

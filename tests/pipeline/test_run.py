@@ -1,6 +1,6 @@
 import pandas as pd
 import pytest
-from helpers import write_study
+from helpers import known_battles, write_study
 
 import mgce_ray
 
@@ -37,3 +37,19 @@ def test_with_two_strategies_every_cell_is_measured(tmp_path):
     bounded = result.predictions.query("scenario != 'time'")
     assert (bounded["low"] < bounded["high"]).all()
     assert "No model was fitted" in (tmp_path / "run/report.html").read_text()
+
+
+def test_a_study_of_battles_runs_to_a_report_and_its_counters_win(tmp_path):
+    study = write_study(tmp_path, battles={"count": 4000, "budget": [800, 1600]})
+    result = mgce_ray.run(study, tmp_path / "run")
+    assert "Suppression" in (tmp_path / "run/report.html").read_text() and len(result.balance) == 12
+    enemies = result.battles["army_a"][:6]
+    counters = [mgce_ray.battle.counter(tmp_path / "run", enemy, top=1)["army"].item() for enemy in enemies]
+    assert mgce_ray.battle.fight(study, pd.DataFrame({"army_a": counters, "army_b": enemies}))["wins"].mean() > 0.75
+
+
+def test_compare_reports_each_figure_with_its_spread():
+    table = mgce_ray.battle.compare(known_battles(1500), models="logistic,attrition", folds=2).set_index("model")
+    assert table.index.tolist() == ["attrition", "logistic"]
+    for figure in ("auc", "accuracy", "log_loss", "calibration_error", "seconds"):
+        assert (table[[figure, f"{figure}_std"]] > 0).all(axis=None)

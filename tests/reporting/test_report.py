@@ -39,6 +39,7 @@ def test_the_radar_and_predictions_draw_offline_and_names_stay_text(browser, tmp
     assert "31 cells were measured (filled marks) and 1 predicted" in page.inner_text("body")
 
 
-def test_a_battle_model_gets_its_curves(browser, tmp_path, battle_model):
+def test_a_battle_model_gets_heatmaps_and_curves(browser, tmp_path, battle_model):
     battle_model.save(tmp_path)
-    assert opened(browser, mgce_ray.report(tmp_path)).locator(".cartesianlayer .trace").count() == 4 * 5
+    page = opened(browser, mgce_ray.report(tmp_path))
+    assert page.locator(".heatmaplayer image").count() == 2 and page.locator(".scatterlayer .trace").count() == 2 + 5

@@ -140,3 +140,10 @@ def test_bare_weights_and_missing_frameworks_are_explained(tmp_path, monkeypatch
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(UserError, match=r'pip install "\.\[onnx\]"'):
         checkpoint_files(tmp_path / "net.onnx")
+
+
+@pytest.mark.parametrize(("layer", "message"), [(nn.Dropout(), "after eval"), (nn.Softmax(0), "others in the batch")])
+def test_traced_networks_that_would_mislead_are_refused(tmp_path, layer, message):
+    file = saved(nn.Sequential(nn.Linear(4, 2), layer), (torch.zeros(3, 4),), tmp_path, "torchscript")
+    with pytest.raises(UserError, match=message):
+        play_cell({"game": "gymnasium:CartPole-v1"}, file)

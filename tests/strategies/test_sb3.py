@@ -98,3 +98,13 @@ def test_another_games_spaces_are_refused(tmp_path):
     with pytest.raises(UserError, match="rescale: true"):
         ours(PENDULUM, tmp_path / "model.zip")
     assert np.isfinite(ours(PENDULUM, {"policy": str(tmp_path / "model.zip"), "rescale": True})).all()
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DQN])
+def test_a_model_trained_without_statistics_ignores_stray_ones(tmp_path, algorithm):
+    model = algorithm("MlpPolicy", make(CARTPOLE), seed=0, **({"n_steps": 64} if algorithm is PPO else {})).learn(64)
+    model.save(tmp_path / "model.zip")
+    stray = VecNormalize(DummyVecEnv([lambda: make(CARTPOLE)]))
+    stray.obs_rms.mean += 3
+    stray.save(tmp_path / "vecnormalize.pkl")
+    assert ours(CARTPOLE, tmp_path / "model.zip") == plain_returns(model, CARTPOLE)

@@ -1,0 +1,160 @@
+"""Why armies win, found by probing the model that makes the predictions.
+
+A probe adds squads to battles of the log and reads the change in log odds. What is left of two squads' joint
+effect, after each one's own, is their interaction.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from mgce_ray.analysis.armies import dense, matched
+from mgce_ray.core.battles import Battles
+from mgce_ray.models.battles.massne import CURVES, Massne
+from mgce_ray.models.battles.model import BattleModel
+
+MOST_UNITS = 60  # in a heatmap: the log's most common, unless others are named
+PROBES = 60_000
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`learned` holds MassNE's own terms, and is empty for other models."""
+
+    suppression: pd.DataFrame  # [unit, enemy]
+    cooperation: pd.DataFrame  # [unit, ally]
+    utility: pd.DataFrame
+    contributions: pd.DataFrame | None
+    learned: dict[str, pd.DataFrame]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """All of them in long form."""
+        tables = {"suppression": self.suppression, "cooperation": self.cooperation, "utility": self.utility}
+        tables |= {f"learned_{name}": table for name, table in self.learned.items()}
+        tables |= {} if self.contributions is None else {"contributions": self.contributions}
+        return {n: t.stack().rename("log_odds").reset_index() if t.index.name else t for n, t in tables.items()}
+
+
+def explain_model(
+    model: BattleModel,
+    size: int = 10,
+    terrain: int = -1,
+    units: np.ndarray | None = None,
+    battle: Battles | None = None,
+) -> Explanation:
+    """`units` are positions in the vocabulary, and terrain −1 is any."""
+    if units is None:
+        units = np.sort(np.argsort(-(dense(model.examples) > 0).sum((0, 1)), kind="stable")[:MOST_UNITS])
+    names = pd.Index(model.vocabulary.units, name="unit")[units]
+    probe = _Probe(model, terrain, int(np.clip(PROBES / len(units) ** 2, 12, 200)))
+    squads, nothing = size * np.eye(len(model.vocabulary.units))[units], np.zeros(len(model.vocabulary.units))
+    own = probe.gain(squads, nothing)
+    suppression = probe.gain(squads[:, None], squads[None]) - own[:, None] + own[None]
+    cooperation = probe.gain(squads[:, None] + squads[None], nothing) - own[:, None] - own[None]
+    np.fill_diagonal(cooperation, np.nan)
+    return Explanation(
+        pd.DataFrame(suppression, names, names.rename("enemy")),
+        pd.DataFrame(cooperation, names, names.rename("ally")),
+        _utility(model, probe, units),
+        None if battle is None else contributions(model, battle),
+        _learned(model, size, terrain, units),
+    )
+
+
+def contributions(model: BattleModel, battle: Battles) -> pd.DataFrame:
+    """Each squad's side's chance of winning, with it and without it."""
+    armies = dense(battle)[0]
+    side, unit = np.nonzero(armies)
+    without = armies[side] * (np.arange(armies.shape[1]) != unit[:, None])
+    whole, less = (
+        model.win_chances(matched(model, own, armies[1 - side], battle.terrain[0]))[0]
+        for own in (armies[side], without)
+    )
+    squads = {
+        "side": np.array(["a", "b"])[side],
+        "unit": pd.Index(model.vocabulary.units)[unit],
+        "count": armies[side, unit].astype(int),
+    }
+    return pd.DataFrame(squads | {"chance": whole, "without": less, "contribution": whole - less})
+
+
+def balance_table(model: BattleModel, costs: np.ndarray, terrain: int = -1) -> pd.DataFrame:
+    """What happens when a typical army spends 30% of its budget on each unit instead, and fights its old self."""
+    armies, rows = dense(model.examples).reshape(-1, len(costs)), []
+    terrains = np.repeat(model.examples.terrain, 2) if terrain < 0 else np.full(len(armies), terrain)
+    for unit, cost in enumerate(costs):
+        suits = armies.any(axis=1) & ~((armies > 0) & model.setup.support.apart[unit]).any(axis=1)
+        own, ground = (values[suits if suits.any() else armies.any(axis=1)][:400] for values in (armies, terrains))
+        extra = np.eye(len(costs))[unit] * 0.3 * (own @ costs)[:, None] / cost
+        mixed = 0.7 * own + _PRICE_CUTS[:, None, None] * extra
+        chances = model.win_chances(matched(model, mixed, own, ground))[0].reshape(len(_PRICE_CUTS), -1).mean(1)
+        fair = cost / np.exp(np.interp(0.5, np.maximum.accumulate(chances), np.log(_PRICE_CUTS)))
+        rows.append((model.vocabulary.units[unit], cost, chances[len(chances) // 2], fair))
+    table = pd.DataFrame(rows, columns=["unit", "cost", "win_rate", "fair_cost"])
+    verdict = np.select(
+        [table["fair_cost"] > 1.2 * costs, table["fair_cost"] < costs / 1.2], ["strong", "weak"], "fair"
+    )
+    return table.assign(verdict=verdict).sort_values("win_rate", ascending=False, ignore_index=True)
+
+
+_PRICE_CUTS = np.array([1 / 4, 1 / 2, 1 / 1.3, 1, 1.3, 2, 4])
+
+
+class _Probe:
+    def __init__(self, model: BattleModel, terrain: int, battles: int) -> None:
+        """Each battle stands there both ways round, so that the probes are exactly antisymmetric."""
+        examples = model.examples[model.examples.contested()][: battles // 2]
+        self.model, armies = model, dense(examples)
+        self.a, self.b = np.concatenate([armies[:, 0], armies[:, 1]]), np.concatenate([armies[:, 1], armies[:, 0]])
+        self.terrain = np.tile(examples.terrain, 2) if terrain < 0 else np.full(len(self.a), terrain)
+
+    def gain(self, to_a: np.ndarray, to_b: np.ndarray) -> np.ndarray:
+        """The mean change in A's log odds. Before it the mean is 0."""
+        shape = np.broadcast_shapes(to_a.shape, to_b.shape)[:-1]
+        battles = matched(self.model, self.a + to_a[..., None, :], self.b + to_b[..., None, :], self.terrain)
+        return self.model.logits(battles).reshape(*shape, -1).mean(-1)
+
+
+def _sizes(model: BattleModel, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Up to 12 counts for each unit, from 1 to its largest squad in the log."""
+    largest = np.maximum(model.setup.support.largest, 1)
+    pairs = [(unit, count) for unit in units for count in np.unique(np.geomspace(1, largest[unit], 12).round())]
+    unit, count = np.array(pairs, np.int64).T
+    return unit, count
+
+
+def _utility(model: BattleModel, probe: _Probe, units: np.ndarray) -> pd.DataFrame:
+    unit, count = _sizes(model, units)
+    squads = count[:, None] * np.eye(len(model.vocabulary.units))[unit]
+    curves = pd.DataFrame(
+        {"unit": pd.Index(model.vocabulary.units)[unit], "count": count, "utility": probe.gain(squads, squads[0] * 0)}
+    )
+    steps = curves.groupby("unit")[["count", "utility"]].diff().fillna(curves)
+    return curves.assign(marginal=steps["utility"] / steps["count"])
+
+
+def _learned(model: BattleModel, size: int, terrain: int, units: np.ndarray) -> dict[str, pd.DataFrame]:
+    network, weight = model.members[0].predictor, model.members[0].weight
+    if not isinstance(network, Massne):
+        return {}
+    terrains = torch.arange(model.setup.terrains) if terrain < 0 else torch.tensor([terrain])
+    names, (unit, count) = pd.Index(model.vocabulary.units, name="unit"), _sizes(model, units)
+    curves = network.utilities(torch.tensor(unit), torch.tensor(count).float(), terrains[:, None]).mean(0)
+    chosen = torch.tensor(units)
+    _, ally, attack, defence = network.utilities(
+        chosen, torch.full(chosen.shape, float(size)), terrains[:, None]
+    ).unbind(-1)
+    f1, f2 = (terms[terrains][:, chosen][:, :, chosen] for terms in network.pair_terms())
+    terms = {"cooperation": (f1, ally, ally, "ally"), "suppression": (f2, attack, defence, "enemy")}
+    return {
+        name: pd.DataFrame(
+            weight * (f * left[:, :, None] * right[:, None]).mean(0).numpy(), names[units], names[units].rename(other)
+        )
+        for name, (f, left, right, other) in terms.items()
+    } | {
+        "curves": pd.DataFrame({"unit": names[unit], "count": count}).join(
+            pd.DataFrame(curves.numpy(), columns=list(CURVES))
+        )
+    }

@@ -1,0 +1,30 @@
+"""A study of battles: which random armies the simulator fights."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from mgce_ray.core.study import Spec
+
+Terrain = Literal["plain", "corridor", "bush"]
+
+
+class BattlesSpec(Spec):
+    count: int = Field(20_000, ge=1, le=100_000_000)
+    units: str | None = None  # default: the bundled table
+    terrains: list[Terrain] = Field(default=["plain", "corridor", "bush"], min_length=1)
+    budget: tuple[float, float] = (600, 6000)
+    imbalance: float = Field(1.5, ge=1, le=100)
+    max_squads: int = Field(4, ge=1, le=16)
+
+    @model_validator(mode="after")
+    def _budgets_ascend(self) -> Self:
+        if not 0 < self.budget[0] <= self.budget[1]:
+            raise ValueError("budget must be [low, high], above 0.")
+        return self
+
+
+class BattleStudy(Spec):
+    seed: int = 0
+    root: str = "."
+    battles: BattlesSpec = BattlesSpec.model_validate({})

@@ -1,0 +1,1 @@
+"""Models of who wins a battle."""

@@ -1,0 +1,40 @@
+"""The battle models by name: which predictors each blends."""
+
+from mgce_ray.models.battles import classics, massne, simple_networks, squad_networks
+from mgce_ray.models.battles.predictor import Predictor
+
+DEFAULT = "ensemble"
+PREDICTORS: dict[str, type[Predictor]] = {
+    "ltd2": classics.Ltd2,
+    "lanchester": classics.Lanchester,
+    "bradley-terry": simple_networks.BradleyTerry,
+    "logistic": classics.Logistic,
+    "trueskill": classics.TrueSkill,
+    "hoi": simple_networks.Hoi,
+    "neuralac": massne.NeuralAc,
+    "battlenet": simple_networks.BattleNet,
+    "basic-massne": massne.BasicMassne,
+    "massne": massne.Massne,
+    "boosting": classics.Boosting,
+    "attrition": squad_networks.Attrition,
+    "deep-attrition": squad_networks.DeepAttrition,
+    "squad-network": squad_networks.SquadNetwork,
+}
+NAMES = [*PREDICTORS, DEFAULT]
+PARTS = ("attrition", "deep-attrition", "squad-network")  # of the default; `compare` leaves them out unless asked
+
+SMALL_LOG = 5000
+MOST_HELD_OUT = 4000
+
+
+def recipe(name: str, battles: int) -> tuple[int, list[tuple[str, int]]]:
+    """How many folds the log is cut into, and each member's predictor and the fold that it leaves out.
+
+    In a small log every fold has members of its own, so that all battles both teach and judge the blend.
+    """
+    if name != DEFAULT:
+        return 10, [(name, 0)]
+    if battles < SMALL_LOG:
+        return 5, [(kind, fold) for kind in ("attrition", "logistic") for fold in range(5)]
+    kinds = ["deep-attrition", "deep-attrition", "squad-network", "attrition", "attrition", "attrition", "logistic"]
+    return max(10, battles // MOST_HELD_OUT), [(kind, 0) for kind in kinds]

@@ -1,0 +1,164 @@
+"""The default model's two networks. Both see squads in the context of their allies and enemies.
+
+Inside, tensors are [side, squad, battle, ...], so that the short sums over squads run on long rows.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+
+from mgce_ray.core.battles import Battles
+from mgce_ray.models.battles.predictor import NetworkPredictor, PerTerrain, Setup, lookup
+
+FACT_SHARE = 0.12  # of the battles, that also teach a fact which the log may never show
+GROWN, OUTNUMBERED, REINFORCED = 1, 2, 3
+ROUNDS, RANK = 5, 16
+BLIND_EVERY = 10  # steps, in which a battle is judged without its context, so that context is not over-trusted
+
+
+class ContextLayer(nn.Module):
+    """Each squad takes in gated sums over its allies and over its enemies."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.offer, self.gates = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self.mix, self.out = nn.Linear(3 * width, 2 * width), nn.Linear(2 * width, width)
+
+    def forward(self, squads: Tensor, mass: Tensor, army: Tensor, armies: int) -> Tensor:
+        offered = squads.new_zeros(armies, squads.shape[1]).index_add_(0, army, self.offer(squads) * mass)
+        context = torch.cat([offered, offered.roll(armies // 2, 0)], 1).index_select(0, army)
+        return squads + self.out(nn.functional.silu(self.mix(torch.cat([squads, self.gates(squads) * context], 1))))
+
+
+class ContextNetwork(NetworkPredictor):
+    """Only real squads pass through the layers: about half of a padded batch is empty."""
+
+    def __init__(self, setup: Setup, width: int, layers: int, outputs: int) -> None:
+        super().__init__(setup)
+        self.embedding = PerTerrain(self.terrains, 0.3 * torch.randn(self.kinds, 2 * width))
+        self.terrain = nn.Parameter(torch.zeros(self.terrains, 1, 2 * width))
+        self.layers = nn.ModuleList(ContextLayer(width) for _ in range(layers))
+        self.head = nn.Linear(width, outputs)
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
+        self._steps = 0
+
+    def traits(self, rows: Tensor, sizes: Tensor) -> Tensor:
+        """[output, side, squad, battle], from each squad's row of the tables and its relative size."""
+        _, squads, battles = sizes.shape
+        real = sizes.flatten().nonzero()[:, 0]
+        size, army = sizes.flatten()[real, None], real // (squads * battles) * battles + real % battles
+        base, slope = (self.embedding() + self.terrain).flatten(0, 1).index_select(0, rows.flatten()[real]).chunk(2, 1)
+        # Counts far beyond the log's change a squad's mass but no longer its character.
+        hidden, mass = base + slope * size.log().clamp(-4, 2.5), size.sqrt().clamp(max=3.5)
+        for layer in self.layers:
+            hidden = layer(hidden, mass, army, 2 * battles)
+        traits = self.head(hidden).T
+        return traits.new_zeros(len(traits), sizes.numel()).index_copy(1, real, traits).view(-1, *sizes.shape)
+
+    def arranged(self, units: Tensor, counts: Tensor, terrain: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        units = units.permute(1, 2, 0).contiguous()
+        return units, terrain * self.kinds + units, counts.permute(1, 2, 0).contiguous() / self.typical[units]
+
+    def rows(self, battles: Battles, rng: np.random.Generator) -> tuple[Tensor, ...]:
+        """A log of equal budgets never shows that more units are better, so some battles come with such a fact."""
+        decided = (battles.outcome != 0.5) & battles.contested()
+        fact = rng.integers(1, 4, len(battles)) * (rng.random(len(battles)) < FACT_SHARE) * decided
+        growth = np.exp(rng.uniform(0.1, 1.2, battles.counts[:, 0].shape))
+        growth = np.where(
+            (fact == REINFORCED)[:, None], np.where(rng.random(growth.shape) < 0.5, growth, 1), growth[:, :1]
+        )
+        growth[fact == GROWN] = np.maximum(growth[fact == GROWN], 2)
+        return (
+            *super().rows(battles.swapped(battles.outcome < 0.5), rng),
+            torch.tensor(fact),
+            torch.tensor(growth).float(),
+            torch.tensor(rng.integers(BLIND_EVERY, size=len(battles))),
+        )
+
+    def losses(self, *batch: Tensor) -> Tensor:
+        """Side A is the winner. Grown twofold it wins; any army beats a smaller self; reinforcements never hurt."""
+        units, counts, terrain, outcome, fact, growth, turn = batch
+        self._steps += 1
+        heeded = ((turn + self._steps) % BLIND_EVERY > 0) * (BLIND_EVERY / (BLIND_EVERY - 1))
+        chosen = fact.nonzero()[:, 0]
+        fact, enemy = fact[chosen], (fact[chosen] != OUTNUMBERED).long()
+        more_units = torch.stack([units[chosen, 0], units[chosen, enemy]], 1)
+        more_counts = torch.stack([counts[chosen, 0] * growth[chosen], counts[chosen, enemy]], 1)
+        logits = self(
+            torch.cat([units, more_units]),
+            torch.cat([counts, more_counts]),
+            torch.cat([terrain, terrain[chosen]]),
+            torch.cat([heeded, heeded[chosen]]),
+        )
+        real, implied = logits[: len(units)], logits[len(units) :]
+        shortfall = torch.where(fact == REINFORCED, real[chosen] - implied, 2 * growth[chosen, 0].log() - implied)
+        losses = binary_cross_entropy_with_logits(real, outcome, reduction="none")
+        return losses.index_add(0, chosen, shortfall.relu())
+
+
+class SquadNetwork(ContextNetwork):
+    """A side's score is a weighted sum of what the network makes of its squads."""
+
+    epochs, peak_rate, weight_decay = 10, 0.012, 0.1
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, width=32, layers=2, outputs=1)
+        self.numbers = nn.Parameter(torch.ones(()))
+
+    def forward(self, units: Tensor, counts: Tensor, terrain: Tensor, heeded: Tensor | float = 1.0) -> Tensor:
+        """Context is all that it has, so it always heeds it."""
+        _, rows, sizes = self.arranged(units, counts, terrain)
+        strength = (self.traits(rows, sizes)[0] * sizes.sqrt().clamp(max=3.5)).sum(1)
+        strength = strength + 4 * softplus(self.numbers) * (sizes.sum(1) + 1e-3).log()
+        return strength[0] - strength[1]
+
+
+class Attrition(ContextNetwork):
+    """A few rounds of learnt fire and losses, after which the sides' surviving values are compared.
+
+    Context scales each squad's fire, toughness, exposure, value and reach, and how decisive it makes a battle.
+    """
+
+    epochs, peak_rate, weight_decay = 10, 0.02, 0.05
+    depth = 1
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, width=24, layers=self.depth, outputs=6)
+        self.own = PerTerrain(self.terrains, torch.zeros(self.kinds, 9))
+        # For damage and for preference: how each unit attacks, and how it is attacked.
+        self.attack, self.defence = (nn.Parameter(0.2 * torch.randn(2, self.kinds, RANK)) for _ in range(2))
+        self.shared = nn.Parameter(torch.zeros(4))
+
+    def forward(self, units: Tensor, counts: Tensor, terrain: Tensor, heeded: Tensor | float = 1.0) -> Tensor:
+        units, rows, sizes = self.arranged(units, counts, terrain)
+        own = lookup(self.own().flatten(0, 1), rows).movedim(-1, 0)
+        traits = own[:6] + 0.3 * heeded * self.traits(rows, sizes)
+        fire, toughness, exposure, value, reach, decisive = (4 * (traits / 4).tanh()).unbind()
+        # The powers of its numbers with which a squad fires, draws fire, and spreads the damage.
+        firing, drawing = 0.3 + (self.shared[0] + own[6]).sigmoid(), (self.shared[1] + own[7]).sigmoid()
+        spreading = 1 - 0.5 * (own[8] - 1).sigmoid()
+        damage, preference = self._pair_terms(units)
+        present, alive = sizes > 0, (sizes + 1e-6).log()
+        for done in range(ROUNDS):
+            targets = ((exposure + drawing * alive).exp() * present).flip(0)
+            early = reach * (0.5 - done / (ROUNDS - 1))
+            shots = (
+                (fire + firing * alive + early - 1.5).exp() * present / ((preference * targets[:, None]).sum(2) + 1e-3)
+            )
+            taken = ((damage * shots[:, :, None]).sum(1) * targets).flip(0)
+            alive = alive - (taken * (-toughness - spreading * alive).exp()).log1p().clamp(max=4)
+        left, total = (((value + alive).exp() * present).sum(1) + 1e-4).log(), sizes.sum((0, 1)) + 1e-6
+        sharpness = (decisive.tanh() * sizes).sum((0, 1)) / total + 0.2 * self.shared[2] * total.log().clamp(-2, 3)
+        return (self.shared[3] + 0.7 + sharpness).exp() * (left[0] - left[1])
+
+    def _pair_terms(self, units: Tensor) -> tuple[Tensor, Tensor]:
+        """[side, squad, enemy squad, battle]: the damage that fire aimed at it does, and the wish to aim there."""
+        pairs = units[:, :, None] * self.kinds + units.flip(0)[:, None]
+        damage, preference = (6 * (self.attack @ self.defence.mT / 6).tanh()).exp().flatten(1)
+        return lookup(damage * preference, pairs), lookup(preference, pairs)
+
+
+class DeepAttrition(Attrition):
+    epochs, depth = 12, 2

@@ -1,0 +1,104 @@
+"""The battle simulator's public functions. They import numba and Ray only when called."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.analysis.battles import parse_matches
+from mgce_ray.core.battle_logs import read_queries
+from mgce_ray.core.battle_study import BattleStudy
+from mgce_ray.core.battles import Army
+from mgce_ray.core.errors import UserError, naming
+from mgce_ray.core.hashing import derive_seed
+from mgce_ray.core.progress import progress_bar
+from mgce_ray.core.storage import Location, PathLike, output_file
+from mgce_ray.core.study_file import find_study, read_any_study
+from mgce_ray.core.tables import TableSource, write_table
+from mgce_ray.pipeline.options import check_workers, in_range
+
+if TYPE_CHECKING:
+    from mgce_ray.rollouts.battles import Simulation
+
+LOG_COLUMNS = ["terrain", "army_a", "army_b", "winner"]
+
+
+def simulate(study: PathLike, out: PathLike, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
+    """Fight a study's random armies on Ray, and write the log. The folder `OUT.shards` lets a rerun resume."""
+    check_workers(workers)
+    simulation, target = load_simulation(study), output_file(out)
+    shards = target.parent / f"{target.name}.shards"
+    if target.exists() and not shards.is_folder():
+        raise UserError(f"{target}: it exists, and was not written by a simulation. Give --out another name.")
+    battles = simulated(simulation, shards, workers, address)
+    write_table(battles, target)
+    return battles
+
+
+def fight(
+    study: PathLike = "battles",
+    battles: TableSource | None = None,
+    *,
+    a: Army | None = None,
+    b: Army | None = None,
+    terrain: str | None = None,
+    repeats: int = 20,
+) -> pd.DataFrame:
+    """Fight given armies in the simulator: each row of `battles`, or `a` against `b`. It adds A's `wins` and `draws`.
+
+    Both are shares of the `repeats`. A battle without a terrain goes round the study's terrains.
+    """
+    from mgce_ray.games.battle import MAX_UNITS
+
+    simulation = load_simulation(study)
+    if battles is not None and a is None and b is None and terrain is None:
+        table, given = read_queries(battles, simulation.vocabulary)
+        rows = table.cells.reset_index(drop=True)
+    elif battles is None and a is not None and b is not None:
+        rows, given = parse_matches([(a, b, terrain)], simulation.vocabulary)
+    else:
+        raise UserError("give either a table of battles, or both --a and --b with an optional --terrain.")
+    in_range("the number of units on a side", int(given.counts.sum(2).max()), 0, MAX_UNITS)
+    repeated = given[np.repeat(np.arange(len(given)), in_range("--repeats", repeats, 1, 10**7 // len(given)))]
+    grounds = [simulation.vocabulary.terrains.index(name) for name in simulation.study.battles.terrains]
+    np.copyto(repeated.terrain, np.resize(grounds, len(repeated)), where=repeated.terrain < 0)
+    seeds = derive_seed(simulation.study.seed, "fight") + np.arange(len(repeated))
+    outcome = simulation.fight(repeated, seeds)[:, 0].reshape(len(given), repeats)
+    return rows.assign(wins=(outcome == 1).mean(1), draws=(outcome == 0.5).mean(1))
+
+
+def load_simulation(study: PathLike) -> "Simulation":
+    from mgce_ray.rollouts.battles import Simulation
+
+    declared = read_any_study(find_study(study))
+    if not isinstance(declared, BattleStudy):
+        raise UserError(f"{study}: it has no `battles` section. For a start, copy the bundled study called battles.")
+    with naming(study):
+        return Simulation(declared)
+
+
+def simulated(simulation: "Simulation", folder: Location, workers: int | None, address: str | None) -> pd.DataFrame:
+    """The log, after fighting the shards that `folder` lacks."""
+    from mgce_ray.distributed.pool import ActorPool
+    from mgce_ray.distributed.runtime import ray_session
+    from mgce_ray.rollouts.episodes import EpisodeStore, Summary
+    from mgce_ray.rollouts.schedule import Schedule
+
+    store = EpisodeStore(folder)
+    store.keep_only({shard.name for shard in simulation.shards})
+    held = store.held()
+    if missing := [shard for shard in simulation.shards if shard.name not in held]:
+        with (
+            ray_session(address, workers),
+            ActorPool(partial(type(simulation), simulation.study), simulation.study.root, store, workers) as pool,
+            progress_bar("Fighting", sum(len(shard.battles) for shard in missing)) as advance,
+        ):
+
+            def receive(_: object, result: object) -> None:
+                if not isinstance(result, Summary):
+                    raise RuntimeError(f"the simulator failed: {result}")
+                advance(result.episodes)
+
+            pool.run("play", Schedule(missing, receive, lambda shard: ("battles", len(shard.battles))))
+    return store.read(["battle"])[LOG_COLUMNS]

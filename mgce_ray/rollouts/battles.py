@@ -1,0 +1,128 @@
+"""Simulated battles of random armies, in shards."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mgce_ray.core.battle_study import BattlesSpec, BattleStudy, Terrain
+from mgce_ray.core.battles import SIDES, Battles, Vocabulary, army_texts
+from mgce_ray.core.errors import UserError, naming
+from mgce_ray.core.hashing import derive_seed, digest
+from mgce_ray.core.study_file import CONFIGS
+from mgce_ray.core.units import read_units, require_columns
+from mgce_ray.games import battle
+from mgce_ray.games.streams import start_streams, uniforms
+from mgce_ray.rollouts.episodes import Summary, to_parquet
+from mgce_ray.rollouts.player import TaskResult
+
+SHARD_BATTLES = 500
+MIN_COOLDOWN = 0.01
+
+
+@dataclass(frozen=True)
+class BattleShard:
+    battles: range
+    name: str
+
+
+def simulator_units(study: BattleStudy) -> pd.DataFrame:
+    file = Path(study.root, study.battles.units) if study.battles.units else CONFIGS / "battle_units.csv"
+    units = read_units(file)
+    require_columns(
+        units, ["cost", "hit_points", "speed", "range", "ground_damage", "ground_cooldown"], "the simulator"
+    )
+    units = units.fillna(dict.fromkeys(["armour", "splash", "heal", "air_damage"], 0.0))
+    units["air_cooldown"] = units["air_cooldown"].fillna(units["ground_cooldown"])
+    for name in units.index[units[["ground_cooldown", "air_cooldown"]].min(axis=1) < MIN_COOLDOWN][:1]:
+        raise UserError(f"{file}: {name} has a cooldown under {MIN_COOLDOWN} s. Raise its damage instead.")
+    return units
+
+
+class Simulation:
+    """It plans the shards, and in each actor it fights them."""
+
+    def __init__(self, study: BattleStudy) -> None:
+        self.study, self.units = study, simulator_units(study)
+        self.vocabulary = Vocabulary(list(self.units.index), battle.TERRAINS)
+        self.shards = self._plan()
+
+    def _plan(self) -> list[BattleShard]:
+        spec, cheapest = self.study.battles, self.units["cost"].min()
+        with naming("battles.budget"):
+            if spec.budget[0] / spec.imbalance**0.5 < cheapest:
+                raise UserError(f"the lowest buys no unit: the cheapest costs {cheapest:g}. Raise it.")
+        code = [Path(module).read_bytes() for module in (battle.__file__, __file__)]
+        identity = digest(*code, self.study.seed, spec.model_dump(exclude={"count", "units"}), self.units.to_csv())
+        blocks = (range(start, min(start + SHARD_BATTLES, spec.count)) for start in range(0, spec.count, SHARD_BATTLES))
+        return [BattleShard(block, digest(identity, block.start, block.stop)) for block in blocks]
+
+    def play(self, shards: list[BattleShard]) -> TaskResult[Summary]:
+        frames, summaries, seconds = [], {}, []
+        for shard in shards:
+            start, numbers = time.perf_counter(), np.array(shard.battles)
+            seeds = derive_seed(self.study.seed, "battles") + numbers
+            battles = self.random_battles(seeds)
+            outcome, ticks = self.fight(battles, seeds).T
+            frames.append(_log(battles, outcome).assign(battle=numbers, steps=ticks.astype(int), shard=shard.name))
+            summaries[shard.name] = Summary(
+                len(seeds), outcome.mean(), outcome.var() * len(seeds), int(ticks.sum()), True
+            )
+            seconds.append(time.perf_counter() - start)
+        parquet = to_parquet(pa.Table.from_pandas(pd.concat(frames), preserve_index=False), summaries)
+        return TaskResult(list(summaries.values()), seconds, parquet)
+
+    def fight(self, battles: Battles, seeds: np.ndarray) -> np.ndarray:
+        return battle.fight(self.units, battles.units, battles.counts, battles.terrain, seeds)
+
+    def random_battles(self, seeds: np.ndarray) -> Battles:
+        """A battle depends on its seed alone."""
+        spec, costs = self.study.battles, self.units["cost"].to_numpy()
+        streams, rows = start_streams(seeds, "armies"), np.arange(len(seeds))
+        size, tilt, ground = uniforms(streams, rows, 3).T
+        budget = spec.budget[0] * (spec.budget[1] / spec.budget[0]) ** size
+        # Most battles are close, because those teach the most.
+        ratio = spec.imbalance ** ((2 * tilt - 1) * np.abs(2 * tilt - 1))
+        armies = [
+            _random_armies(spec, costs, budget * ratio**power, uniforms(streams, rows, 2 * len(costs) + 1))
+            for power in (0.5, -0.5)
+        ]
+        units, counts = (np.stack(parts, 1) for parts in zip(*armies, strict=True))
+        terrains = np.array([get_args(Terrain).index(terrain) for terrain in spec.terrains])
+        return Battles(
+            self.vocabulary, units, counts, terrains[(ground * len(terrains)).astype(int)], np.full(len(seeds), np.nan)
+        )
+
+
+def _random_armies(
+    spec: BattlesSpec, costs: np.ndarray, budget: np.ndarray, draws: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Affordable unit types at random, with random shares of the budget. What one squad cannot spend, the next gets."""
+    most = min(spec.max_squads, len(costs))
+    units = np.argsort(draws[:, : len(costs)] + (costs > budget[:, None]), axis=1)[:, :most]
+    taken = np.arange(most) <= (draws[:, -1:] * most).astype(int)
+    order = np.argsort(-costs[units] * taken, axis=1, kind="stable")
+    units, shares = (
+        np.take_along_axis(units, order, 1),
+        (0.1 - np.log1p(-draws[:, len(costs) : len(costs) + most])) * taken,
+    )
+    counts, left = np.zeros(units.shape), budget.copy()
+    for squad in range(most):
+        share = shares[:, squad] / np.maximum(shares[:, squad:].sum(1), 1e-9)
+        counts[:, squad] = np.minimum(left * share // costs[units[:, squad]], battle.MAX_UNITS - counts.sum(1))
+        left -= counts[:, squad] * costs[units[:, squad]]
+    empty = counts.sum(1) == 0
+    units[empty, 0], counts[empty, 0] = costs.argmin(), 1
+    return units, counts
+
+
+def _log(battles: Battles, outcome: np.ndarray) -> pd.DataFrame:
+    armies = {
+        side: army_texts(battles.units[:, n], battles.counts[:, n], battles.vocabulary) for n, side in enumerate(SIDES)
+    }
+    winner = np.array(["b", "draw", "a"])[(2 * outcome).astype(int)]
+    return pd.DataFrame({"terrain": np.array(battle.TERRAINS)[battles.terrain], **armies, "winner": winner})
