@@ -23,6 +23,10 @@ class Learner(nn.Module):
         """One loss per row."""
         raise NotImplementedError
 
+    def paces(self, trained: list[nn.Parameter]) -> dict[float, list[nn.Parameter]]:
+        """The parameters by their share of the learning rate."""
+        return {1.0: trained}
+
     def weights(self) -> Weights:
         return {name: value.cpu().numpy() for name, value in self.state_dict().items()}
 
@@ -64,7 +68,8 @@ def fit_loop(job: FitJob, device: torch.device, shared: bool = False, stop: thre
     learner = copy.deepcopy(job.learner).to(device)
     rows = [column.to(device) for column in job.rows]
     trained = [parameter for parameter in learner.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.AdamW(trained, job.peak_rate, weight_decay=job.weight_decay, fused=True)
+    groups = [{"params": group, "pace": pace} for pace, group in learner.paces(trained).items()]
+    optimiser = torch.optim.AdamW(groups, job.peak_rate, (0.9, 0.99), weight_decay=job.weight_decay, fused=True)
     with torch.enable_grad(), _one_thread():
         for step, batch in zip(range(job.steps), _batches(len(rows[0]), job.batch_size, job.seed), strict=False):
             if stop and stop.is_set():
@@ -76,7 +81,8 @@ def fit_loop(job: FitJob, device: torch.device, shared: bool = False, stop: thre
                 _sum_gradients(trained)
             if job.largest_gradient:
                 nn.utils.clip_grad_norm_(trained, job.largest_gradient, foreach=True)
-            optimiser.param_groups[0]["lr"] = job.peak_rate * _one_cycle(step / job.steps)
+            for group in optimiser.param_groups:
+                group["lr"] = job.peak_rate * group["pace"] * _one_cycle(step / job.steps)
             optimiser.step()
     return learner.weights()
 

@@ -77,9 +77,7 @@ class NetworkPolicy(OutputPolicy):
             ) from error
         is_random = not np.array_equal(outputs[0], again[0], equal_nan=True)
         if is_random and not spec.sample:
-            raise UserError(
-                "it answers the same observations differently. Save it after eval(), or set `sample: true` if it samples."
-            )
+            raise UserError("its answers are random. Save it after eval(), or set `sample: true` if it samples.")
         if not is_random and not np.allclose(outputs[0][:2], fewer[0], atol=1e-3, rtol=1e-3, equal_nan=True):
             raise UserError(
                 "its answer to one row depends on the others in the batch. Look for a softmax over dimension 0."

@@ -23,8 +23,8 @@ PREDICTORS: dict[str, type[Predictor]] = {
 NAMES = [*PREDICTORS, DEFAULT]
 PARTS = ("attrition", "deep-attrition", "squad-network")  # of the default; `compare` leaves them out unless asked
 
-SMALL_LOG = 5000
-MOST_HELD_OUT = 4000
+SMALL_LOG = 25_000
+MOST_HELD_OUT = 3000
 
 
 def recipe(name: str, battles: int) -> tuple[int, list[tuple[str, int]]]:
@@ -35,6 +35,6 @@ def recipe(name: str, battles: int) -> tuple[int, list[tuple[str, int]]]:
     if name != DEFAULT:
         return 10, [(name, 0)]
     if battles < SMALL_LOG:
-        return 5, [(kind, fold) for kind in ("attrition", "logistic") for fold in range(5)]
-    kinds = ["deep-attrition", "deep-attrition", "squad-network", "attrition", "attrition", "attrition", "logistic"]
+        return 5, [(kind, fold) for kind in ("deep-attrition", "attrition", "logistic") for fold in range(5)]
+    kinds = ["deep-attrition"] * 2 + ["squad-network"] * 2 + ["attrition"] * 4 + ["logistic"]
     return max(10, battles // MOST_HELD_OUT), [(kind, 0) for kind in kinds]

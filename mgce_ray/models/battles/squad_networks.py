@@ -3,6 +3,8 @@
 Inside, tensors are [side, squad, battle, ...], so that the short sums over squads run on long rows.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from mgce_ray.core.battles import Battles
 from mgce_ray.models.battles.predictor import NetworkPredictor, PerTerrain, Setup, lookup
+from mgce_ray.models.fitting import FitJob
 
 FACT_SHARE = 0.12  # of the battles, that also teach a fact which the log may never show
 GROWN, OUTNUMBERED, REINFORCED = 1, 2, 3
@@ -26,9 +29,10 @@ class ContextLayer(nn.Module):
         self.mix, self.out = nn.Linear(3 * width, 2 * width), nn.Linear(2 * width, width)
 
     def forward(self, squads: Tensor, mass: Tensor, army: Tensor, armies: int) -> Tensor:
-        offered = squads.new_zeros(armies, squads.shape[1]).index_add_(0, army, self.offer(squads) * mass)
+        own = nn.functional.layer_norm(squads, squads.shape[1:])
+        offered = squads.new_zeros(armies, squads.shape[1]).index_add_(0, army, self.offer(own) * mass)
         context = torch.cat([offered, offered.roll(armies // 2, 0)], 1).index_select(0, army)
-        return squads + self.out(nn.functional.silu(self.mix(torch.cat([squads, self.gates(squads) * context], 1))))
+        return squads + self.out(nn.functional.silu(self.mix(torch.cat([own, self.gates(own) * context], 1))))
 
 
 class ContextNetwork(NetworkPredictor):
@@ -43,6 +47,11 @@ class ContextNetwork(NetworkPredictor):
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
         self._steps = 0
+
+    def paces(self, trained: list[nn.Parameter]) -> dict[float, list[nn.Parameter]]:
+        """Each row of a table is seldom used and needs long steps, at which the layers' gates would blow up."""
+        dense = {*self.layers.parameters(), *self.head.parameters()}
+        return {1.0: [p for p in trained if p not in dense], 0.3: [p for p in trained if p in dense]}
 
     def traits(self, rows: Tensor, sizes: Tensor) -> Tensor:
         """[output, side, squad, battle], from each squad's row of the tables and its relative size."""
@@ -60,6 +69,11 @@ class ContextNetwork(NetworkPredictor):
     def arranged(self, units: Tensor, counts: Tensor, terrain: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         units = units.permute(1, 2, 0).contiguous()
         return units, terrain * self.kinds + units, counts.permute(1, 2, 0).contiguous() / self.typical[units]
+
+    def learn(self, battles: Battles, seed: int) -> FitJob:
+        """The smaller the log, the harder the weights are pulled in."""
+        job = super().learn(battles, seed)
+        return replace(job, weight_decay=job.weight_decay * max(80_000 / len(battles), 1) ** 0.5)
 
     def rows(self, battles: Battles, rng: np.random.Generator) -> tuple[Tensor, ...]:
         """A log of equal budgets never shows that more units are better, so some battles come with such a fact."""
@@ -101,7 +115,7 @@ class ContextNetwork(NetworkPredictor):
 class SquadNetwork(ContextNetwork):
     """A side's score is a weighted sum of what the network makes of its squads."""
 
-    epochs, peak_rate, weight_decay = 10, 0.012, 0.1
+    epochs, peak_rate, weight_decay = 9, 0.025, 0.15
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, width=32, layers=2, outputs=1)
@@ -121,7 +135,7 @@ class Attrition(ContextNetwork):
     Context scales each squad's fire, toughness, exposure, value and reach, and how decisive it makes a battle.
     """
 
-    epochs, peak_rate, weight_decay = 10, 0.02, 0.05
+    epochs, peak_rate, weight_decay = 10, 0.03, 0.08
     depth = 1
 
     def __init__(self, setup: Setup) -> None:
@@ -161,4 +175,4 @@ class Attrition(ContextNetwork):
 
 
 class DeepAttrition(Attrition):
-    epochs, depth = 12, 2
+    peak_rate, weight_decay, depth = 0.025, 0.15, 2
