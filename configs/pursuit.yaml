@@ -1,4 +1,5 @@
-# Six scripted strategies in the 3D pursuit game: four capabilities, two shifts.
+# Six scripted and five learnt strategies in the 3D pursuit game: four capabilities, two shifts.
+# `shaping` changes only the rewards that the learnt ones were trained on.
 seed: 0
 episodes: 200
 
@@ -10,6 +11,7 @@ scenarios:
     score: speed
     horizon: 150
     params:
+      shaping: 1
       evader: hide
       evader_speed: {uniform: [0.3, 0.6]}
       sight: {uniform: [0.35, 0.55]}
@@ -20,6 +22,7 @@ scenarios:
     score: speed
     horizon: 80
     params:
+      shaping: 1
       evader: patrol
       evader_speed: {uniform: [1.2, 1.8]}
       capture_radius: {uniform: [0.07, 0.1]}
@@ -30,6 +33,7 @@ scenarios:
     score: speed
     horizon: 150
     params:
+      shaping: 1
       captors: 2
       evader_speed: {uniform: [1.0, 1.3]}
       capture_radius: {uniform: [0.16, 0.26]}
@@ -39,6 +43,7 @@ scenarios:
     variants: 8
     score: speed
     params:
+      shaping: 1
       evader_speed: {uniform: [0.5, 0.7]}
     perturb:
       observation_noise: {uniform: [0.15, 0.35]}
@@ -52,6 +57,11 @@ strategies:
   sweeper: sweeper
   tracker: tracker
   random: random
+  sac: zoo:sac
+  ppo: zoo:ppo
+  td3: zoo:td3
+  masac: zoo:masac
+  mappo: zoo:mappo
 
 shifts:
   obstacles: {params: {obstacles: 8}}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mgce_ray.pipeline import battle
     from mgce_ray.pipeline.campaigns import check, episodes, rollout
     from mgce_ray.pipeline.capabilities import fit, predict, profile
+    from mgce_ray.pipeline.learn import learn
     from mgce_ray.pipeline.main_job import run
     from mgce_ray.pipeline.reports import report
     from mgce_ray.pipeline.servers import serve
@@ -21,6 +22,7 @@ __all__ = [
     "check",
     "episodes",
     "fit",
+    "learn",
     "load_model",
     "parallel_env",
     "predict",
@@ -38,6 +40,7 @@ _HOMES = {
     "models.catalog": ["load_model"],
     "pipeline.campaigns": ["check", "episodes", "rollout"],
     "pipeline.capabilities": ["fit", "predict", "profile"],
+    "pipeline.learn": ["learn"],
     "pipeline.main_job": ["run"],
     "pipeline.reports": ["report"],
     "pipeline.servers": ["serve"],

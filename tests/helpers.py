@@ -16,6 +16,7 @@ from mgce_ray.rollouts.lineup import cast
 from mgce_ray.rollouts.play import episode_scores, episode_seeds, play
 
 MGCE = [sys.executable, "-m", "mgce_ray"]
+TESTS = Path(__file__).parent
 UNITS = ["archer", "knight", "pike", "scout", "mage"]
 
 
@@ -59,7 +60,7 @@ def write_study(folder, modules=None, name="study.yaml", **study):
     return folder / name
 
 
-def play_cell(scenario, strategy, episodes=range(100), root=Path(__file__).parent):
+def play_cell(scenario, strategy, episodes=range(100), root=TESTS):
     """The outcomes and scores of one cell, played in this process."""
     study = Study.model_validate({"scenarios": {"s": scenario}, "strategies": {"p": strategy}})
     cell = expand(study)[0]

@@ -284,3 +284,67 @@ counter = SelfCounter()
 
 def halfway(observations):
     return np.full((len(observations), 1), 0.5)
+
+
+class Matrix(ParallelEnv):
+    """One move each. The best pair pays 8, but either half of it alone is ruinous (Son et al., 2019)."""
+
+    metadata: ClassVar = {"name": "matrix"}
+    possible_agents: ClassVar = ["row", "column"]
+    payoffs = ((8, -12, -12), (-12, 0, 0), (-12, 0, 0))
+
+    def observation_space(self, agent):
+        return ONE_NUMBER
+
+    def action_space(self, agent):
+        return THREE_CHOICES
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.cue = list(self.possible_agents), seed % 2
+        return dict.fromkeys(self.agents, self.observe()), {agent: {} for agent in self.agents}
+
+    def observe(self):
+        return np.zeros(1, np.float32)
+
+    def pay(self, actions):
+        return self.payoffs[actions["row"]][actions["column"]]
+
+    def step(self, actions):
+        agents, self.agents = self.agents, []
+        results = (self.observe(), self.pay(actions), True, False, {})
+        return tuple(dict.fromkeys(agents, result) for result in results)
+
+
+ONE_NUMBER, THREE_CHOICES = spaces.Box(-2, 2, (1,), np.float32), spaces.Discrete(3)
+
+
+class Cue(Matrix):
+    """Both see a cue. One must follow it and the other do the opposite; the team earns 1 for both right."""
+
+    def __init__(self, continuous):
+        self.continuous = continuous
+
+    def action_space(self, agent):
+        return ONE_NUMBER if self.continuous else THREE_CHOICES
+
+    def observe(self):
+        return np.float32([self.cue])
+
+    def pay(self, actions):
+        wanted = {"row": 2 * self.cue, "column": 2 - 2 * self.cue}
+        misses = [abs(np.sum(actions[agent]) + self.continuous - wanted[agent]) for agent in wanted]
+        return 1 - float(np.mean(misses))
+
+
+class Patience(Toy):
+    """Action 1 costs 1 at first, and pays 3 two steps later."""
+
+    def __init__(self):
+        super().__init__(length=3)
+
+    def observe(self):
+        return np.float32([self.t, self.t and self.invested])
+
+    def pay(self, action):
+        self.invested = action == 1 if self.t == 0 else self.invested
+        return self.invested * [-1.0, 0.0, 3.0][self.t]

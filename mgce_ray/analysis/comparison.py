@@ -1,6 +1,7 @@
 """Battle models side by side, on the same folds."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,13 +20,13 @@ class Contest:
     folds: int
     seed: int
 
-    def judge(self, name: str, fold: int) -> dict[str, object]:
+    def judge(self, name: str, fold: int) -> Iterator[dict[str, object]]:
         """Fit one model on the other folds, as `battle fit` would, and assess it on this one."""
         held_out = folds(self.battles, self.folds, salt=1 + self.seed) == fold
         start = time.perf_counter()
         model = BattleModel.fit(self.battles[~held_out], name, self.units, partial(fit_here, threads=1), self.seed)
         seconds, test = time.perf_counter() - start, self.battles[held_out]
-        return {"model": name, **assess(model.logits(test), test), "seconds": seconds}
+        yield {"model": name, **assess(model.logits(test), test), "seconds": seconds}
 
 
 def summarise(results: list[dict[str, object]]) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from mgce_ray.models.battles.massne import CURVES, Massne
 from mgce_ray.models.battles.model import BattleModel
 
 MOST_UNITS = 60  # in a heatmap: the log's most common, unless others are named
-PROBES = 60_000
+PROBES = 30_000
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,20 @@ def explain_model(
     if units is None:
         units = np.sort(np.argsort(-(dense(model.examples) > 0).sum((0, 1)), kind="stable")[:MOST_UNITS])
     names = pd.Index(model.vocabulary.units, name="unit")[units]
-    probe = _Probe(model, terrain, int(np.clip(PROBES / len(units) ** 2, 12, 200)))
-    squads, nothing = size * np.eye(len(model.vocabulary.units))[units], np.zeros(len(model.vocabulary.units))
-    own = probe.gain(squads, nothing)
-    suppression = probe.gain(squads[:, None], squads[None]) - own[:, None] + own[None]
-    cooperation = probe.gain(squads[:, None] + squads[None], nothing) - own[:, None] - own[None]
-    np.fill_diagonal(cooperation, np.nan)
+    probe = _Probe(model, terrain, int(np.clip(PROBES / len(units) ** 2, 8, 100)))
+    squads, hosts = size * np.eye(len(model.vocabulary.units))[units, None], probe.hosts(units)
+    joined, rivals, rivals_joined = hosts + squads, hosts[:, ::-1], hosts[:, ::-1] + squads
+    suppression = (
+        probe.logits(joined[:, None], rivals_joined) - probe.logits(joined[:, None], rivals)
+        - probe.logits(hosts[:, None], rivals_joined) + probe.logits(hosts[:, None], rivals)
+    )  # fmt: skip
+    cooperation = probe.logits(joined[:, None] + squads, rivals[:, None]) - probe.logits(
+        hosts[:, None] + squads, rivals[:, None]
+    )
+    cooperation -= (probe.logits(joined, rivals) - probe.logits(hosts, rivals))[:, None]
+    suppression, cooperation = (suppression - suppression.T) / 2, (cooperation + cooperation.T) / 2
+    # The log says nothing of units that never stand together.
+    cooperation[model.setup.support.apart[np.ix_(units, units)] | np.eye(len(units), dtype=bool)] = np.nan
     return Explanation(
         pd.DataFrame(suppression, names, names.rename("enemy")),
         pd.DataFrame(cooperation, names, names.rename("ally")),
@@ -103,18 +111,25 @@ _PRICE_CUTS = np.array([1 / 4, 1 / 2, 1 / 1.3, 1, 1.3, 2, 4])
 
 
 class _Probe:
-    def __init__(self, model: BattleModel, terrain: int, battles: int) -> None:
-        """Each battle stands there both ways round, so that the probes are exactly antisymmetric."""
-        examples = model.examples[model.examples.contested()][: battles // 2]
-        self.model, armies = model, dense(examples)
-        self.a, self.b = np.concatenate([armies[:, 0], armies[:, 1]]), np.concatenate([armies[:, 1], armies[:, 0]])
-        self.terrain = np.tile(examples.terrain, 2) if terrain < 0 else np.full(len(self.a), terrain)
+    """Typical surroundings: armies of the log, all brought to one worth."""
 
-    def gain(self, to_a: np.ndarray, to_b: np.ndarray) -> np.ndarray:
-        """The mean change in A's log odds. Before it the mean is 0."""
-        shape = np.broadcast_shapes(to_a.shape, to_b.shape)[:-1]
-        battles = matched(self.model, self.a + to_a[..., None, :], self.b + to_b[..., None, :], self.terrain)
-        return self.model.logits(battles).reshape(*shape, -1).mean(-1)
+    def __init__(self, model: BattleModel, terrain: int, count: int) -> None:
+        self.model, self.count = model, count
+        armies = dense(model.examples[model.examples.contested()]).reshape(-1, len(model.vocabulary.units))
+        worth = armies @ model.setup.support.worth
+        self.armies = armies * (np.median(worth) / worth)[:, None]
+        self.anyone = self.armies[-1 - np.arange(count) % len(self.armies)]
+        self.terrain = np.arange(count) % model.setup.terrains if terrain < 0 else np.full(count, terrain)
+
+    def hosts(self, units: np.ndarray) -> np.ndarray:
+        """[unit, army, counts]: armies that each unit could be part of, such as those of its faction."""
+        clashes = (self.armies > 0) @ self.model.setup.support.apart[:, units]
+        return self.armies[np.argsort(clashes, axis=0, kind="stable")[np.arange(self.count) % len(self.armies)].T]
+
+    def logits(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The mean over the surroundings, which are the last dimension but one."""
+        shape = np.broadcast_shapes(a.shape, b.shape)[:-1]
+        return self.model.logits(matched(self.model, a, b, self.terrain)).reshape(shape).mean(-1)
 
 
 def _sizes(model: BattleModel, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,10 +142,9 @@ def _sizes(model: BattleModel, units: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def _utility(model: BattleModel, probe: _Probe, units: np.ndarray) -> pd.DataFrame:
     unit, count = _sizes(model, units)
-    squads = count[:, None] * np.eye(len(model.vocabulary.units))[unit]
-    curves = pd.DataFrame(
-        {"unit": pd.Index(model.vocabulary.units)[unit], "count": count, "utility": probe.gain(squads, squads[0] * 0)}
-    )
+    squads, hosts = count[:, None, None] * np.eye(len(model.vocabulary.units))[unit, None], probe.hosts(unit)
+    gain = probe.logits(hosts + squads, probe.anyone) - probe.logits(hosts, probe.anyone)
+    curves = pd.DataFrame({"unit": pd.Index(model.vocabulary.units)[unit], "count": count, "utility": gain})
     steps = curves.groupby("unit")[["count", "utility"]].diff().fillna(curves)
     return curves.assign(marginal=steps["utility"] / steps["count"])
 

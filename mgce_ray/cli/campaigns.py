@@ -49,3 +49,16 @@ def rollout(study: Study, out: RunOut, workers: Actors = None, address: Address 
     """Play every cell of a study, shifts included."""
     scores = mgce_ray.rollout(study, out, workers=workers, address=address)
     show_table(scores, as_json, f"{out.rstrip('/')}/scores.csv")
+
+
+def learn(study: Study, workers: Actors = None, address: Address = None, as_json: Json = False) -> None:
+    """Train a study's learnt strategies, into learned/ beside it."""
+    curves = mgce_ray.learn(study, workers=workers, address=address)
+    if not as_json:
+        late = {
+            "steps": ("steps", "last"),
+            "first_return": ("return", "first"),
+            "last_return": ("return", lambda r: r.tail(len(r) // 10 + 1).mean()),
+        }
+        curves = curves.groupby(["strategy", "game"], as_index=False, sort=False).agg(**late)
+    show_table(curves, as_json)

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from mgce_ray.core.study import Spec
+from mgce_ray.core.spec import Spec
 
 Terrain = Literal["plain", "corridor", "bush"]
 

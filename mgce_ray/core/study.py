@@ -3,11 +3,13 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mgce_ray.core import draws
 from mgce_ray.core.errors import suggest
 from mgce_ray.core.scores import BASE
+from mgce_ray.core.spec import Spec
+from mgce_ray.core.training import Training
 
 SCORES = ("speed", "success", "return", "steps")
 MAX_EPISODES = 10**9
@@ -32,21 +34,6 @@ Names = Annotated[
 Drawable = Annotated[Any, AfterValidator(draws.validate)]
 
 
-class Spec(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _as_people_write_it(cls, value: Any) -> Any:
-        """A key with nothing after it takes its default, and `yes` is not the number 1."""
-        if not isinstance(value, dict):
-            return value
-        for key, field in cls.model_fields.items():
-            if isinstance(value.get(key), bool) and field.annotation in (int, float, int | None):
-                raise ValueError(f"{key} must be a number, not yes or no.")
-        return {key: given for key, given in value.items() if given is not None or key not in cls.model_fields}
-
-
 class Perturbations(Spec):
     """What can go wrong for the strategy's agents, in any game."""
 
@@ -61,6 +48,7 @@ class StrategySpec(Spec):
 
     policy: str | dict[str, str] | None = None
     agents: dict[str, str] | None = None
+    learn: Training | None = None
     sample: bool = False
     actions: Literal["discrete", "continuous"] | None = None
     rescale: bool = False
@@ -74,8 +62,9 @@ class StrategySpec(Spec):
 
     @model_validator(mode="after")
     def _names_a_policy(self) -> Self:
-        if bool(self.policy) == bool(self.agents):
-            raise ValueError("give either `policy` or `agents`.")
+        # A resolved study has the paths of what `learn` writes as the policy.
+        if bool(self.policy or self.learn) == bool(self.agents) or (self.learn and isinstance(self.policy, str)):
+            raise ValueError("give one of `policy`, `agents` and `learn`.")
         return self
 
 
@@ -87,6 +76,12 @@ class Setting(Spec):
     controls: Names | None = Field(None, min_length=1)
     others: StrategySpec | None = None
     horizon: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _others_do_not_learn(self) -> Self:
+        if self.others and self.others.learn:
+            raise ValueError("others: only strategies learn. Name a policy.")
+        return self
 
 
 class ScenarioSpec(Setting):
@@ -141,4 +136,4 @@ class Study(Spec):
         return self
 
 
-KEYS = [key for spec in (Study, ScenarioSpec, StrategySpec, ShiftSpec) for key in spec.model_fields]
+KEYS = [key for spec in (Study, ScenarioSpec, StrategySpec, ShiftSpec, Training) for key in spec.model_fields]

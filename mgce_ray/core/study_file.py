@@ -13,6 +13,7 @@ from mgce_ray.core.battle_study import BattlesSpec, BattleStudy
 from mgce_ray.core.errors import UserError, explain_invalid, naming, suggest
 from mgce_ray.core.storage import Location, PathLike, locate
 from mgce_ray.core.study import KEYS, StrategySpec, Study
+from mgce_ray.core.training import weights_path
 
 MAX_VALUES = 1_000_000
 _PACKAGE = Path(__file__).parents[1]
@@ -78,6 +79,9 @@ def read_any_study(file: Location) -> Study | BattleStudy:
     strategies: dict[str, StrategySpec] = {}
     for declared, spec in study.strategies.items():
         with naming(f"{file}: strategies.{declared}"):
+            if spec.learn:
+                paths = {scenario.game: weights_path(declared, scenario.game) for scenario in study.scenarios.values()}
+                spec = spec.model_copy(update={"policy": paths})
             for name, one in _expand_glob(declared, spec, root):
                 if name in strategies:
                     raise UserError(f"two strategies would be called {name!r}. Rename one.")

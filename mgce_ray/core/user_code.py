@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import reduce
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -30,6 +31,14 @@ def import_reference(reference: str, root: str) -> Any:
     except AttributeError as error:
         remedy = suggest(attribute, (name for name in vars(module) if not name.startswith("_")))
         raise UserError(f"the module {module_name!r} has no {attribute!r}. {remedy}") from error
+
+
+def enter_root(root: str) -> None:
+    """In a worker: relative paths in users' code and parameters resolve beside the study."""
+    with suppress(OSError):  # a bundled study needs no folder on other nodes
+        os.chdir(root)
+    # Python trusts bytecode whose source has the same size and second, which a quick edit can have.
+    sys.dont_write_bytecode = True
 
 
 def add_to_path(root: str) -> None:

@@ -1,9 +1,6 @@
 """A pool of long-lived Ray actors, each of which holds a `Player` or a `Simulation`."""
 
-import os
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from types import TracebackType
 from typing import Any
@@ -11,6 +8,7 @@ from typing import Any
 import ray
 
 from mgce_ray.core.errors import UserError
+from mgce_ray.core.user_code import enter_root
 from mgce_ray.distributed.runtime import cluster_size
 from mgce_ray.distributed.tasks import get_result
 from mgce_ray.rollouts.episodes import EpisodeStore
@@ -21,11 +19,7 @@ from mgce_ray.rollouts.schedule import ATTEMPTS, Schedule
 @ray.remote(num_cpus=1)
 class PlayerActor:
     def __init__(self, make_player: Callable[[], Any], root: str, store: EpisodeStore | None, driver_node: str) -> None:
-        # Relative paths in users' code and parameters resolve beside the study. A bundled study needs no folder.
-        with suppress(OSError):
-            os.chdir(root)
-        # Python trusts bytecode whose source has the same size and second, which a quick edit can have.
-        sys.dont_write_bytecode = True
+        enter_root(root)
         self._player = make_player()
         # Another node's disk is not the driver's, so from there the episodes travel back with the result.
         self._store = store if ray.get_runtime_context().get_node_id() == driver_node else None

@@ -12,19 +12,25 @@ T = TypeVar("T")
 
 
 @ray.remote(num_cpus=1)
-def _call(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    return function(*arguments)
+def _stream(function: Callable[..., Iterator[Any]], arguments: tuple[Any, ...]) -> Iterator[Any]:
+    yield from function(*arguments)
 
 
-def spread_calls(function: Callable[..., T], calls: list[tuple[Any, ...]], workers: int | None) -> Iterator[T]:
-    """The results as they finish. The function, with whatever it is bound to, is sent once."""
-    shared, waiting, running = ray.put(function), calls[::-1], []  # type: ignore[var-annotated]
+def spread_streams(
+    function: Callable[..., Iterator[T]], calls: list[tuple[Any, ...]], workers: int | None
+) -> Iterator[T]:
+    """What the calls yield, as it comes. The function, with whatever it is bound to, is sent once."""
+    shared, waiting = ray.put(function), calls[::-1]
+    running: list[Any] = []
     try:
         while waiting or running:
             while waiting and len(running) < (workers or max(cluster_size("CPU"), 1)):
-                running.append(_call.remote(shared, waiting.pop()))
-            [done], running = ray.wait(running)
-            yield get_result(done)
+                running.append(_stream.remote(shared, waiting.pop()))
+            [ready], _ = ray.wait(running)
+            if (item := next(ready, None)) is None:  # type: ignore[call-overload]
+                running.remove(ready)
+            else:
+                yield get_result(item)
     finally:
         for call in running:
             ray.cancel(call)

@@ -72,6 +72,10 @@ class Arena(ABC):
     def outcomes(self, agents: Agents) -> Outcomes:
         """The results, with returns averaged over `agents`."""
 
+    @abstractmethod
+    def progress(self, agents: Agents) -> tuple[np.ndarray, np.ndarray]:
+        """What each has earned so far, as [agent, episode]; and which episodes are still going."""
+
     def close(self) -> None:  # noqa: B027 - most arenas hold nothing
         """Release what the episodes hold."""
 

@@ -82,6 +82,10 @@ class HostedArena(Arena):
         returns, steps, success, info = np.array(rows, float).T
         return Outcomes(returns, steps.astype(np.int64), success, info)
 
+    def progress(self, agents: Agents) -> tuple[np.ndarray, np.ndarray]:
+        earned = [[episode.returns.get(self._ids[agent], 0.0) for episode in self._batch] for agent in agents]
+        return np.array(earned), np.array([bool(episode.waiting) for episode in self._batch])
+
     def close(self) -> None:
         for episode in self._episodes:
             with suppress(Exception):  # the results are in, whatever the game makes of its own end

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from pydantic import Field
 
-from mgce_ray.core.study import Spec
+from mgce_ray.core.spec import Spec
 from mgce_ray.games.arena import Agents, Arena, Outcomes, Turn
 from mgce_ray.games.streams import kernel, start_streams
 
@@ -130,6 +130,12 @@ class KernelArena(Arena):
         returns = self._results[[self._numbers[agent] for agent in agents]].mean(axis=0)
         steps, success = self._results[-2:]
         return Outcomes(returns, steps.astype(np.int64), success, np.full(len(steps), np.nan))
+
+    def progress(self, agents: Agents) -> tuple[np.ndarray, np.ndarray]:
+        numbers = [self._numbers[agent] for agent in agents]
+        earned = self._results[numbers]
+        earned[:, self._episodes[: self.live]] = self._earned[numbers, : self.live]
+        return earned, self._results[-2] == 0
 
     def _lay_out(self, agents: Agents) -> Turn:
         size, capacity = self._team_of[agents[0]].observation_size, self.state.shape[1]

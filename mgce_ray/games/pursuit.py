@@ -1,7 +1,8 @@
 """Pursuit: three pursuers chase one evader in the cube [−1, 1]³.
 
 The evader is caught when `captors` pursuers are within `capture_radius` of it at once. Each pursuer earns
-1 then, and pays 1 / horizon for every step. Spherical obstacles block movement and sight. The team sees
+1 then, and pays 1 / horizon for every step; `shaping` also pays it for closing in.
+ Spherical obstacles block movement and sight. The team sees
 the evader while any pursuer does.
 
 What the parameters test: a short `sight`, hunting; a `patrol` evader that must be headed off, efficiency;
@@ -47,6 +48,7 @@ class PursuitParams(GameParams):
     captors: int = Field(1, ge=1, le=PURSUERS)
     obstacles: int = Field(0, ge=0, le=32)
     obstacle_radius: float = Field(0.3, gt=0, le=0.5)
+    shaping: float = Field(0, ge=0)
 
 
 class Rules(NamedTuple):
@@ -58,6 +60,7 @@ class Rules(NamedTuple):
     captors: int
     obstacles: int
     obstacle_radius: float
+    shaping: float
 
 
 class Pursuit(KernelArena):
@@ -114,14 +117,17 @@ def _advance(
 ) -> None:  # fmt: skip
     for e in range(live):
         _move(state, e, EVADER, scale(_evade(state, streams, e, rules), rules.evader_speed), rules)
-        close = 0
+        close, evader = 0, load(state, 6 * EVADER, e)
         for pursuer in range(PURSUERS):
             command = controls[pursuer, 0, e], controls[pursuer, 1, e], controls[pursuer, 2, e]
+            before = length(sub(load(state, 6 * pursuer, e), evader))
             _move(state, e, pursuer, scale(command, 1 / max(length(command), 1.0)), rules)
-            close += length(sub(load(state, 6 * pursuer, e), load(state, 6 * EVADER, e))) < rules.capture_radius
+            distance = length(sub(load(state, 6 * pursuer, e), evader))
+            close += distance < rules.capture_radius
+            rewards[pursuer, e] = rules.shaping * (before - distance) - 1 / rules.horizon
         solved[e] = close >= rules.captors
         for pursuer in range(PURSUERS):
-            rewards[pursuer, e] = solved[e] - 1 / rules.horizon
+            rewards[pursuer, e] += solved[e]
         state[SEEN, e] = _is_seen(state, e, rules)
 
 

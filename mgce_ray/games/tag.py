@@ -1,6 +1,7 @@
 """Tag: slow adversaries chase one fast agent around solid landmarks.
 
 Every touch pays each adversary 10 and costs the agent 10, and the agent also pays for leaving the square.
+With `shaping`, each adversary also pays for its distance to the agent.
 Success is a touch for the adversaries, and an episode without one for the agent.
 """
 
@@ -30,11 +31,13 @@ ADVERSARY_RADIUS, PREY_RADIUS = 0.075, 0.05
 class TagParams(ParticleParams):
     adversaries: int = Field(3, ge=1, le=8)
     landmarks: int = Field(2, ge=0, le=8)
+    shaping: float = Field(0, ge=0)
     prey_speed: float = Field(1.3, gt=0, le=10)
 
 
 class Tag(ParticleArena):
     Params = TagParams
+    params: TagParams
 
     def __init__(self, params: TagParams) -> None:
         bodies = [Body(f"adversary_{n}", ADVERSARY_RADIUS, "orangered", 3.0, 1.0) for n in range(params.adversaries)]
@@ -52,20 +55,21 @@ class Tag(ParticleArena):
         return readings if own == prey else readings + absolute(prey + 2)
 
     def _judge(self) -> None:
-        _judge(self.state, self.rewards, self.solved, self.live)
+        _judge(self.state, self.rewards, self.solved, self.live, self.params.shaping)
 
 
 @kernel
-def _judge(state: np.ndarray, rewards: np.ndarray, solved: np.ndarray, live: int) -> None:
+def _judge(state: np.ndarray, rewards: np.ndarray, solved: np.ndarray, live: int, shaping: float) -> None:
     prey = len(rewards) - 1
     squares, earned = np.empty(live), np.zeros(live)
     for adversary in range(prey):
         squared_distances(state, body_row(adversary), body_row(prey), squares)
         for e in range(live):
             earned[e] += 10.0 if squares[e] < (ADVERSARY_RADIUS + PREY_RADIUS) ** 2 else 0.0
+            rewards[adversary, e] = -shaping * math.sqrt(squares[e])
     for adversary in range(prey):
         for e in range(live):
-            rewards[adversary, e] = earned[e]
+            rewards[adversary, e] += earned[e]
     for e in range(live):
         rewards[prey, e] = -earned[e] - _stray(state[body_row(prey), e]) - _stray(state[body_row(prey) + 1, e])
         solved[e] = earned[e] > 0

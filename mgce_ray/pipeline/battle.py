@@ -173,7 +173,7 @@ def compare(
 ) -> pd.DataFrame:
     """Cross-validate battle models on Ray: by default all that the inputs allow."""
     from mgce_ray.distributed.runtime import ray_session
-    from mgce_ray.distributed.tasks import spread_calls
+    from mgce_ray.distributed.tasks import spread_streams
 
     check_workers(workers)
     battle_log, table = _read(battles, units, layout)
@@ -183,7 +183,7 @@ def compare(
     calls = [(name, fold) for name in reversed(_contestants(models, table)) for fold in range(folds)]
     results = []
     with ray_session(address, workers), progress_bar("Fitting", len(calls)) as advance:
-        for result in spread_calls(Contest(battle_log, table, folds, seed).judge, calls, workers):
+        for result in spread_streams(Contest(battle_log, table, folds, seed).judge, calls, workers):
             results.append(result)
             advance(1)
     return summarise(results)

@@ -1,13 +1,13 @@
 """Who plays which agents of a cell."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.core.errors import UserError, listing, naming
 from mgce_ray.core.study import StrategySpec
-from mgce_ray.games.arena import Agents, Arena
+from mgce_ray.games.arena import Agents, Arena, Seat
 from mgce_ray.strategies.actions import IdlePolicy
 from mgce_ray.strategies.catalog import load_policy
 from mgce_ray.strategies.perturbed import perturbed
@@ -31,13 +31,18 @@ def sources(spec: StrategySpec, game: str) -> dict[str, str]:
     return {"*": (spec.policy or {})[game]}
 
 
-def cast(cell: Cell, arena: Arena, root: str) -> Lineup:
+def cast(cell: Cell, arena: Arena, root: str, learner: Callable[[Seat], Policy] | None = None) -> Lineup:
+    """A `learner` takes the seats of the cell's strategy."""
     scenario = cell.scenario
     with naming(scenario.place):
         controlled, active, rest = roles(scenario, arena)
         policies = _seated(scenario.spec.others, rest, scenario.spec.game, arena, root) if scenario.spec.others else []
     with naming(f"strategies.{cell.strategy} in {scenario.place}"):
-        own = _seated(cell.spec, active, scenario.spec.game, arena, root)
+        own = (
+            list(map(learner, arena.seats(active)))
+            if learner
+            else _seated(cell.spec, active, scenario.spec.game, arena, root)
+        )
         policies += [perturbed(policy, scenario.perturb) for policy in own]
     idle = arena.seats(tuple(agent for agent in controlled if agent not in active))
     return Lineup(controlled, policies + [IdlePolicy(seat) for seat in idle])

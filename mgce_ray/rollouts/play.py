@@ -4,6 +4,7 @@ import math
 import random
 import sys
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,7 +21,9 @@ def episode_seeds(seed: int, scenario: str, episodes: range) -> np.ndarray:
     return (derive_seed(seed, scenario) + np.arange(episodes.start, episodes.stop)) % 2**31
 
 
-def play(arena: Arena, lineup: Lineup, seeds: np.ndarray, deadline: float = math.inf) -> Outcomes:
+def play(
+    arena: Arena, lineup: Lineup, seeds: np.ndarray, deadline: float = math.inf, after_step: Callable[[], None] = beat
+) -> Outcomes:
     """Play one episode per seed. At `deadline` on the monotonic clock it stops early, with `arena.live` above 0."""
     _seed_global_generators(int(seeds[0]))
     arena.reset(seeds)
@@ -32,7 +35,7 @@ def play(arena: Arena, lineup: Lineup, seeds: np.ndarray, deadline: float = math
             if len(turn.slots):
                 arena.submit(policy.seat.agents, policy.act(turn))
         arena.step()
-        beat()
+        after_step()
         if time.monotonic() > deadline:
             break
     return arena.outcomes(lineup.controlled)

@@ -93,7 +93,7 @@ class Player:
                 return work(item)
         except (Exception, Stalled, SystemExit) as error:
             self._stage = self._lineup = None  # they may be left half-way through a step
-            return Failure(_describe(error), isinstance(error, UserError))
+            return Failure(describe_failure(error), isinstance(error, UserError))
 
     def _arena(self, scenario: Scenario) -> Arena:
         """Cells come scenario by scenario, so keeping the last arena saves nearly all rebuilding."""
@@ -133,7 +133,7 @@ def observation_shapes(scenario: Scenario, arena: Arena) -> dict[str, Any]:
         return {agent: shape_of(arena.spaces(agent)[0]) for agent in roles(scenario, arena)[0]}
 
 
-def _describe(error: BaseException) -> str:
+def describe_failure(error: BaseException) -> str:
     """The error, with the deepest line of the first code outside this package that it passed through."""
     own = isinstance(error, UserError | PlayError | Stalled)
     text = str(error) if own else f"{type(error).__name__}: {error}"

@@ -15,7 +15,7 @@ from mgce_ray.core.user_code import named_files
 from mgce_ray.games.catalog import BUILT_IN, game_files
 from mgce_ray.rollouts.lineup import sources
 from mgce_ray.strategies.catalog import policy_files
-from mgce_ray.strategies.checkpoints import NO_STATISTICS
+from mgce_ray.strategies.checkpoints import NO_STATISTICS, require_learnt
 
 # A shard is also the batch. A kernel needs a wide one, though not a power of two, whose rows would share
 # cache sets. Users' games are one object per episode.
@@ -40,10 +40,10 @@ def plan_shards(study: Study, cells: list[Cell]) -> list[Shard]:
     """Also refuses a study that names a game, module or file that does not exist."""
     if sum(-(-study.episodes // shard_size(cell)) for cell in cells) > MAX_SHARDS:
         raise UserError(f"episodes: the campaign is over the limit of {MAX_SHARDS:,} shards. Play fewer.")
-    return list(_Planner(study).shards(cells))
+    return list(Planner(study).shards(cells))
 
 
-class _Planner:
+class Planner:
     def __init__(self, study: Study) -> None:
         self.study = study
         self._hash_file = cache(_hash_file)
@@ -55,7 +55,7 @@ class _Planner:
         scenario, setting = None, ""
         for cell in cells:
             if cell.scenario is not scenario:
-                scenario, setting = cell.scenario, self._setting(cell.scenario)
+                scenario, setting = cell.scenario, self.setting(cell.scenario)
             with naming(f"strategies.{cell.strategy}"):
                 player = self._player(cell.spec, cell.scenario.spec.game)
             identity, size = digest(self._code, self.study.seed, cell.key, setting, player), shard_size(cell)
@@ -63,7 +63,7 @@ class _Planner:
                 stop = min(start + size, self.study.episodes)
                 yield Shard(cell, range(start, stop), digest(identity, start, stop))
 
-    def _setting(self, scenario: Scenario) -> str:
+    def setting(self, scenario: Scenario) -> str:
         spec, root = scenario.spec, self.study.root
         with naming(scenario.place):
             files = self._game_files(spec.game, root) | named_files(spec.params.values(), root, any_suffix=True)
@@ -74,6 +74,8 @@ class _Planner:
 
     def _player(self, spec: StrategySpec, game: str) -> str:
         root, named = self.study.root, sources(spec, game)
+        if spec.learn:
+            require_learnt(Path(root, named["*"]), spec.learn)
         files = {file for source in named.values() for file in self._policy_files(source, game, root)}
         files |= self._matching([*spec.depends, *filter(None, {spec.statistics} - {NO_STATISTICS})])
         return digest(list(named.items()), spec.model_dump(exclude={"policy", "agents"}), self._contents(files))

@@ -19,6 +19,7 @@ from mgce_ray.strategies.policy import Policy
 from mgce_ray.strategies.python import load_python
 
 RANDOM = "random"
+ZOO = Path(__file__).parent / "zoo"
 # By game and name. Each takes the seat and the arena, which it may ask for its parameters.
 SCRIPTED: dict[str, dict[str, Callable[[Seat, Any], Policy]]] = {
     "pursuit": pursuit.POLICIES,
@@ -33,6 +34,8 @@ def policy_files(source: str, game: str, root: str) -> set[Path]:
     built_in = [RANDOM, *SCRIPTED.get(game, {})]
     if source in built_in:
         return set()
+    if source.startswith("zoo:"):
+        return {_zoo_file(source, game)}
     if REFERENCE.fullmatch(source):
         return module_files(source.partition(":")[0], root)
     if (path := _path(source, root)).exists():
@@ -48,12 +51,22 @@ def load_policy(source: str, spec: StrategySpec, game: str, arena: Arena, seat: 
     seat = _narrowed(seat, spec.actions)
     if source == RANDOM:
         return RandomPolicy(seat)
+    if source.startswith("zoo:"):
+        return load_checkpoint(_zoo_file(source, game), spec, seat)
     if REFERENCE.fullmatch(source):
         return load_python(source, spec, seat, root)
     add_to_path(root)  # a checkpoint may refer to the user's own classes
     if spec.statistics not in (None, NO_STATISTICS):
         spec = spec.model_copy(update={"statistics": str(_path(spec.statistics or "", root))})
     return load_checkpoint(_path(source, root), spec, seat)
+
+
+def _zoo_file(source: str, game: str) -> Path:
+    shipped = {f"zoo:{file.parent.name}": file for file in sorted(ZOO.glob("*/*.safetensors")) if file.stem == game}
+    if source not in shipped:
+        remedy = suggest(source, shipped) if shipped else "It has only the built-in games; train your own with `learn`."
+        raise UserError(f"the zoo has no {source!r} for {game}. {remedy}")
+    return shipped[source]
 
 
 def _path(source: str, root: str) -> Path:

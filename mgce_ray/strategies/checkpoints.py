@@ -1,13 +1,17 @@
 """Telling which framework wrote a checkpoint, and which other files belong to it, without importing any."""
 
 import importlib.util
+import json
 import re
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import safetensors
 
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.study import StrategySpec
+from mgce_ray.core.training import Training
 from mgce_ray.games.arena import Seat
 from mgce_ray.strategies.policy import Policy
 
@@ -26,11 +30,35 @@ TORCHSCRIPT = Format("TorchScript", "torch_networks:load_torchscript")
 ONNX = Format("ONNX", "onnx_networks:load_onnx", ("onnxruntime",), "onnx")
 SB3 = Format("Stable-Baselines3", "sb3:load_sb3", ("stable_baselines3",), "sb3")
 RLLIB = Format("RLlib", "rllib:load_rllib", ("tree", "lz4", "ormsgpack"), "rllib")
+LEARNT = Format("mgce learn", "learned:load_learned")
+RECORD_KEY, WEIGHTS_FORMAT = "mgce_ray", 1
+
+
+def training_record(path: Path) -> dict[str, Any]:
+    """What `mgce learn` stored with a policy: its game, seed, steps, settings and team."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            record = json.loads((file.metadata() or {})[RECORD_KEY])
+    except (KeyError, safetensors.SafetensorError) as error:
+        raise UserError(
+            f"{path.name} was not written by `mgce learn`, or is damaged. Name a module:function that loads it."
+        ) from error
+    if record["format_version"] > WEIGHTS_FORMAT:
+        raise UserError(f"{path.name} is in a newer format than this release reads. Upgrade mgce-ray.")
+    return record
+
+
+def require_learnt(path: Path, training: Training) -> None:
+    if not path.is_file() or training_record(path)["training"] != training.model_dump():
+        raise UserError("learn: it has not been trained with these settings. Run `mgce learn` on the study first.")
 
 
 def format_of(path: Path) -> Format:
     if path.is_dir():
         return RLLIB
+    if path.suffix == ".safetensors":
+        training_record(path)
+        return LEARNT
     if path.suffix == ".onnx":
         return ONNX
     if zipfile.is_zipfile(path):

@@ -22,6 +22,7 @@ from mgce_ray.models.model import Model
 
 MIN_BATTLES, MAX_UNIT_TYPES, MAX_TERRAINS = 50, 500, 100
 EXAMPLES = 1000  # battles of the log that the model keeps, as typical surroundings for explanations
+WIDENING = 1.6  # of the interval, for errors that all members share; set on simulated battles
 _ARRAYS = ("units", "counts", "terrain", "outcome")
 
 
@@ -89,7 +90,7 @@ class BattleModel(Model):
         spread = shares @ np.square(weights.sum() * each - blend) / max(1 - shares @ shares, 0.1)
         # Members learn from the same battles, so they agree more than the log's size allows.
         shared = (1 + np.square(blend) / 4) * 4 * len(self.vocabulary.units) / self.battles
-        return sign * blend, np.sqrt(spread + shared) * np.abs(sign)
+        return sign * blend, WIDENING * np.sqrt(spread + shared) * np.abs(sign)
 
     def win_chances(self, battles: Battles, deviations: tuple[float, ...] = (0.0,)) -> np.ndarray:
         """[deviation, battle]: side A's chance, with its log odds moved by so many standard deviations.

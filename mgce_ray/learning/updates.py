@@ -1,0 +1,64 @@
+"""Gradient steps. With networks this small, an objective's own Python costs more than its arithmetic, so it is
+traced once into a flat graph of tensor operations that gives the gradients.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from mgce_ray.learning.rule import TARGET_PACE, Rule, Steps
+
+LARGEST_GRADIENT = 5.0
+
+
+class Updater:
+    """Every minibatch must have the same shapes."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.updates = rule, 0
+        self.parameters = [parameter for parameter in rule.parameters() if parameter.requires_grad]
+        self.optimiser = torch.optim.Adam(self.parameters, rule.training_settings.learning_rate, fused=True)
+        self._followers = [[weight.detach() for weight in side] for side in zip(*rule.followers(), strict=True)]
+        self._graphs: dict[int, Callable[..., list[Tensor | None]]] = {}
+
+    def gradients(self, steps: Steps, phase: int) -> tuple[Tensor | None, ...]:
+        with torch.enable_grad():
+            return torch.autograd.grad(self.rule.loss(steps, phase), self.parameters, allow_unused=True)
+
+    @torch.no_grad()
+    def traced_gradients(self, steps: Steps, phase: int) -> list[Tensor | None]:
+        if phase not in self._graphs:
+            # Tracing draws random numbers, and a resumed run traces at another moment.
+            with torch.random.fork_rng(devices=[]):
+                self.gradients(steps, phase)  # what an objective caches on first use must hold real tensors
+                graph = make_fx(
+                    lambda *values: self.gradients(dict(zip(steps, values, strict=True)), phase),
+                    _error_on_data_dependent_ops=False,
+                )(*steps.values())
+            self._graphs[phase] = _lean(graph).forward
+        return self._graphs[phase](*steps.values())
+
+    @torch.no_grad()
+    def update(self, steps: Steps) -> None:
+        gradients = self.traced_gradients(self.rule.prepared(steps), self.updates % self.rule.phases)
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            parameter.grad = None if gradient is None else gradient.contiguous()
+        # The fused optimiser divides the gradients by this, which clips them without another pass.
+        norm = torch.cat([gradient.flatten() for gradient in gradients if gradient is not None]).norm()
+        self.optimiser.grad_scale = (norm / LARGEST_GRADIENT).clamp(min=1)  # type: ignore[attr-defined]
+        self.optimiser.step()
+        self.updates += 1
+        if self._followers:
+            torch._foreach_lerp_(*self._followers, TARGET_PACE)  # type: ignore[call-overload]
+
+
+def _lean(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    """Without the operations that only served autograd or an objective's statistics."""
+    for node in list(module.graph.nodes):
+        if node.target in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
+            node.replace_all_uses_with(node.args[0])
+    module.graph.eliminate_dead_code()
+    module.recompile()
+    return module

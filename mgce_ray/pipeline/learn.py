@@ -1,0 +1,122 @@
+"""Training a study's learnt strategies."""
+
+import importlib.util
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mgce_ray.core.errors import CampaignError, UserError, naming
+from mgce_ray.core.progress import log, progress_bar
+from mgce_ray.core.scores import BASE, CELL
+from mgce_ray.core.storage import Location, PathLike, locate
+from mgce_ray.core.study_file import find_study, read_study
+from mgce_ray.core.tables import read_table, write_table
+from mgce_ray.core.training import weights_path
+from mgce_ray.core.user_code import enter_root
+from mgce_ray.distributed.runtime import ray_session
+from mgce_ray.distributed.tasks import spread_streams
+from mgce_ray.learning.lessons import Lesson, lessons
+from mgce_ray.pipeline.options import check_workers
+from mgce_ray.reporting.learning_page import learning_page
+from mgce_ray.rollouts.player import describe_failure
+from mgce_ray.strategies.checkpoints import training_record
+
+
+def learn(study: PathLike, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
+    """Train each strategy that has `learn`, once per game, into `learned/` beside the study; and return the curves.
+
+    What is already trained stays, and what was interrupted goes on. Raises `CampaignError` if any training failed.
+    """
+    check_workers(workers)
+    declared = read_study(find_study(study))
+    with naming(study):
+        if not (wanted := list(lessons(declared))):
+            raise UserError(
+                "no strategy has `learn`, so there is nothing to train. Add one, as in `mine: {learn: mappo}`."
+            )
+    failures = []
+    if missing := [lesson for lesson in wanted if not _is_learnt(lesson)]:
+        if not importlib.util.find_spec("torchrl"):
+            raise UserError('learning needs TorchRL. In a clone of mgce-ray, run: pip install ".[learn]"')
+        with ray_session(address, workers):
+            with naming(study):
+                list(spread_streams(_check, [(lesson,) for lesson in missing], workers))
+            failures = _train_all(missing, workers)
+    curves = _curves([lesson for lesson in wanted if _is_learnt(lesson)])
+    (locate(declared.root) / "learned" / "curves.html").write(learning_page(curves))
+    if failures:
+        raise CampaignError(pd.DataFrame(failures, columns=[*CELL, "cause"]))
+    return curves
+
+
+def _file(lesson: Lesson, suffix: str = ".safetensors") -> Location:
+    return locate(Path(lesson.root, weights_path(lesson.strategy, lesson.game)).with_suffix(suffix))
+
+
+def _checkpoint(lesson: Lesson) -> Location:
+    return _file(lesson, f".{lesson.identity[:12]}.checkpoint")
+
+
+def _is_learnt(lesson: Lesson) -> bool:
+    return _file(lesson).is_file() and training_record(Path(_file(lesson).path))["identity"] == lesson.identity
+
+
+def _check(lesson: Lesson) -> Iterator[None]:
+    enter_root(lesson.root)
+    lesson.roster()
+    yield
+
+
+def _train(lesson: Lesson, checkpoint: bytes | None) -> Iterator[Any]:
+    from mgce_ray.learning.loop import train
+
+    enter_root(lesson.root)
+    try:
+        yield from train(lesson, checkpoint)
+    except UserError:
+        raise
+    except Exception as error:
+        yield lesson.strategy, lesson.game, BASE, describe_failure(error)
+
+
+def _train_all(missing: list[Lesson], workers: int | None) -> list[tuple[str, ...]]:
+    calls = [
+        (lesson, _checkpoint(lesson).read_bytes() if _checkpoint(lesson).is_file() else None) for lesson in missing
+    ]
+    failures, shown = [], dict.fromkeys((lesson.identity for lesson in missing), 0)
+    with progress_bar("Learning", sum(lesson.training.steps for lesson in missing)) as advance:
+        for progress in spread_streams(_train, calls, workers):
+            if isinstance(progress, tuple):
+                failures.append(progress)
+                continue
+            lesson, steps = progress.lesson, min(progress.curve[-1][0], progress.lesson.training.steps)
+            advance(steps - shown[lesson.identity])
+            shown[lesson.identity] = steps
+            if progress.checkpoint:
+                _checkpoint(lesson).write(progress.checkpoint)
+            else:
+                _finish(lesson, progress.curve, progress.weights)
+    return failures
+
+
+def _finish(lesson: Lesson, curve: list[tuple[int, float]], weights: bytes) -> None:
+    file = _file(lesson)
+    if file.is_file():  # weights take long to make, so those of other settings are kept
+        earlier = training_record(Path(file.path))["identity"][:12]
+        file.move_into(file.parent / "previous" / earlier)
+    write_table(pd.DataFrame(curve, columns=["steps", "return"]), _file(lesson, ".csv"))
+    file.write(weights)
+    _checkpoint(lesson).delete()
+    log.info("%s has learnt %s.", lesson.strategy, lesson.game)
+
+
+def _curves(learnt: list[Lesson]) -> pd.DataFrame:
+    rows = []
+    for lesson in learnt:
+        if _file(lesson, ".csv").is_file():
+            table = read_table(_file(lesson, ".csv"), ["steps", "return"], "curve")
+            points = zip(table.numbers("steps").astype(int), table.numbers("return"), strict=True)
+            rows += [(lesson.strategy, lesson.game, *point) for point in points]
+    return pd.DataFrame(rows, columns=["strategy", "game", "steps", "return"])

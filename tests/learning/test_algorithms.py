@@ -1,0 +1,124 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from helpers import TESTS, play_cell
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mgce_ray import UserError
+from mgce_ray.core.study import Study
+from mgce_ray.core.training import ALGORITHMS
+from mgce_ray.learning.algorithms import RULES
+from mgce_ray.learning.experience import rows_of
+from mgce_ray.learning.lessons import lessons
+from mgce_ray.learning.loop import Trainer, train
+from mgce_ray.strategies.coordination import max_plus
+
+QUICK = {"steps": 2500, "minibatch": 64, "steps_per_update": 6, "epochs": 4, "learning_rate": 3e-3}
+
+
+def lesson(scenario, algorithm, actions=None, **training):
+    strategy = {"learn": {"algorithm": algorithm} | QUICK | training, "actions": actions}
+    [found] = lessons(
+        Study.model_validate({"root": str(TESTS), "scenarios": {"s": scenario}, "strategies": {"p": strategy}})
+    )
+    return found
+
+
+def learnt_score(folder, scenario, algorithm, **training):
+    *_, last = train(lesson(scenario, algorithm, **training))
+    (folder / "policy.safetensors").write_bytes(last.weights)
+    return play_cell(scenario, str(folder / "policy.safetensors"), range(50))[1].mean()
+
+
+def test_every_algorithm_is_a_row_of_the_table():
+    assert set(RULES) == set(ALGORITHMS) and len(RULES) == 16
+
+
+@pytest.mark.parametrize(("algorithm", "kind"), [(name, kind) for name, kinds in ALGORITHMS.items() for kind in kinds])
+def test_it_learns_a_tiny_task(tmp_path, algorithm, kind):
+    """Ignoring the cue scores 0 at best, and following it 1."""
+    assert (
+        learnt_score(tmp_path, {"game": "toys:Cue", "params": {"continuous": kind == "continuous"}}, algorithm) > 0.75
+    )
+
+
+@pytest.mark.parametrize(("algorithm", "payoff"), [("qtran", 8), ("dcg", 8), ("vdn", 0), ("qmix", 0)])
+def test_a_non_monotonic_game_separates_the_factorisations(tmp_path, algorithm, payoff):
+    assert learnt_score(tmp_path, {"game": "toys:Matrix"}, algorithm, exploration=1, steps=4000) == payoff
+
+
+@pytest.mark.parametrize("algorithm", [name for name, kinds in ALGORITHMS.items() if "discrete" in kinds])
+def test_later_rewards_reach_earlier_choices(tmp_path, algorithm):
+    assert learnt_score(tmp_path, {"game": "toys:Patience"}, algorithm, steps=4000) == 2
+
+
+def test_a_turn_based_game_with_masks_and_an_opponent_is_learnt(tmp_path):
+    nim = {"game": "toys:Nim", "controls": ["first"], "others": "random", "score": "success"}
+    assert learnt_score(tmp_path, nim, "iql", steps=12000) > play_cell(nim, "random", range(500))[1].mean() + 0.25
+
+
+def test_agents_that_come_and_go_with_their_own_spaces_can_train(tmp_path):
+    assert learnt_score(tmp_path, {"game": "toys:Comings"}, "qmix", steps=300) == 11.5
+
+
+@pytest.mark.parametrize("algorithm", ["mappo", "masac", "matd3", "maddpg", "iql", "qmix", "dcg", "qtran", "coma"])
+def test_the_traced_graph_gives_the_objectives_own_gradients_as_the_weights_move(algorithm):
+    trainer = Trainer(lesson({"game": "spread"}, algorithm, batch=300))
+    trainer.round(), trainer.round()
+    experience = trainer._collect(9, 10, 0.5)
+    steps = experience.encoded(trainer.rule, 1.0)
+    steps = trainer.rule.judged(steps, torch.from_numpy(experience.live)) if trainer.rule.on_policy else steps
+    steps, results = trainer.rule.prepared(rows_of(steps, torch.arange(64))), []
+    for gradients in (trainer.updater.gradients, trainer.updater.traced_gradients):
+        torch.manual_seed(0)
+        results.append([g for g in gradients(steps, trainer.rule.phases - 1) if g is not None])
+    torch.testing.assert_close(*results)
+    assert trainer.rule.on_policy or any((target - own).abs().max() > 0 for target, own in trainer.rule.followers())
+
+
+@pytest.mark.parametrize("algorithm", ["mappo", "masac", "qmix"])
+def test_a_checkpoint_restores_the_learner(algorithm):
+    wanted = lesson({"game": "spread"}, algorithm, batch=300)
+    first = Trainer(wanted)
+    first.round()
+    second = Trainer(wanted, first.checkpoint())
+    assert (second.weights(), second.curve) == (first.weights(), first.curve)
+    second.round()
+    assert second.steps > first.steps and second.updater.updates > first.updater.updates
+
+
+def test_central_critics_see_the_others_and_local_ones_do_not():
+    for algorithm, central in [("ippo", False), ("mappo", True)]:
+        critic = Trainer(lesson({"game": "spread"}, algorithm)).rule.critic
+        inputs = torch.randn(1, 3, 21, requires_grad=True)
+        critic(inputs)[0, 0].backward()
+        assert bool(inputs.grad[0, 1:].any()) == central
+
+
+@pytest.mark.parametrize(
+    ("game", "algorithm", "actions", "message"),
+    [
+        ("gymnasium:CartPole-v1", "sac", None, "sac needs continuous actions.* Choose from: ppo"),
+        ("gymnasium:Pendulum-v1", "qmix", None, "qmix needs discrete actions"),
+        ("spread", "maddpg", "discrete", "maddpg needs continuous actions"),
+    ],
+)
+def test_an_algorithm_that_does_not_suit_the_actions_is_refused(game, algorithm, actions, message):
+    with pytest.raises(UserError, match=message):
+        lesson({"game": game}, algorithm, actions).roster()
+
+
+@given(st.integers(0, 2**31))
+def test_max_plus_is_exact_on_a_tree(seed):
+    rng, edges = np.random.default_rng(seed), np.array([(0, 1), (1, 2), (1, 3)])
+    utilities, payoffs = rng.normal(size=(1, 4, 3)), rng.normal(size=(1, 3, 3, 3))
+
+    def value(joint):
+        return sum(utilities[0, range(4), joint]) + sum(
+            payoffs[0, n, joint[a], joint[b]] for n, (a, b) in enumerate(edges)
+        )
+
+    assert tuple(max_plus(utilities, payoffs, edges)[0]) == max(itertools.product(range(3), repeat=4), key=value)
