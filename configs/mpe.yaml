@@ -23,13 +23,13 @@ scenarios:
     capabilities: [communication]
     variants: 4
     score: speed
-    params: {walls: true, goal_radius: {uniform: [0.1, 0.2]}}
+    params: {walls: true, goal_radius: {uniform: [0.15, 0.3]}}
   speaker_listener_noisy:
     game: speaker_listener
     capabilities: [communication, robustness]
     variants: 4
     score: speed
-    params: {walls: true, goal_radius: {uniform: [0.1, 0.2]}}
+    params: {walls: true, goal_radius: {uniform: [0.15, 0.3]}}
     perturb: *noise
   tag:
     game: tag

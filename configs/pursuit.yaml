@@ -45,6 +45,7 @@ scenarios:
     params:
       shaping: 1
       evader_speed: {uniform: [0.5, 0.7]}
+      capture_radius: 0.16
     perturb:
       observation_noise: {uniform: [0.15, 0.35]}
       action_delay: {choice: [0, 1, 2]}

@@ -15,10 +15,8 @@ from mgce_ray.core.study_file import CONFIGS
 from mgce_ray.strategies.catalog import ZOO
 
 # Every algorithm has the same budget of steps within a game.
-TRAINING = {
-    "pursuit": {"steps": 1_500_000, "batch": 6000, "minibatch": 256, "steps_per_update": 150},
-    "mpe": {"steps": 1_500_000, "batch": 5000, "minibatch": 256, "steps_per_update": 150},
-}
+BUDGET = {"steps": 1_500_000, "minibatch": 512, "steps_per_update": 140, "discount": 0.9, "learning_rate": 0.0015}
+TRAINING = {"pursuit": BUDGET | {"batch": 6000, "replay": 300_000}, "mpe": BUDGET | {"batch": 5000, "replay": 100_000}}
 
 
 def rebuild(name: str, folder: Path) -> None:

@@ -25,8 +25,9 @@ class Training(Spec):
     minibatch: int = Field(256, ge=2, le=10**5)
     epochs: int = Field(4, ge=1, le=1000)  # on-policy: passes over each batch
     steps_per_update: float = Field(50, gt=0)  # off-policy
+    replay: int = Field(100_000, ge=1, le=10**8)  # off-policy: the latest steps kept
     learning_rate: float = Field(1e-3, gt=0, le=1)
-    discount: float = Field(0.95, ge=0, le=1)
+    discount: float = Field(0.95, ge=0, lt=1)
     exploration: float = Field(0.1, ge=0, le=1)  # what ε, or the action noise, falls to
 
     @model_validator(mode="before")

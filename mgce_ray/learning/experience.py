@@ -13,7 +13,7 @@ from mgce_ray.rollouts.lineup import cast
 from mgce_ray.rollouts.play import play
 from mgce_ray.strategies.learned import TeamPolicy
 
-REPLAY_BYTES = 200 * 2**20
+REPLAY_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,13 @@ class Experience:
     def __len__(self) -> int:
         return len(self.steps["reward"])
 
-    def encoded(self, rule: Rule, reward_scale: float) -> Steps:
+    def encoded(self, rule: Rule, reward_scale: float, usual_reward: float = 0.0) -> Steps:
+        """Taking the usual reward off every step, also those after the end, moves all values by one constant."""
         everyone = list(range(len(rule.roster.agents)))
         steps = {key: torch.from_numpy(values) for key, values in self.steps.items()}
         steps["observation"] = rule.network.encode(self.steps["observation"], everyone)
-        steps["reward"] = steps["reward"] * reward_scale
+        steps_paid = torch.where(steps["terminated"], 1 / (1 - rule.training_settings.discount), 1.0)
+        steps["reward"] = (steps["reward"] - usual_reward * steps_paid) * reward_scale
         following = steps.pop("following")
         return (
             steps
@@ -95,15 +97,16 @@ class _Explorer(TeamPolicy):
 
 
 class Replay:
-    """The latest steps, as many as fit in `REPLAY_BYTES`."""
+    """The latest `size` steps, or as many as fit in `REPLAY_BYTES`."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int) -> None:
+        self._size = size
         self._steps: Steps = {}
         self._added = 0
 
     def add(self, steps: Steps) -> None:
         if not self._steps:
-            capacity = max(min(REPLAY_BYTES // sum(values[0].nbytes for values in steps.values()), 10**6), 1000)
+            capacity = min(REPLAY_BYTES // sum(values[0].nbytes for values in steps.values()) + 1, self._size)
             self._steps = {key: values.new_empty((capacity, *values.shape[1:])) for key, values in steps.items()}
         count, capacity = len(steps["reward"]), len(self._steps["reward"])
         places = (self._added + torch.arange(count))[-capacity:] % capacity

@@ -51,10 +51,10 @@ class Trainer:
         torch.manual_seed(lesson.seed)
         self.lesson, self.training = lesson, lesson.training
         self.rule = RULES[self.training.algorithm](lesson.roster(), self.training)
-        self.updater, self.replay = Updater(self.rule), Replay()
+        self.updater, self.replay = Updater(self.rule), Replay(self.training.replay)
         self._collectors: dict[int, Collector] = {}
         self.curve: list[tuple[int, float]] = []
-        self.reward_scale, self.mean_length = self._survey()
+        self.reward_scale, self.usual_reward, self.mean_length = self._survey()
         if checkpoint:
             self._restore(torch.load(io.BytesIO(checkpoint), weights_only=True))
 
@@ -66,7 +66,7 @@ class Trainer:
         training, done = self.training, self.steps / self.training.steps
         episodes = math.ceil(min(training.batch, training.steps - self.steps) / self.mean_length)
         experience = self._collect(len(self.curve), episodes, max(1 - done / 0.3, training.exploration))
-        steps = experience.encoded(self.rule, self.reward_scale)
+        steps = experience.encoded(self.rule, self.reward_scale, self.usual_reward)
         self.updater.optimiser.param_groups[0]["lr"] = training.learning_rate * min(1, 0.05 + 2 * (1 - done))
         if isinstance(self.rule, OnPolicy):
             steps, size = self.rule.judged(steps, torch.from_numpy(experience.live)), training.minibatch
@@ -130,8 +130,8 @@ class Trainer:
             raise PlayError("the game gave NaN or infinity as an observation or a reward.")
         return experience
 
-    def _survey(self) -> tuple[float, float]:
-        """Standardise the inputs on untrained play; and return the rewards' scale and the mean length."""
+    def _survey(self) -> tuple[float, float, float]:
+        """Standardise the inputs on untrained play; and return the rewards' scale and level, and the mean length."""
         count = min(len(self.lesson.cells), SURVEYED_VARIANTS)
         found = [
             self._collect(-1 - n * len(self.lesson.cells) // count, max(32 // count, 4), 1.0) for n in range(count)
@@ -141,6 +141,8 @@ class Trainer:
         self.rule.network.scale.copy_(torch.from_numpy(1 / np.maximum(observed.std(0), LEAST_DEVIATION)))
         rewards = np.concatenate([experience.steps["reward"] for experience in found])
         length = len(rewards) / sum(len(experience.returns) for experience in found)
+        ends = any(experience.steps["terminated"].any() for experience in found)
+        usual = 0.0 if ends else float(rewards.mean())  # where episodes end by themselves, values are near 0 as it is
         # Values then spread over a few units, whatever the game pays in.
-        reach = min(length, 1 / (1 - self.training.discount + 1e-9))
-        return float(1 / ((rewards.std() or np.abs(rewards).max() or 1) * math.sqrt(reach))), length
+        reach = min(length, 1 / (1 - self.training.discount))
+        return float(1 / ((rewards.std() or np.abs(rewards).max() or 1) * math.sqrt(reach))), usual, length

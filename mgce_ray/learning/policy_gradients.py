@@ -17,7 +17,7 @@ from mgce_ray.learning.rule import Critic, Rule, Steps, as_tensordict
 from mgce_ray.strategies.team_network import FORBIDDEN, Roster, TeamNetwork
 
 LAMBDA = 0.8
-ENTROPY = 0.003
+ENTROPY, COMA_ENTROPY = 0.003, 0.02
 
 
 def choices(logits: Tensor, legal: Tensor) -> Categorical:
@@ -114,7 +114,12 @@ class Coma(OnPolicy):
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
 
     def explore(self, inputs: Tensor, legal: np.ndarray, members: list[int], randomness: float) -> np.ndarray:
-        return choices(self.network.head(inputs), torch.from_numpy(legal)).sample().numpy()
+        """The paper's bounded softmax, in which no legal action's chance falls to 0."""
+        allowed, floor = torch.from_numpy(legal), randomness / 2
+        chances = (1 - floor) * choices(self.network.head(inputs), allowed).probs + floor * allowed / allowed.sum(
+            -1, True
+        )
+        return Categorical(chances, validate_args=False).sample().numpy()
 
     def action_values(self, critic: Critic, steps: Steps) -> Tensor:
         everyone = one_hot(steps["action"], self.roster.outputs).float()
@@ -135,8 +140,9 @@ class Coma(OnPolicy):
             choices(self.network.head(steps["observation"]), steps["legal"]),
         )
         taken = values.gather(2, steps["action"][..., None])
-        advantage = (taken[..., 0] - (policy.probs * values).sum(2)).detach()  # the counterfactual baseline
-        gain = advantage / (advantage.std() + 1e-6) * policy.log_prob(steps["action"]) + 0.1 * policy.entropy()
+        advantages = (values - (policy.probs * values).sum(2, keepdim=True)).detach()  # the counterfactual baseline
+        # The gradient's expectation over the agent's own action, which stays right after the policy has moved.
+        gain = (policy.probs * advantages).sum(2) + COMA_ENTROPY * policy.entropy()
         return mse_loss(taken, steps["value_target"]) - gain.mean()
 
     def followers(self) -> list[tuple[Tensor, Tensor]]:
