@@ -45,10 +45,12 @@ def matched(model: BattleModel, a: np.ndarray, b: np.ndarray, terrain: np.ndarra
 
 def unit_costs(model: BattleModel, units: pd.DataFrame | None) -> np.ndarray:
     """From the given table, or the one that the model was fitted with, or else from a log of equal budgets."""
-    table = model.setup.units if units is None else units_for(units, model.vocabulary.units)
-    if table is not None and table["cost"].notna().any():
-        require_columns(table, ["cost"], "a budget")
-        return table["cost"].to_numpy()
+    for table in (None if units is None else units_for(units, model.vocabulary.units), model.setup.units):
+        if table is not None and table["cost"].notna().any():
+            require_columns(table, ["cost"], "a budget")
+            return table["cost"].to_numpy()
+        if table is not None and table is not model.setup.units:
+            log.warning("%s has no column 'cost'.", table.attrs["source"])
     support = model.setup.support
     if support.imbalance[0] > EQUAL_BUDGETS:
         raise UserError(

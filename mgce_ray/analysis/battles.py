@@ -16,9 +16,11 @@ Z = float(norm.ppf(0.95))
 Match = tuple[Army, Army, str | None]
 
 
-def predict_table(model: BattleModel, source: TableSource, layout: Layout | None = None) -> pd.DataFrame:
+def predict_table(
+    model: BattleModel, source: TableSource, layout: Layout | None = None, terrain: str | None = None
+) -> pd.DataFrame:
     """The table's rows, in order, with `p_a`, its 90% interval, and `outside_data`."""
-    table, battles = read_queries(source, model.vocabulary, layout, model.setup.units)
+    table, battles = read_queries(source, model.vocabulary, layout, model.setup.units, terrain)
     return _answer(model, table.cells.reset_index(drop=True).set_axis(table.headers, axis=1), battles)
 
 

@@ -9,6 +9,7 @@ from mgce_ray.analysis.armies import dense, matched, squads_of
 from mgce_ray.analysis.battles import Z
 from mgce_ray.core.battles import army_texts
 from mgce_ray.core.errors import UserError
+from mgce_ray.core.progress import log
 from mgce_ray.models.battles.model import BattleModel
 
 ROUNDS, PARENTS = 5, 40
@@ -36,6 +37,10 @@ def best_armies(model: BattleModel, request: Request, top: int) -> pd.DataFrame:
     Each answer has another set of units.
     """
     affordable = request.allowed & (request.costs <= request.budget)
+    if np.count_nonzero(request.owned) == request.max_squads:
+        affordable &= request.owned > 0
+    if request.owned.any() and not affordable.any():
+        log.warning("Nothing can be bought within the budget, the allowed units and the limit on squads.")
     if np.count_nonzero(request.owned) > request.max_squads:
         raise UserError(f"--own: it has more than the {request.max_squads} squads allowed. Raise --max-squads.")
     if not (affordable.any() or request.owned.any()):

@@ -104,7 +104,10 @@ def balance_table(model: BattleModel, costs: np.ndarray, terrain: int = -1) -> p
     verdict = np.select(
         [table["fair_cost"] > 1.2 * costs, table["fair_cost"] < costs / 1.2], ["strong", "weak"], "fair"
     )
-    return table.assign(verdict=verdict).sort_values("win_rate", ascending=False, ignore_index=True)
+    table.loc[unseen := model.setup.support.largest == 0, ["win_rate", "fair_cost"]] = np.nan
+    return table.assign(verdict=np.where(unseen, "never fought", verdict)).sort_values(
+        "win_rate", ascending=False, ignore_index=True
+    )
 
 
 _PRICE_CUTS = np.array([1 / 4, 1 / 2, 1 / 1.3, 1, 1.3, 2, 4])
@@ -150,7 +153,7 @@ def _utility(model: BattleModel, probe: _Probe, units: np.ndarray) -> pd.DataFra
 
 
 def _learned(model: BattleModel, size: int, terrain: int, units: np.ndarray) -> dict[str, pd.DataFrame]:
-    network, weight = model.members[0].predictor, model.members[0].weight
+    network, weight = model.members[0].predictor, sum(member.weight for member in model.members)
     if not isinstance(network, Massne):
         return {}
     terrains = torch.arange(model.setup.terrains) if terrain < 0 else torch.tensor([terrain])

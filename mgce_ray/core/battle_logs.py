@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import NoReturn
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 
 from mgce_ray.core.battles import SIDES, Battles, Vocabulary, army_text, parse_battles
 from mgce_ray.core.errors import UserError, listing, suggest
+from mgce_ray.core.progress import log
 from mgce_ray.core.storage import Location, locate
 from mgce_ray.core.tables import Table, TableSource, column_key, read_table
 
@@ -41,6 +43,10 @@ class Log:
     texts: pd.DataFrame
     origins: dict[str, str]  # the table's column for each of the texts' that came from just one
 
+    @property
+    def stem(self) -> str:
+        return PurePath(self.table.source).stem
+
     def reject(self, position: int, column: str, problem: str) -> NoReturn:
         if column in self.origins:
             self.table.reject_row(position, self.origins[column], problem)
@@ -52,27 +58,50 @@ def read_log(
 ) -> Battles:
     """Battles with their winners. Where several logs need terrains, one without takes its file's name."""
     layout, many = layout or Layout(), list(sources) if isinstance(sources, list | tuple) else [sources]
-    logs = [_open(source, layout, units, [column_key(layout.winner)]) for source in many]
-    for log in logs:
-        if "terrain" in log.origins:
-            log.table.names(log.origins["terrain"])
-        elif len(logs) > 1 and (any("terrain" in other.origins for other in logs) or log.table.source.endswith(".pt")):
-            log.texts["terrain"] = locate(log.table.source).name.partition(".")[0]
-    starts = np.cumsum([0, *(len(log.texts) for log in logs)])
+    if not (logs := [_open(source, layout, units, [column_key(layout.winner)]) for source in many]):
+        raise UserError("there is no log. Give one or more.")
+    named = [one for one in logs if "terrain" not in one.origins]
+    named = named if len(named) < len(logs) else [one for one in named if one.table.source.endswith(".pt")]
+    if len({one.stem for one in named}) < len(named):
+        raise UserError(f"{named[-1].table.source}: a file's name is its terrain, and two have the same. Rename them.")
+    for one in named:
+        one.texts["terrain"] = one.stem
+    for one in logs:
+        if "terrain" in one.origins:
+            one.table.names(one.origins["terrain"])
+    starts = np.cumsum([0, *(len(one.texts) for one in logs)])
 
     def reject(position: int, column: str, problem: str) -> NoReturn:
         number = int(np.searchsorted(starts, position, side="right")) - 1
         logs[number].reject(position - starts[number], column, problem)
 
-    outcome = np.concatenate([_outcomes(log.table, layout) for log in logs])
-    return replace(parse_battles(pd.concat(log.texts for log in logs), reject), outcome=outcome)
+    outcome = np.concatenate([_outcomes(one.table, layout) for one in logs])
+    battles = parse_battles(pd.concat(one.texts for one in logs), reject)
+    names = pd.Series(battles.vocabulary.units, dtype="str")
+    for name in names[names.str.casefold().duplicated()].head(1):
+        raise UserError(f"{logs[0].table.source}: the unit {name!r} is also written in another case. Use one spelling.")
+    return replace(battles, outcome=outcome)
 
 
 def read_queries(
-    source: TableSource, vocabulary: Vocabulary, layout: Layout | None = None, units: pd.DataFrame | None = None
-) -> tuple[Table, Battles]:
-    log = _open(source, layout or Layout(), units, [])
-    return log.table, parse_battles(log.texts, log.reject, vocabulary)
+    source: TableSource, vocabulary: Vocabulary, layout: Layout | None = None, units: pd.DataFrame | None = None,
+    terrain: str | None = None,
+) -> tuple[Table, Battles]:  # fmt: skip
+    """`terrain` is for a table that has none of its own."""
+    one = _open(source, layout or Layout(), units, [])
+    if "terrain" in one.origins:
+        if terrain:
+            raise UserError(f"{one.table.source}: it has terrains of its own. Leave out --terrain.")
+    elif terrain or (one.table.source.endswith(".pt") and one.stem in vocabulary.terrains):
+        one.texts["terrain"] = terrain or one.stem
+    else:  # a column of the model's terrains, under another name, would otherwise be passed over
+        for column in [
+            c
+            for c in one.table.cells
+            if all(vocabulary.terrains) and one.table.cells[c].isin(vocabulary.terrains).all()
+        ][:1]:
+            one.texts["terrain"], one.origins["terrain"] = one.table.cells[column], column
+    return one.table, parse_battles(one.texts, one.reject, vocabulary)
 
 
 def _open(source: TableSource, layout: Layout, units: pd.DataFrame | None, required: list[str]) -> Log:
@@ -82,13 +111,22 @@ def _open(source: TableSource, layout: Layout, units: pd.DataFrame | None, requi
         hints = [column_key(name or usual) for name, usual in ((layout.army_a, SIDES[0]), (layout.army_b, SIDES[1]))]
         table = read_table(source, required, "battles", hints)
     texts, origins = pd.DataFrame(index=table.cells.index), {}
-    for side, named in zip(SIDES, (layout.army_a, layout.army_b), strict=True):
-        columns = _army_columns(table, side, named)
+    terrain = column_key(layout.terrain_column or "terrain")
+    taken = {column_key(layout.winner), terrain}
+    found = [_army_columns(table, *side, taken) for side in zip(SIDES, (layout.army_a, layout.army_b), strict=True)]
+    if shared := set(found[0].values()) & set(found[1].values()):
+        raise UserError(f"{table.source}: both armies are read from {min(shared)!r}. Check --army-a and --army-b.")
+    if required and "" not in found[0]:
+        log.warning(
+            "%s: these are taken for units, so remove any that is not: %s.",
+            table.source,
+            listing(found[0] | found[1], 60),
+        )
+    for side, columns in zip(SIDES, found, strict=True):
         if "" in columns:
             texts[side], origins[side] = table.cells[columns[""]], columns[""]
         else:
             texts[side] = _from_counts(table, columns)
-    terrain = column_key(layout.terrain_column or "terrain")
     if terrain in table:
         texts["terrain"], origins["terrain"] = table.cells[terrain], terrain
     elif layout.terrain_column:
@@ -96,12 +134,14 @@ def _open(source: TableSource, layout: Layout, units: pd.DataFrame | None, requi
     return Log(table, texts, origins)
 
 
-def _army_columns(table: Table, side: str, named: str | None) -> dict[str, str]:
+def _army_columns(table: Table, side: str, named: str | None, taken: set[str]) -> dict[str, str]:
     """Columns by unit, or the one column of text under ""."""
     for pattern in [named] if named else [usual.format(side[-1]) for usual in _USUAL]:
         shape = re.escape(column_key(pattern)).replace(r"\*", "(.+)", 1) + "()"
         written = (re.fullmatch(shape, re.sub(r"\s+", "_", header), re.IGNORECASE) for header in table.headers)
-        if columns := {match[1]: key for match, key in zip(written, table.cells, strict=True) if match}:
+        if columns := {
+            match[1]: key for match, key in zip(written, table.cells, strict=True) if match and key not in taken
+        }:
             return columns
     option = "--" + side.replace("_", "-")
     raise UserError(
@@ -123,7 +163,7 @@ def _from_counts(table: Table, columns: dict[str, str]) -> np.ndarray:
 
 
 def _outcomes(table: Table, layout: Layout) -> np.ndarray:
-    labels = {layout.a_wins.lower(): 1.0, layout.b_wins.lower(): 0.0, layout.draw.lower(): 0.5}
+    labels = {str(layout.a_wins).lower(): 1.0, str(layout.b_wins).lower(): 0.0, str(layout.draw).lower(): 0.5}
     if len(labels) < 3:
         raise UserError("--a-wins, --b-wins and --draw must be three different labels.")
     column = column_key(layout.winner)

@@ -138,9 +138,13 @@ def _read_parquet(file: Location) -> pd.DataFrame:
         raise UserError(f"{file}: this is not a readable Parquet file ({error}). Export it again.") from error
 
 
+def _lines(file: Location) -> io.StringIO:
+    return io.StringIO(unicodedata.normalize("NFC", file.read_text()), newline=None)
+
+
 def _from_json_lines(file: Location) -> Table:
     rows = {}
-    for number, line in enumerate(io.StringIO(file.read_text(), newline=None), 1):
+    for number, line in enumerate(_lines(file), 1):
         try:
             if line.strip():
                 rows[number] = {**json.loads(line, parse_int=str, parse_float=str)}
@@ -148,6 +152,8 @@ def _from_json_lines(file: Location) -> Table:
             raise UserError(
                 f"{file}, line {number}: this is not a JSON object. Put one whole object on each line."
             ) from error
+    if not rows:
+        raise UserError(f"{file}: the file is empty. Put one JSON object on each line.")
     table = _from_frame(pd.DataFrame(list(rows.values())), str(file))
     return replace(table, cells=table.cells.set_axis(list(rows)), unit="line")
 
@@ -166,7 +172,7 @@ def _from_frame(frame: pd.DataFrame, source: str) -> Table:
 def _from_text(file: Location, required: Sequence[str]) -> Table:
     if file.name.lower().endswith((".xlsx", ".xls", ".ods", ".json")):
         raise UserError(f"{file}: this kind of file is not supported. Export it as CSV, Parquet or JSON Lines.")
-    stream = io.StringIO(unicodedata.normalize("NFC", file.read_text()), newline=None)
+    stream = _lines(file)
     lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
     if not any(line.strip() for line in lines):
         raise UserError(f"{file}: the file is empty. It needs the columns {listing(required)}.")

@@ -1,5 +1,6 @@
 """Units tables: what each unit type costs and how it fights."""
 
+import difflib
 from collections.abc import Sequence
 
 import pandas as pd
@@ -13,12 +14,18 @@ _FLAGS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0, 
 
 
 def read_units(source: TableSource) -> pd.DataFrame:
-    """Numbers by unit name. A column that the table lacks is NaN, but for `flying`, which is then 0."""
+    """Numbers by unit name. A column that the table lacks is NaN, but by default a unit neither flies nor hits air."""
     table = read_table(source, ["unit"], "units")
+    absent = [column for column in [*NUMBERS, "flying"] if column not in table]
+    for column in table.cells.columns.difference([*NUMBERS, "flying", "unit"]):
+        for meant in difflib.get_close_matches(column, absent, n=1, cutoff=0.88):
+            raise UserError(f"{table.source}: the column {column!r} would be ignored. Did you mean {meant!r}?")
     names = table.names("unit")
     table.reject(names.duplicated(), "unit", "appears twice. Keep one row for it.")
     table.reject(names.str.contains(r"[\s=,;]"), "unit", "cannot be written in an army. Use _ in place of spaces.")
     units = pd.DataFrame({column: table.numbers(column) for column in NUMBERS})
+    units["air_damage"] = units["air_damage"].fillna(0)
+    units["air_cooldown"] = units["air_cooldown"].fillna(units["ground_cooldown"])
     for column in NUMBERS:
         # A unit that cannot shoot needs no cooldown.
         unarmed = units[column.replace("cooldown", "damage")] == 0 if "cooldown" in column else False

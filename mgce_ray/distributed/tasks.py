@@ -27,7 +27,7 @@ def spread_streams(
             while waiting and len(running) < (workers or max(cluster_size("CPU"), 1)):
                 running.append(_stream.remote(shared, waiting.pop()))
             [ready], _ = ray.wait(running)
-            if (item := next(ready, None)) is None:  # type: ignore[call-overload]
+            if (item := next(ready, None)) is None:  # type: ignore[arg-type]
                 running.remove(ready)
             else:
                 yield get_result(item)

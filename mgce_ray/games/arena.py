@@ -73,8 +73,8 @@ class Arena(ABC):
         """The results, with returns averaged over `agents`."""
 
     @abstractmethod
-    def progress(self, agents: Agents) -> tuple[np.ndarray, np.ndarray]:
-        """What each has earned so far, as [agent, episode]; and which episodes are still going."""
+    def earnings(self, agents: Agents) -> np.ndarray:
+        """What each has earned so far, as [agent, episode]."""
 
     def close(self) -> None:  # noqa: B027 - most arenas hold nothing
         """Release what the episodes hold."""

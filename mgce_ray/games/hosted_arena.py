@@ -82,9 +82,9 @@ class HostedArena(Arena):
         returns, steps, success, info = np.array(rows, float).T
         return Outcomes(returns, steps.astype(np.int64), success, info)
 
-    def progress(self, agents: Agents) -> tuple[np.ndarray, np.ndarray]:
+    def earnings(self, agents: Agents) -> np.ndarray:
         earned = [[episode.returns.get(self._ids[agent], 0.0) for episode in self._batch] for agent in agents]
-        return np.array(earned), np.array([bool(episode.waiting) for episode in self._batch])
+        return np.array(earned)
 
     def close(self) -> None:
         for episode in self._episodes:

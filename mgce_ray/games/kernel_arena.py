@@ -131,11 +131,11 @@ class KernelArena(Arena):
         steps, success = self._results[-2:]
         return Outcomes(returns, steps.astype(np.int64), success, np.full(len(steps), np.nan))
 
-    def progress(self, agents: Agents) -> tuple[np.ndarray, np.ndarray]:
+    def earnings(self, agents: Agents) -> np.ndarray:
         numbers = [self._numbers[agent] for agent in agents]
         earned = self._results[numbers]
         earned[:, self._episodes[: self.live]] = self._earned[numbers, : self.live]
-        return earned, self._results[-2] == 0
+        return earned
 
     def _lay_out(self, agents: Agents) -> Turn:
         size, capacity = self._team_of[agents[0]].observation_size, self.state.shape[1]

@@ -11,7 +11,8 @@ from mgce_ray.games.arena import Arena, Seat
 from mgce_ray.learning.rule import Rule, Steps
 from mgce_ray.rollouts.lineup import cast
 from mgce_ray.rollouts.play import play
-from mgce_ray.strategies.learned import TeamPolicy
+from mgce_ray.strategies.learned import Block, TeamPolicy
+from mgce_ray.strategies.team_network import Roster
 
 REPLAY_BYTES = 2**30
 
@@ -50,35 +51,58 @@ class Collector:
         self.lineup = cast(cell, arena, root, lambda seat: _Explorer(self, seat))
 
     def collect(self, seeds: np.ndarray, randomness: float) -> Experience:
-        roster, self.randomness = self.rule.roster, randomness
-        shape = len(seeds), len(roster.agents)
-        self.now = {
+        self.tape, self.randomness = Tape(self.rule.roster, len(seeds), self.arena.horizon), randomness
+        team = tuple(self.rule.roster.agents)
+        outcomes = play(self.arena, self.lineup, seeds, after_step=lambda: self.tape.pay(self.arena.earnings(team)))
+        # One step is all there is to a game with a horizon of 1; otherwise the horizon only cuts play off.
+        cut_off = (outcomes.steps == self.arena.horizon) & (outcomes.steps > 1)
+        return Experience(*self.tape.steps(cut_off), outcomes.returns)
+
+
+class Tape:
+    """[step, episode, agent] records. A step ends when someone acts again, so turns of one round share a step.
+
+    An agent that does not act in a step observes zeros, and has only its first action.
+    """
+
+    def __init__(self, roster: Roster, episodes: int, horizon: int | None) -> None:
+        shape = min(horizon or 32, 256), episodes, len(roster.agents)
+        self._now, self._episodes = np.zeros(episodes, np.int64), np.arange(episodes)
+        self._arrays: dict[str, np.ndarray] = {
             "observation": np.zeros((*shape, max(roster.observed)), np.float32),
             "legal": np.zeros((*shape, roster.outputs), bool),
             "action": np.zeros(shape, np.int64) if roster.discrete else np.zeros((*shape, roster.outputs), np.float32),
+            "earned": np.zeros(shape),
+            "acted": np.zeros(shape, bool),
         }
-        self.now["legal"][..., 0] = True
-        tape: list[dict[str, np.ndarray]] = []
-        self._going = np.ones(len(seeds), bool)
-        outcomes = play(self.arena, self.lineup, seeds, after_step=lambda: tape.append(self._record()))
-        whole = {key: np.stack([step[key] for step in tape]) for key in tape[0]}
-        live, earned = whole.pop("live"), whole.pop("earned")
-        whole["reward"] = np.diff(earned, axis=0, prepend=0).astype(np.float32)[..., None]
-        steps = {key: values[live] for key, values in whole.items()}
+
+    def write(
+        self, episode: np.ndarray, agent: np.ndarray, observed: np.ndarray, legal: np.ndarray, action: np.ndarray
+    ) -> None:
+        """One row per agent that acts."""
+        self._now[episode[self._arrays["acted"][self._now[episode], episode, agent]]] += 1
+        if self._now.max() == len(self._arrays["acted"]):
+            self._arrays: dict[str, np.ndarray] = {
+                key: np.concatenate([values, np.zeros_like(values)]) for key, values in self._arrays.items()
+            }
+        place = self._now[episode], episode, agent
+        self._arrays["observation"][(*place, slice(observed.shape[1]))] = observed
+        self._arrays["legal"][place], self._arrays["action"][place], self._arrays["acted"][place] = legal, action, True
+
+    def pay(self, earned: np.ndarray) -> None:
+        self._arrays["earned"][self._now, self._episodes] = earned.T
+
+    def steps(self, cut_off: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        whole = {key: values[: self._now.max() + 1] for key, values in self._arrays.items()}
+        time = np.arange(len(whole["acted"]))[:, None]
+        live, last = time <= self._now, time == self._now
+        whole["legal"][..., 0] |= ~whole.pop("acted")
+        whole["reward"] = np.diff(whole.pop("earned"), axis=0, prepend=0).astype(np.float32)[..., None]
+        whole["terminated"] = np.broadcast_to((last & ~cut_off)[..., None, None], whole["reward"].shape)
         # A step's successor is the episode's next one, or for its last, itself.
         number = np.cumsum(live).reshape(live.shape) - 1
-        goes_on = np.concatenate([live[1:], np.zeros_like(live[:1])])
-        steps["following"] = np.where(goes_on, np.roll(number, -1, 0), number)[live]
-        cut_off = (outcomes.steps == self.arena.horizon) & (outcomes.steps > 1)
-        steps["terminated"] = np.repeat((~goes_on & ~cut_off)[live][:, None, None], shape[1], axis=1)
-        return Experience(steps, live, outcomes.returns)
-
-    def _record(self) -> dict[str, np.ndarray]:
-        """An agent that does not act keeps its last observation, and has only its first action."""
-        earned, going = self.arena.progress(tuple(self.rule.roster.agents))
-        step = {key: values.copy() for key, values in self.now.items()} | {"earned": earned.T, "live": self._going}
-        self.now["legal"][:], self.now["legal"][..., 0], self.now["action"][:], self._going = False, True, 0, going
-        return step
+        whole["following"] = np.where(last, number, np.roll(number, -1, 0))
+        return {key: values[live] for key, values in whole.items()}, live
 
 
 class _Explorer(TeamPolicy):
@@ -87,12 +111,12 @@ class _Explorer(TeamPolicy):
         self._collector = collector
 
     @torch.no_grad()
-    def choose(self, observed: np.ndarray, legal: np.ndarray, episodes: np.ndarray) -> np.ndarray:
-        collector, block = self._collector, (episodes[:, None], self.members)
-        inputs = self.network.encode(observed, self.members)
-        actions = collector.rule.explore(inputs, legal, self.members, collector.randomness)
-        collector.now["observation"][(*block, slice(observed.shape[2]))] = observed
-        collector.now["legal"][block], collector.now["action"][block] = legal, actions
+    def choose(self, block: Block) -> np.ndarray:
+        collector, rows = self._collector, (block.row, block.member)
+        inputs = self.network.encode(block.observed, self.members)
+        actions = collector.rule.explore(inputs, block.legal, self.members, collector.randomness)
+        agent = np.array(self.members)[block.member]
+        collector.tape.write(block.episode, agent, block.observed[rows], block.legal[rows], actions[rows])
         return actions
 
 

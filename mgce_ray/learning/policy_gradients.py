@@ -72,9 +72,9 @@ class Ppo(OnPolicy):
             body, keys = TensorDictModule(self.network.head, ["observation"], ["logits"]), ["logits", "legal"]
         else:
             keys = ["loc", "scale"]
-            body = TensorDictModule(GaussianActor(self.network.head, roster.outputs), ["observation"], keys)
+            body = TensorDictModule(GaussianActor(self.network.head, roster.outputs), ["observation"], [*keys])
         kind: Any = choices if roster.discrete else gaussian
-        sampler = ProbabilisticTensorDictModule(keys, ["action"], distribution_class=kind, return_log_prob=True)
+        sampler = ProbabilisticTensorDictModule([*keys], ["action"], distribution_class=kind, return_log_prob=True)
         self.body, critic = body.module, TensorDictModule(self.critic, ["observation"], ["state_value"])
         self.objective = (MAPPOLoss if central else IPPOLoss)(
             ProbabilisticTensorDictSequential(body, sampler), critic, entropy_coeff=ENTROPY, functional=False,

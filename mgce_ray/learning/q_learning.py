@@ -62,7 +62,7 @@ class Mixing(QLearning):
             mixer, keys = QMixer((agents, roster.inputs), 32, agents, "cpu"), ["own_value", "observation"]
         else:
             mixer, keys = VDNMixer(agents, "cpu"), ["own_value"]
-        team = TensorDictModule(mixer, keys, ["chosen_action_value"])
+        team = TensorDictModule(mixer, [*keys], ["chosen_action_value"])
         self.objective = QMixerLoss(self.greedy_module("own_value"), team, action_space="categorical")
         self.objective.set_keys(local_value="own_value", action_value="action_value", action="action")
         self.objective.make_value_estimator(gamma=training.discount)

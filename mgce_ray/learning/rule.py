@@ -69,7 +69,7 @@ def as_tensordict(steps: Steps, dimensions: int) -> TensorDict:
     size = steps["observation"].shape[:dimensions]
     following = {key.removeprefix("next_"): value for key, value in steps.items() if key.startswith("next_")}
     following |= {"reward": steps["reward"], "done": steps["terminated"], "terminated": steps["terminated"]}
-    return TensorDict({**steps, "next": TensorDict(following, size)}, size)  # type: ignore[arg-type]
+    return TensorDict({**steps, "next": TensorDict(following, size)}, size)
 
 
 def objective_followers(objective: nn.Module) -> list[tuple[Tensor, Tensor]]:

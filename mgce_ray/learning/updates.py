@@ -2,6 +2,7 @@
 traced once into a flat graph of tensor operations that gives the gradients.
 """
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -24,7 +25,8 @@ class Updater:
         self._graphs: dict[int, Callable[..., list[Tensor | None]]] = {}
 
     def gradients(self, steps: Steps, phase: int) -> tuple[Tensor | None, ...]:
-        with torch.enable_grad():
+        with torch.enable_grad(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No target network updater")  # `update` moves them
             return torch.autograd.grad(self.rule.loss(steps, phase), self.parameters, allow_unused=True)
 
     @torch.no_grad()

@@ -70,12 +70,12 @@ def predict(
 ) -> pd.DataFrame:
     """The chance `p_a` that side A wins, with its 90% interval: for each row of `battles`, or for `a` against `b`."""
     destination = None if out is None else output_file(out, battles)
-    if battles is not None and a is None and b is None and terrain is None:
-        predictions = predict_table(load_battle_model(model), battles, Layout(**layout))
+    if battles is not None and a is None and b is None:
+        predictions = predict_table(load_battle_model(model), battles, Layout(**layout), terrain)
     elif battles is None and a is not None and b is not None:
         predictions = predict_matches(load_battle_model(model), [(a, b, terrain)])
     else:
-        raise UserError("give either a table of battles, or both --a and --b with an optional --terrain.")
+        raise UserError("give either a table of battles, or both --a and --b.")
     if destination:
         write_table(predictions, destination)
     return predictions

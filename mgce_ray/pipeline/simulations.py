@@ -52,13 +52,13 @@ def fight(
     from mgce_ray.games.battle import MAX_UNITS
 
     simulation = load_simulation(study)
-    if battles is not None and a is None and b is None and terrain is None:
-        table, given = read_queries(battles, simulation.vocabulary)
+    if battles is not None and a is None and b is None:
+        table, given = read_queries(battles, simulation.vocabulary, terrain=terrain)
         rows = table.cells.reset_index(drop=True)
     elif battles is None and a is not None and b is not None:
         rows, given = parse_matches([(a, b, terrain)], simulation.vocabulary)
     else:
-        raise UserError("give either a table of battles, or both --a and --b with an optional --terrain.")
+        raise UserError("give either a table of battles, or both --a and --b.")
     in_range("the number of units on a side", int(given.counts.sum(2).max()), 0, MAX_UNITS)
     repeated = given[np.repeat(np.arange(len(given)), in_range("--repeats", repeats, 1, 10**7 // len(given)))]
     grounds = [simulation.vocabulary.terrains.index(name) for name in simulation.study.battles.terrains]

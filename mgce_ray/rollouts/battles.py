@@ -21,7 +21,7 @@ from mgce_ray.rollouts.episodes import Summary, to_parquet
 from mgce_ray.rollouts.player import TaskResult
 
 SHARD_BATTLES = 500
-MIN_COOLDOWN = 0.01
+MIN_COOLDOWN, MELEE_RANGE = 0.01, 1.0
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,10 @@ def simulator_units(study: BattleStudy) -> pd.DataFrame:
     require_columns(
         units, ["cost", "hit_points", "speed", "range", "ground_damage", "ground_cooldown"], "the simulator"
     )
-    units = units.fillna(dict.fromkeys(["armour", "splash", "heal", "air_damage"], 0.0))
-    units["air_cooldown"] = units["air_cooldown"].fillna(units["ground_cooldown"])
+    units = units.fillna(dict.fromkeys(["armour", "splash", "heal"], 0.0))
+    units["range"] = units["range"].clip(lower=MELEE_RANGE)
+    for name in units.index[(units["heal"] > 0) & (units["ground_damage"] + units["air_damage"] > 0)][:1]:
+        raise UserError(f"{file}: {name} has both heal and damage, but a healer never attacks. Set one to 0.")
     for name in units.index[units[["ground_cooldown", "air_cooldown"]].min(axis=1) < MIN_COOLDOWN][:1]:
         raise UserError(f"{file}: {name} has a cooldown under {MIN_COOLDOWN} s. Raise its damage instead.")
     return units
@@ -56,6 +58,11 @@ class Simulation:
         with naming("battles.budget"):
             if spec.budget[0] / spec.imbalance**0.5 < cheapest:
                 raise UserError(f"the lowest buys no unit: the cheapest costs {cheapest:g}. Raise it.")
+            if spec.budget[1] * spec.imbalance**0.5 > battle.MAX_UNITS * cheapest:
+                most = battle.MAX_UNITS * cheapest / spec.imbalance**0.5
+                raise UserError(
+                    f"the highest buys more than {battle.MAX_UNITS} units a side. Keep it under {most:.0f}."
+                )
         code = [Path(module).read_bytes() for module in (battle.__file__, __file__)]
         identity = digest(*code, self.study.seed, spec.model_dump(exclude={"count", "units"}), self.units.to_csv())
         blocks = (range(start, min(start + SHARD_BATTLES, spec.count)) for start in range(0, spec.count, SHARD_BATTLES))

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -36,9 +36,18 @@ def action_size(space: Any) -> int:
     return int(space.n if isinstance(space, spaces.Discrete) else np.prod(space.shape))
 
 
-class TeamPolicy(Policy):
-    """It acts on blocks of [episode, member]. An agent that does not act now has only its first action."""
+class Block(NamedTuple):
+    """A turn as [episode, member] arrays, in which an agent that does not act now has only its first action."""
 
+    observed: np.ndarray
+    legal: np.ndarray
+    # For each of the turn's rows: its episode, and its place in the block.
+    episode: np.ndarray
+    row: np.ndarray
+    member: np.ndarray
+
+
+class TeamPolicy(Policy):
     def __init__(self, network: TeamNetwork, seat: Seat) -> None:
         super().__init__(seat)
         self.network, roster = network, network.roster
@@ -49,7 +58,7 @@ class TeamPolicy(Policy):
         self.space: Any = next((space for space in seat.action_spaces if isinstance(space, kind)), None)
         if (given := feature_count(seat.observation_space)) != roster.observed[first]:
             raise UserError(
-                f"it learnt on observations of shape ({roster.observed[first]},), but the game's have ({given},)."
+                f"it learnt observations of shape ({roster.observed[first]},), but the game's have ({given},)."
             )
         if self.space is None or action_size(self.space) != roster.actions[first]:
             raise UserError(
@@ -68,7 +77,7 @@ class TeamPolicy(Policy):
         legal = np.zeros((*observed.shape[:2], roster.outputs), bool)
         legal[..., 0] = True
         legal[row, member, : roster.actions[self.members[0]]] = True if turn.mask is None else turn.mask
-        actions = self.choose(observed, legal, episodes)[row, member]
+        actions = self.choose(Block(observed, legal, episode, row, member))[row, member]
         if roster.discrete:
             return actions + self.space.start
         require_finite(actions)
@@ -77,9 +86,9 @@ class TeamPolicy(Policy):
         ).astype(self.space.dtype)
 
     @torch.no_grad()
-    def choose(self, observed: np.ndarray, legal: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+    def choose(self, block: Block) -> np.ndarray:
         """[episode, member] discrete actions, or [episode, member, component] ones in [−1, 1]."""
-        inputs = self.network.encode(observed, self.members)
+        inputs = self.network.encode(block.observed, self.members)
         if self.network.roster.discrete:
-            return self.network.best_actions(inputs, legal, self.members)
+            return self.network.best_actions(inputs, block.legal, self.members)
         return self.network.head(inputs)[..., : self.network.roster.outputs].tanh().numpy()

@@ -89,7 +89,7 @@ class TeamNetwork(nn.Module):
         self.pair = mlp(2 * roster.inputs, roster.outputs**2) if graph else None
         with torch.no_grad():
             for parameter in self.head[-1].parameters():
-                parameter *= 0.1
+                parameter.mul_(0.1)
 
     def encode(self, observed: np.ndarray, members: list[int]) -> Tensor:
         """[..., member, feature] as the networks take it: standardised, padded, and with the agent's number."""

@@ -56,7 +56,7 @@ def test_the_massne_authors_files_take_their_terrain_from_their_names(tmp_path):
             [[*({ids[u]: n for u, n in army.items()} for army in pair), not n] for n, pair in enumerate(ARMIES)], file
         )
     units = read_units(pd.DataFrame({"unit": list(ids), "id": list(ids.values())}))
-    assert_same(read_log(files[0], units=units))
+    assert_same(read_log(files[0], units=units), OURS.assign(terrain="bush"))
     assert_same(read_log(files, units=units), pd.concat(OURS.assign(terrain=name) for name in ("bush", "plain")))
 
 
@@ -73,6 +73,7 @@ def test_the_massne_authors_files_take_their_terrain_from_their_names(tmp_path):
             "line 3, column 'a'",
         ),
         ("log.jsonl", '{"a": 1}\n{"a":', "line 2: this is not a JSON object"),
+        ("log.csv", "a,b,winner\nx=1,X=1,a\n", "another case"),
         ("log.pt", "text", "as MassNE's authors save it"),
     ],
 )
@@ -80,3 +81,13 @@ def test_bad_logs_name_the_place(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match=message):
         read_log(tmp_path / name)
+
+
+def test_the_winners_column_is_never_a_unit():
+    wide = pd.DataFrame({"a_x": [1], "b_x": [2], "a_won": [1]})
+    assert read_log(wide, Layout(winner="a_won", a_wins=1, b_wins=0)).vocabulary.units == ["x"]
+
+
+def test_a_misspelt_statistic_is_not_dropped():
+    with pytest.raises(UserError, match="Did you mean 'armour'"):
+        read_units(pd.DataFrame({"unit": ["x"], "armor": [1]}))

@@ -123,3 +123,12 @@ def test_queries_beyond_the_log(battle_model):
 def test_logs_that_cannot_be_fitted_are_refused(log, options, message):
     with pytest.raises(UserError, match=message):
         mgce_ray.battle.fit(log, **options)
+
+
+def test_terrains_count_under_any_column_name_or_as_an_option(battle_model):
+    rows = UNSEEN[:20].assign(terrain="hill")
+    expected = mgce_ray.battle.predict(battle_model, rows)["p_a"].tolist()
+    assert mgce_ray.battle.predict(battle_model, rows.rename(columns={"terrain": "map"}))["p_a"].tolist() == expected
+    assert (
+        mgce_ray.battle.predict(battle_model, rows.drop(columns="terrain"), terrain="hill")["p_a"].tolist() == expected
+    )

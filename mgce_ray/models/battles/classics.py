@@ -107,7 +107,7 @@ class Ltd2(ArrayPredictor):
             "health": units["hit_points"],
             "flying": units["flying"],
             "ground": ground,
-            "air": air.fillna(ground),
+            "air": air,
         }
         return {name: values.to_numpy(float) for name, values in columns.items()}
 

@@ -15,7 +15,7 @@ from mgce_ray.core.model_folder import StoredModel
 from mgce_ray.core.units import require_columns
 from mgce_ray.models.battles.assessment import assess, canonical, folds, log_loss, reliability
 from mgce_ray.models.battles.predictor import Predictor, Setup
-from mgce_ray.models.battles.recipes import PREDICTORS, recipe
+from mgce_ray.models.battles.recipes import DEFAULT, PREDICTORS, recipe
 from mgce_ray.models.battles.support import Support
 from mgce_ray.models.fitting import FitJob, Fitter, fit_here, seeded
 from mgce_ray.models.model import Model
@@ -76,7 +76,7 @@ class BattleModel(Model):
         return self.logits_and_doubt(battles)[0]
 
     def logits_and_doubt(self, battles: Battles) -> tuple[np.ndarray, np.ndarray]:
-        """The blend, and a standard deviation for it: the members' disagreement. NaN for a single predictor."""
+        """The blend, and a standard deviation for it: the members' disagreement. NaN for any model but the default."""
         keys = battles.army_keys()
         # One order of the sides for both ways of asking makes the answers exact opposites, whatever the rounding.
         sign = (keys[:, 0] < keys[:, 1]).astype(float) - (keys[:, 0] > keys[:, 1])
@@ -84,7 +84,7 @@ class BattleModel(Model):
         each = np.array([member.predictor.logits(ordered) for member in self.members]).reshape(len(self.members), -1)
         weights = np.array([member.weight for member in self.members])
         blend = weights @ each
-        if len(self.members) == 1:
+        if self.name != DEFAULT:
             return sign * blend, np.full(len(blend), np.nan)
         shares = weights / weights.sum()
         spread = shares @ np.square(weights.sum() * each - blend) / max(1 - shares @ shares, 0.1)

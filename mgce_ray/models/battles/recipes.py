@@ -23,7 +23,7 @@ PREDICTORS: dict[str, type[Predictor]] = {
 NAMES = [*PREDICTORS, DEFAULT]
 PARTS = ("attrition", "deep-attrition", "squad-network")  # of the default; `compare` leaves them out unless asked
 
-SMALL_LOG = 25_000
+TINY_LOG, SMALL_LOG = 3000, 25_000
 MOST_HELD_OUT = 3000
 
 
@@ -32,8 +32,8 @@ def recipe(name: str, battles: int) -> tuple[int, list[tuple[str, int]]]:
 
     In a small log every fold has members of its own, so that all battles both teach and judge the blend.
     """
-    if name != DEFAULT:
-        return 10, [(name, 0)]
+    if name != DEFAULT:  # a tenth of a tiny log is too little to calibrate on
+        return (10, [(name, 0)]) if battles >= TINY_LOG else (5, [(name, fold) for fold in range(5)])
     if battles < SMALL_LOG:
         return 5, [(kind, fold) for kind in ("deep-attrition", "attrition", "logistic") for fold in range(5)]
     kinds = ["deep-attrition"] * 2 + ["squad-network"] * 2 + ["attrition"] * 4 + ["logistic"]
