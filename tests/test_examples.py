@@ -30,3 +30,12 @@ def test_a_stable_baselines3_checkpoint(tmp_path):
 def test_an_opponent_shift(tmp_path):
     scores = run_example("opponent_shift", tmp_path)
     assert scores["lead", "base"] > scores["lead", "smart_prey"] > scores["random", "smart_prey"]
+
+
+def test_the_learning_example(tmp_path):
+    study = (DOCS / "learning.md").read_text().split("```yaml")[1].split("```")[0]
+    (tmp_path / "study.yaml").write_text(study.replace("  slow: {learn: iql}\n", ""))
+    assert "quick" in mgce("learn", "study.yaml", cwd=tmp_path).stdout
+    assert mgce("rollout", "study.yaml", "--out", "run", cwd=tmp_path).returncode == 0
+    quick, random = pd.read_csv(tmp_path / "run/scores.csv")["score"]
+    assert quick > 5 * random

@@ -82,7 +82,7 @@ class Tape:
         """One row per agent that acts."""
         self._now[episode[self._arrays["acted"][self._now[episode], episode, agent]]] += 1
         if self._now.max() == len(self._arrays["acted"]):
-            self._arrays: dict[str, np.ndarray] = {
+            self._arrays = {
                 key: np.concatenate([values, np.zeros_like(values)]) for key, values in self._arrays.items()
             }
         place = self._now[episode], episode, agent

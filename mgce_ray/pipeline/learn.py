@@ -33,9 +33,7 @@ def learn(study: PathLike, *, workers: int | None = None, address: str | None = 
     declared = read_study(find_study(study))
     with naming(study):
         if not (wanted := list(lessons(declared))):
-            raise UserError(
-                "no strategy has `learn`, so there is nothing to train. Add one, as in `mine: {learn: mappo}`."
-            )
+            raise UserError("no strategy has `learn`; `zoo:` ones come trained. Add one, as in `mine: {learn: mappo}`.")
     failures = []
     if missing := [lesson for lesson in wanted if not _is_learnt(lesson)]:
         if not importlib.util.find_spec("torchrl"):

@@ -61,9 +61,7 @@ class TeamPolicy(Policy):
                 f"it learnt observations of shape ({roster.observed[first]},), but the game's have ({given},)."
             )
         if self.space is None or action_size(self.space) != roster.actions[first]:
-            raise UserError(
-                f"it learnt {roster.actions[first]} {kind.__name__} actions, but the game takes {seat.action_spaces[0]}."
-            )
+            raise UserError(f"it learnt {roster.actions[first]} {kind.__name__} actions, not {seat.action_spaces[0]}.")
 
     def start(self, seeds: np.ndarray) -> None:
         self._episodes = len(seeds)

@@ -9,7 +9,8 @@ import uuid
 
 import psutil
 import pytest
-from helpers import MGCE, write_study
+import ray
+from helpers import MGCE, mgce, write_study
 
 
 def marked(mark):
@@ -67,3 +68,12 @@ def test_it_keeps_to_loopback_and_an_interrupt_leaves_nothing(tmp_path, moment, 
     errors = command.communicate(timeout=60)[1]
     assert command.returncode != 0 and "Traceback" not in errors
     assert alive(family | marked(mark)) == []
+
+
+@pytest.mark.usefixtures("ray_running")
+def test_a_command_joins_a_running_ray_and_leaves_it_running(tmp_path):
+    study = write_study(tmp_path, episodes=5, scenarios={"s": {"game": "spread"}}, strategies={"a": "scripted"})
+    before = len(ray._private.state.actors())
+    result = mgce("rollout", study, "--out", tmp_path / "run", "--address", ray.get_runtime_context().gcs_address)
+    assert result.returncode == 0, result.stderr
+    assert len(ray._private.state.actors()) > before and ray.get(ray.remote(lambda: 1).remote()) == 1

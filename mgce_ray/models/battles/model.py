@@ -21,6 +21,7 @@ from mgce_ray.models.fitting import FitJob, Fitter, fit_here, seeded
 from mgce_ray.models.model import Model
 
 MIN_BATTLES, MAX_UNIT_TYPES, MAX_TERRAINS = 50, 500, 100
+MOST_LEARNT = 1_000_000  # battles for one member; in a larger log each draws its own
 EXAMPLES = 1000  # battles of the log that the model keeps, as typical surroundings for explanations
 WIDENING = 1.6  # of the interval, for errors that all members share; set on simulated battles
 _ARRAYS = ("units", "counts", "terrain", "outcome")
@@ -62,7 +63,7 @@ class BattleModel(Model):
         learnt_from = battles if len({left_out for _, left_out in plan}) > 1 else battles[fold != 0]
         setup = Setup(len(battles.vocabulary.terrains), Support.of(learnt_from), units)
         predictors = [_new(kind, setup, derive_seed(seed, n)) for n, (kind, _) in enumerate(plan)]
-        _teach(predictors, [battles[fold != left_out] for _, left_out in plan], fitter, seed)
+        _teach(predictors, battles, [np.flatnonzero(fold != left_out) for _, left_out in plan], fitter, seed)
         judged = np.isin(fold, [left_out for _, left_out in plan])
         weights, logits = _blend(plan, predictors, battles[judged], fold[judged])
         members = [Member(kind, p, w) for (kind, _), p, w in zip(plan, predictors, weights, strict=True)]
@@ -163,8 +164,10 @@ def _new(kind: str, setup: Setup, seed: int) -> Predictor:
         return PREDICTORS[kind](setup)
 
 
-def _teach(predictors: list[Predictor], logs: list[Battles], fitter: Fitter, seed: int) -> None:
-    lessons = [p.learn(log, derive_seed(seed, n)) for n, (p, log) in enumerate(zip(predictors, logs, strict=True))]
+def _teach(predictors: list[Predictor], battles: Battles, rows: list[np.ndarray], fitter: Fitter, seed: int) -> None:
+    rng = np.random.default_rng(seed)
+    rows = [own if len(own) <= MOST_LEARNT else rng.choice(own, MOST_LEARNT, replace=False) for own in rows]
+    lessons = [predictor.learn(battles[rows[n]], derive_seed(seed, n)) for n, predictor in enumerate(predictors)]
     jobs = [lesson for lesson in lessons if isinstance(lesson, FitJob)]
     fitted = iter(fitter(jobs) if jobs else ())
     for predictor, lesson in zip(predictors, lessons, strict=True):
