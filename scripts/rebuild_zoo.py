@@ -27,7 +27,7 @@ def rebuild(name: str, folder: Path) -> None:
     (folder / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
     mgce_ray.learn(folder / "study.yaml")
     for weights in folder.glob("learned/*/*.safetensors"):
-        (ZOO / weights.parent.name).mkdir(exist_ok=True)
+        (ZOO / weights.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(weights, ZOO / weights.parent.name)
 
 
