@@ -339,6 +339,8 @@ class Cue(Matrix):
 class Patience(Toy):
     """Action 1 costs 1 at first, and pays 3 two steps later."""
 
+    payments = (-1.0, 0.0, 3.0)
+
     def __init__(self):
         super().__init__(length=3)
 
@@ -347,4 +349,8 @@ class Patience(Toy):
 
     def pay(self, action):
         self.invested = action == 1 if self.t == 0 else self.invested
-        return self.invested * [-1.0, 0.0, 3.0][self.t]
+        return self.invested * self.payments[self.t]
+
+
+class Impatience(Patience):
+    payments = (-3.0, 0.0, 1.0)

@@ -46,6 +46,7 @@ class Arena(ABC):
 
     agents: Agents
     horizon: int | None
+    turn_based: bool = False
     live: int  # episodes still going
     clock: int  # steps that the longest of them has taken
 

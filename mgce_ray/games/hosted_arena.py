@@ -30,6 +30,7 @@ class HostedArena(Arena):
         self._keys = [self._success] + [self._info] * spec.score.startswith("info.")
         first = self._new_episode()
         self._episodes, self.live = [first], 0
+        self.turn_based = isinstance(first, TurnEpisode)
         self._ids = {str(agent): agent for agent in _agents_of(first)}
         self.agents = tuple(self._ids)
         self._spaces = {name: _supported(*first.spaces(agent)) for name, agent in self._ids.items()}

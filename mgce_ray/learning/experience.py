@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mgce_ray.core.cells import Cell
 from mgce_ray.games.arena import Arena, Seat
+from mgce_ray.games.kernel_arena import KernelArena
 from mgce_ray.learning.rule import Rule, Steps
 from mgce_ray.rollouts.lineup import cast
 from mgce_ray.rollouts.play import play
@@ -54,8 +55,8 @@ class Collector:
         self.tape, self.randomness = Tape(self.rule.roster, len(seeds), self.arena.horizon), randomness
         team = tuple(self.rule.roster.agents)
         outcomes = play(self.arena, self.lineup, seeds, after_step=lambda: self.tape.pay(self.arena.earnings(team)))
-        # One step is all there is to a game with a horizon of 1; otherwise the horizon only cuts play off.
-        cut_off = (outcomes.steps == self.arena.horizon) & (outcomes.steps > 1)
+        # A built-in game would go on just as it was. A user's may pay its prize on the last step, so that is an end.
+        cut_off = (outcomes.steps == self.arena.horizon) & isinstance(self.arena, KernelArena)
         return Experience(*self.tape.steps(cut_off), outcomes.returns)
 
 

@@ -6,10 +6,8 @@ from typing import Any
 
 from gymnasium import spaces
 
-from mgce_ray.core.cells import Cell, expand
+from mgce_ray.core.cells import Cell
 from mgce_ray.core.errors import UserError, naming
-from mgce_ray.core.hashing import derive_seed, digest
-from mgce_ray.core.scores import BASE
 from mgce_ray.core.study import Study
 from mgce_ray.core.training import ALGORITHMS, Training
 from mgce_ray.games.arena import Arena
@@ -25,9 +23,9 @@ class Lesson:
     strategy: str
     game: str
     training: Training
+    root: str
     cells: list[Cell]  # the game's variants in the base environment; shifts are never learnt from
     seed: int
-    root: str
     identity: str
 
     def arena(self, cell: Cell) -> Arena:
@@ -54,7 +52,7 @@ class Lesson:
             own = [next((s for s in seats[agent][1].action_spaces if _is(s, kind)), None) for agent in agents]
             if all(space is not None for space in own):
                 observed = [feature_count(seats[agent][1].observation_space) for agent in agents]
-                groups = [seats[agent][0] for agent in agents]
+                groups = [n if arena.turn_based else seats[agent][0] for n, agent in enumerate(agents)]
                 return Roster(list(agents), observed, list(map(action_size, own)), groups, kind == "discrete")
         given = [space for _, seat in seats.values() for space in seat.action_spaces]
         suited = [
@@ -78,18 +76,8 @@ def _is(space: Any, kind: str) -> bool:
 
 
 def lessons(study: Study) -> Iterator[Lesson]:
-    base, planner = [cell for cell in expand(study) if cell.scenario.environment == BASE], Planner(study)
+    planner = Planner(study)
     for strategy, spec in study.strategies.items():
-        for game in dict.fromkeys(cell.scenario.spec.game for cell in base) if spec.learn else ():
-            assert spec.learn
-            cells = [cell for cell in base if cell.strategy == strategy and cell.scenario.spec.game == game]
-            seed, settings = derive_seed(study.seed, strategy, game), [planner.setting(cell.scenario) for cell in cells]
-            yield Lesson(
-                strategy,
-                game,
-                spec.learn,
-                cells,
-                seed,
-                study.root,
-                digest(seed, spec.learn.model_dump(), spec.actions, settings),
-            )
+        for game in dict.fromkeys(scenario.game for scenario in study.scenarios.values()):
+            if spec.learn:
+                yield Lesson(strategy, game, spec.learn, study.root, *planner.schooling(strategy, game))

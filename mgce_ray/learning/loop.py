@@ -64,7 +64,9 @@ class Trainer:
 
     def round(self) -> None:
         training, done = self.training, self.steps / self.training.steps
-        episodes = math.ceil(min(training.batch, training.steps - self.steps) / self.mean_length)
+        # A round plays one variant, and even a short training has a round for each.
+        wanted = min(training.batch, training.steps / len(self.lesson.cells), training.steps - self.steps)
+        episodes = math.ceil(wanted / self.mean_length)
         experience = self._collect(len(self.curve), episodes, max(1 - done / 0.3, training.exploration))
         steps = experience.encoded(self.rule, self.reward_scale, self.usual_reward)
         self.updater.optimiser.param_groups[0]["lr"] = training.learning_rate * min(1, 0.05 + 2 * (1 - done))

@@ -58,10 +58,12 @@ class Critic(nn.Module):
         if self.own is None:
             return self.layers(own)
         # The joint part of the first layer is the same for every agent, so it is worked out once.
-        return self.layers[1:](
-            self.layers[0](own.flatten(-2)).unsqueeze(-2)
-            + self.own(own if private is None else torch.cat([own, private], -1))
-        )
+        joint = self.layers[0](own.detach().flatten(-2)).unsqueeze(-2)
+        if len(parts) > 1:
+            # Zero, but it lets each agent's value teach that agent's action and no other's.
+            weights = self.layers[0].weight.unflatten(1, own.shape[-2:])[..., -parts[-1].shape[-1] :]  # type: ignore[operator]
+            joint = joint + torch.einsum("...ak,hak->...ah", parts[-1] - parts[-1].detach(), weights.detach())
+        return self.layers[1:](joint + self.own(own if private is None else torch.cat([own, private], -1)))
 
 
 def as_tensordict(steps: Steps, dimensions: int) -> TensorDict:

@@ -21,7 +21,7 @@ from mgce_ray.learning.lessons import Lesson, lessons
 from mgce_ray.pipeline.options import check_workers
 from mgce_ray.reporting.learning_page import learning_page
 from mgce_ray.rollouts.player import describe_failure
-from mgce_ray.strategies.checkpoints import training_record
+from mgce_ray.strategies.checkpoints import learnt_identity
 
 
 def learn(study: PathLike, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
@@ -58,7 +58,7 @@ def _checkpoint(lesson: Lesson) -> Location:
 
 
 def _is_learnt(lesson: Lesson) -> bool:
-    return _file(lesson).is_file() and training_record(Path(_file(lesson).path))["identity"] == lesson.identity
+    return learnt_identity(Path(_file(lesson).path)) == lesson.identity
 
 
 def _check(lesson: Lesson) -> Iterator[None]:
@@ -83,6 +83,8 @@ def _train_all(missing: list[Lesson], workers: int | None) -> list[tuple[str, ..
     calls = [
         (lesson, _checkpoint(lesson).read_bytes() if _checkpoint(lesson).is_file() else None) for lesson in missing
     ]
+    if resumed := sum(checkpoint is not None for _, checkpoint in calls):
+        log.info("%d training(s) go on from a checkpoint.", resumed)
     failures, shown = [], dict.fromkeys((lesson.identity for lesson in missing), 0)
     with progress_bar("Learning", sum(lesson.training.steps for lesson in missing)) as advance:
         for progress in spread_streams(_train, calls, workers):
@@ -102,8 +104,9 @@ def _train_all(missing: list[Lesson], workers: int | None) -> list[tuple[str, ..
 def _finish(lesson: Lesson, curve: list[tuple[int, float]], weights: bytes) -> None:
     file = _file(lesson)
     if file.is_file():  # weights take long to make, so those of other settings are kept
-        earlier = training_record(Path(file.path))["identity"][:12]
-        file.move_into(file.parent / "previous" / earlier)
+        aside = file.parent / "previous" / (learnt_identity(Path(file.path)) or "unreadable")[:12]
+        for earlier in filter(Location.is_file, (_file(lesson, ".csv"), file)):
+            earlier.move_into(aside)
     write_table(pd.DataFrame(curve, columns=["steps", "return"]), _file(lesson, ".csv"))
     file.write(weights)
     _checkpoint(lesson).delete()

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from mgce_ray.core.cells import Cell, Scenario
+from mgce_ray.core.cells import Cell, Scenario, expand
 from mgce_ray.core.errors import UserError, naming
-from mgce_ray.core.hashing import digest
+from mgce_ray.core.hashing import derive_seed, digest
+from mgce_ray.core.scores import BASE
 from mgce_ray.core.study import StrategySpec, Study
 from mgce_ray.core.user_code import named_files
 from mgce_ray.games.catalog import BUILT_IN, game_files
 from mgce_ray.rollouts.lineup import sources
 from mgce_ray.strategies.catalog import policy_files
-from mgce_ray.strategies.checkpoints import NO_STATISTICS, require_learnt
+from mgce_ray.strategies.checkpoints import NO_STATISTICS, learnt_identity
 
 # A shard is also the batch. A kernel needs a wide one, though not a power of two, whose rows would share
 # cache sets. Users' games are one object per episode.
@@ -48,6 +49,7 @@ class Planner:
         self.study = study
         self._hash_file = cache(_hash_file)
         self._game_files, self._policy_files = cache(game_files), cache(policy_files)
+        self._require_learnt = cache(self._check_learnt)
         package = Path(__file__).parents[1]
         self._code = self._contents(f for d in ("games", "strategies", "rollouts") for f in (package / d).rglob("*.py"))
 
@@ -57,11 +59,29 @@ class Planner:
             if cell.scenario is not scenario:
                 scenario, setting = cell.scenario, self.setting(cell.scenario)
             with naming(f"strategies.{cell.strategy}"):
+                if cell.spec.learn:
+                    self._require_learnt(cell.strategy, cell.scenario.spec.game)
                 player = self._player(cell.spec, cell.scenario.spec.game)
             identity, size = digest(self._code, self.study.seed, cell.key, setting, player), shard_size(cell)
             for start in range(0, self.study.episodes, size):
                 stop = min(start + size, self.study.episodes)
                 yield Shard(cell, range(start, stop), digest(identity, start, stop))
+
+    def schooling(self, strategy: str, game: str) -> tuple[list[Cell], int, str]:
+        """The base cells that a strategy learns a game from, its seed, and a hash of all that decides the result."""
+        spec, seed = self.study.strategies[strategy], derive_seed(self.study.seed, strategy, game)
+        base = (cell for cell in expand(self.study) if cell.scenario.environment == BASE)
+        cells = [cell for cell in base if cell.strategy == strategy and cell.scenario.spec.game == game]
+        settings = [self.setting(cell.scenario) for cell in cells]
+        return cells, seed, digest(seed, spec.learn and spec.learn.model_dump(), spec.actions, settings)
+
+    def _check_learnt(self, strategy: str, game: str) -> None:
+        path = sources(self.study.strategies[strategy], game)["*"]
+        if learnt_identity(Path(self.study.root, path)) != self.schooling(strategy, game)[2]:
+            raise UserError(
+                "learn: it has not been trained with these settings, seed and scenarios. Run `mgce learn` on the "
+                f"study; or, to play weights that were trained otherwise, write `policy: {path}` instead."
+            )
 
     def setting(self, scenario: Scenario) -> str:
         spec, root = scenario.spec, self.study.root
@@ -74,8 +94,6 @@ class Planner:
 
     def _player(self, spec: StrategySpec, game: str) -> str:
         root, named = self.study.root, sources(spec, game)
-        if spec.learn:
-            require_learnt(Path(root, named["*"]), spec.learn)
         files = {file for source in named.values() for file in self._policy_files(source, game, root)}
         files |= self._matching([*spec.depends, *filter(None, {spec.statistics} - {NO_STATISTICS})])
         return digest(list(named.items()), spec.model_dump(exclude={"policy", "agents"}), self._contents(files))

@@ -11,7 +11,6 @@ import safetensors
 
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.study import StrategySpec
-from mgce_ray.core.training import Training
 from mgce_ray.games.arena import Seat
 from mgce_ray.strategies.policy import Policy
 
@@ -48,9 +47,12 @@ def training_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def require_learnt(path: Path, training: Training) -> None:
-    if not path.is_file() or training_record(path)["training"] != training.model_dump():
-        raise UserError("learn: it has not been trained with these settings. Run `mgce learn` on the study first.")
+def learnt_identity(path: Path) -> str | None:
+    """None for weights that are missing or unreadable."""
+    try:
+        return training_record(path)["identity"] if path.is_file() else None
+    except UserError:
+        return None
 
 
 def format_of(path: Path) -> Format:

@@ -45,7 +45,7 @@ class Roster:
     agents: list[str]
     observed: list[int]
     actions: list[int]  # each agent's number of choices, or of continuous components
-    groups: list[int]  # agents with the same spaces share a number
+    groups: list[int]  # agents that act at once, with the same spaces, share a number
     discrete: bool
 
     @property

@@ -14,6 +14,7 @@ from mgce_ray.learning.algorithms import RULES
 from mgce_ray.learning.experience import rows_of
 from mgce_ray.learning.lessons import lessons
 from mgce_ray.learning.loop import Trainer, train
+from mgce_ray.learning.rule import Critic
 from mgce_ray.strategies.coordination import max_plus
 
 QUICK = {"steps": 2500, "minibatch": 64, "steps_per_update": 6, "epochs": 4, "learning_rate": 3e-3}
@@ -93,9 +94,9 @@ def test_a_checkpoint_restores_the_learner(algorithm):
 def test_central_critics_see_the_others_and_local_ones_do_not():
     for algorithm, central in [("ippo", False), ("mappo", True)]:
         critic = Trainer(lesson({"game": "spread"}, algorithm)).rule.critic
-        inputs = torch.randn(1, 3, 21, requires_grad=True)
-        critic(inputs)[0, 0].backward()
-        assert bool(inputs.grad[0, 1:].any()) == central
+        inputs = torch.randn(1, 3, 21)
+        moved = inputs + torch.tensor([0.0, 1.0, 1.0])[:, None]
+        assert (critic(inputs)[0, 0] != critic(moved)[0, 0]).item() == central
 
 
 @pytest.mark.parametrize(
@@ -122,3 +123,21 @@ def test_max_plus_is_exact_on_a_tree(seed):
         )
 
     assert tuple(max_plus(utilities, payoffs, edges)[0]) == max(itertools.product(range(3), repeat=4), key=value)
+
+
+def test_a_prize_on_the_last_step_counts_once(tmp_path):
+    assert learnt_score(tmp_path, {"game": "toys:Impatience", "horizon": 3}, "iql", steps=4000) == 0
+
+
+def test_a_central_critic_teaches_only_its_own_agents_action():
+    torch.manual_seed(0)
+    critic = Critic(lesson({"game": "spread"}, "maddpg").roster(), 21 + 5, central=True)
+    inputs, actions = torch.randn(1, 3, 21), torch.randn(1, 3, 5, requires_grad=True)
+    critic(inputs, actions)[0, 0].backward()
+    nudge = torch.zeros(1, 3, 5).index_put_((torch.tensor(0),) * 3, torch.tensor(1e-3))
+    slope = (critic(inputs, actions + nudge) - critic(inputs, actions - nudge))[0, 0].item() / 2e-3
+    assert actions.grad[0, 0, 0].item() == pytest.approx(slope, abs=2e-3) and not actions.grad[0, 1:].any()
+
+
+def test_agents_that_take_turns_share_no_edge():
+    assert not len(lesson({"game": "toys:Nim"}, "dcg").roster().edges([0, 1]))

@@ -31,6 +31,8 @@ def test_learn_then_play(tmp_path):
     assert written == {file: file.stat().st_mtime_ns for file in tmp_path.glob("learned/*/*")}
     with pytest.raises(UserError, match="not been trained with these settings"):
         mgce_ray.rollout(study(tmp_path, steps=200), tmp_path / "run")
+    with pytest.raises(UserError, match="not been trained with these settings"):
+        mgce_ray.rollout(study(tmp_path, {"s": {"game": "toys:Patience", "horizon": 2}}), tmp_path / "run")
     mgce_ray.learn(study(tmp_path, steps=200))
     assert len(list(tmp_path.glob("learned/*/previous/*/*.safetensors"))) == 2
 
