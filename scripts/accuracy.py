@@ -45,7 +45,7 @@ def both_models(scores: pd.DataFrame, **options: object) -> list:
 
 def pursuit() -> dict[str, dict[str, float]]:
     with tempfile.TemporaryDirectory() as folder:
-        study = yaml.safe_load(find_study("pursuit").read_text()) | {"episodes": 2000}
+        study = yaml.safe_load(find_study("pursuit").read_text()) | {"episodes": 500}
         Path(folder, "study.yaml").write_text(yaml.safe_dump(study))
         scores = mgce_ray.rollout(f"{folder}/study.yaml", f"{folder}/run")
         models = both_models(scores.query("environment == 'base'"), tags=f"{folder}/run/tags.csv")
