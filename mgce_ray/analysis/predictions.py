@@ -86,7 +86,7 @@ def _predicted(
 def _shift_variance(model: Mgce, trials: pd.DataFrame) -> np.ndarray:
     """Per scenario, normalised: what a shift does to one strategy alone, which another's trials cannot show.
 
-    It is taken to be half the variance of the changes that they did show, in the same scenario and in all
+    It is taken to be as large as the changes that they did show, in the same scenario and in all
     alike. A scenario with no trial gets twice the latter.
     """
     i, j = trials["i"].to_numpy(), trials["j"].to_numpy()
@@ -94,7 +94,7 @@ def _shift_variance(model: Mgce, trials: pd.DataFrame) -> np.ndarray:
     change = pd.Series((model.evidence.normalised(trials["score"].to_numpy(), j) - before) ** 2)
     overall = (change.sum() + PRIOR_TRIALS * PRIOR_CHANGE**2) / (len(change) + PRIOR_TRIALS)
     local = change.groupby(j).mean().reindex(range(len(model.evidence.scenarios)), fill_value=3 * overall)
-    return (local.to_numpy() + overall) / 4
+    return (local.to_numpy() + overall) / 2
 
 
 def _with_bounds(evidence: Evidence, cells: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import threading
 from collections.abc import Iterator
@@ -89,7 +90,10 @@ def _stop(daemons: set[psutil.Process]) -> None:
     try:
         ray.shutdown()
     finally:
+        # Workers that were born during the shutdown have lost their parent, but still name this session's folder.
+        session = re.compile(rf"/session_[\d_-]+_{os.getpid()}\b")
+        family.update(p for p in psutil.process_iter(["cmdline"]) if session.search(" ".join(p.info["cmdline"] or ())))
         for process in family:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-        psutil.wait_procs(family, timeout=1)
+        psutil.wait_procs(family, timeout=3)
