@@ -45,6 +45,7 @@ def test_it_keeps_to_loopback_and_an_interrupt_leaves_nothing(tmp_path, moment, 
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
     )
     reached = {
         "starting": lambda: any("gcs_server" in line[0] for line in alive(marked(mark)) if line),

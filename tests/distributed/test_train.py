@@ -21,10 +21,10 @@ def short_jobs():
     jobs = []
 
     def keep(given):
-        [job] = given
+        job = given[0]
         rows = tuple(column.double() if column.is_floating_point() else column for column in job.rows)
         jobs.append(replace(job, learner=copy.deepcopy(job.learner).double(), rows=rows, steps=5, batch_size=33))
-        return [job.learner.weights()]
+        return [one.learner.weights() for one in given]
 
     scores, tags, _ = known_scores(strategies=9, scenarios=11)
     Mgce.fit(gather_evidence(read_scores(scores), read_tags(tags)), keep)
