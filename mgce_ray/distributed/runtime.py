@@ -90,7 +90,7 @@ def _stop(daemons: set[psutil.Process]) -> None:
     try:
         ray.shutdown()
     finally:
-        # Workers that were born during the shutdown have lost their parent, but still name this session's folder.
+        # Workers that were born during the shutdown have lost their parent, but still name this Ray's log folder.
         session = re.compile(rf"/session_[\d_-]+_{os.getpid()}\b")
         family.update(p for p in psutil.process_iter(["cmdline"]) if session.search(" ".join(p.info["cmdline"] or ())))
         for process in family:
