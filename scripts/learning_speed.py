@@ -1,7 +1,8 @@
 """MAPPO on spread beside TorchRL on VMAS: the figures in docs/benchmarks.md. Needs `pip install ".[benchmark]"`.
 
-Both use one core, 64×64 networks, the same batch, minibatch, epochs, rates and discounts, and VMAS's spread is given
-MPE's rewards and acceleration. Each final policy then plays 2,000 greedy episodes in its own simulator.
+Both use one core, the same actor and critic, and the same batch, minibatch, epochs, rates and discounts. VMAS's spread
+is given mpe2's rewards, observations, actions and order of integration, so both learn one game. Both final policies
+then play the same 2,000 greedy episodes.
 """
 
 import statistics
@@ -14,17 +15,19 @@ from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.collectors import Collector
 from torchrl.data import LazyTensorStorage, ReplayBuffer, SamplerWithoutReplacement
-from torchrl.envs import ExplorationType, set_exploration_type
 from torchrl.envs.libs.vmas import VmasEnv
-from torchrl.modules import IndependentNormal, MultiAgentMLP, ProbabilisticActor
+from torchrl.modules import IndependentNormal, ProbabilisticActor
 from torchrl.objectives import ClipPPOLoss, ValueEstimators
 from vmas.scenarios.mpe.simple_spread import Scenario
+from vmas.simulator.core import Agent, Landmark, Sphere, World
 
 from mgce_ray.core.study import Study
 from mgce_ray.games.catalog import built_in
 from mgce_ray.learning.lessons import lessons
 from mgce_ray.learning.loop import Trainer
 from mgce_ray.learning.policy_gradients import ENTROPY, LAMBDA, GaussianActor
+from mgce_ray.learning.rule import Critic
+from mgce_ray.strategies.team_network import Roster, TeamNetwork
 
 TRAINING = {
     "algorithm": "mappo",
@@ -35,15 +38,33 @@ TRAINING = {
     "discount": 0.9,
     "learning_rate": 0.0015,
 }
-SEEDS = 3
+SEEDS = 5
 
 
 class Spread(Scenario):
     def make_world(self, batch_dim, device, **options):
-        world = super().make_world(batch_dim, device, **options)
-        for agent in world.agents:
-            agent.action._u_multiplier = 5.0
+        world = World(batch_dim, device)
+        for n in range(3):
+            world.add_agent(Agent(f"agent_{n}", shape=Sphere(0.15), action_size=5, rotatable=False))
+            world.add_landmark(Landmark(f"landmark_{n}", collide=False))
         return world
+
+    def process_action(self, agent):
+        agent.action.u = 2.5 * (agent.action.u[:, 2::2] - agent.action.u[:, 1::2])
+
+    def pre_step(self):
+        self.ahead = [agent.state.pos + agent.state.vel * self.world.dt for agent in self.world.agents]
+
+    def post_step(self):
+        """mpe2 moves a body by its old velocity, and VMAS by its new one."""
+        for agent, position in zip(self.world.agents, self.ahead, strict=True):
+            agent.state.pos = position
+
+    def observation(self, agent):
+        own, world = agent.state, self.world
+        others = [thing.state.pos - own.pos for thing in [*world.landmarks, *world.agents] if thing is not agent]
+        rest = torch.eye(7)[4 + world.agents.index(agent)].expand(len(own.pos), -1)  # silence, and its number
+        return torch.cat([own.vel, own.pos, *others, rest], 1)
 
     def reward(self, agent):
         """Half the distance term and half the agent's own collisions, as mpe2 has it."""
@@ -56,14 +77,15 @@ class Spread(Scenario):
         return -(self.shared + touches) / 2
 
 
-def judged(act) -> float:
-    """The mean return of 2,000 episodes. `act` takes [episode, agent, 18] observations."""
+def judged(network) -> float:
+    """The mean return of 2,000 episodes."""
     arena = built_in("spread", {})
     arena.reset(np.arange(2000))
     while arena.live:
         seen = torch.tensor(arena.observe(arena.agents).observations).view(3, -1, 18).transpose(0, 1)
         with torch.no_grad():
-            arena.submit(arena.agents, act(seen).transpose(0, 1).flatten(0, 1).contiguous().numpy())
+            actions = (network.head(network.encode(seen.numpy(), [0, 1, 2])).tanh() + 1) / 2
+            arena.submit(arena.agents, actions.transpose(0, 1).flatten(0, 1).contiguous().numpy())
         arena.step()
     return arena.outcomes(arena.agents).returns.mean()
 
@@ -74,8 +96,7 @@ def ours(seed: int) -> tuple[float, float]:
     trainer = Trainer(next(lessons(Study.model_validate(study))))
     while trainer.steps < TRAINING["steps"]:
         trainer.round()
-    rate, network = trainer.steps / (time.perf_counter() - start), trainer.rule.network
-    return rate, judged(lambda seen: (network.head(network.encode(seen.numpy(), [0, 1, 2])).tanh() + 1) / 2)
+    return trainer.steps / (time.perf_counter() - start), judged(trainer.rule.network)
 
 
 def peer(seed: int) -> tuple[float, float]:
@@ -83,17 +104,11 @@ def peer(seed: int) -> tuple[float, float]:
     torch.manual_seed(seed)
     start, batch, seen, action = time.perf_counter(), TRAINING["batch"], ("agents", "observation"), ("agents", "action")
     env = VmasEnv(
-        Spread(), num_envs=batch // 25, continuous_actions=True, max_steps=25, n_agents=3, clamp_actions=True, seed=seed
+        Spread(), num_envs=batch // 25, continuous_actions=True, max_steps=25, clamp_actions=True, seed=seed
     )
-    shape = {
-        "n_agent_inputs": 14,
-        "n_agents": 3,
-        "share_params": True,
-        "depth": 2,
-        "num_cells": 64,
-        "activation_class": nn.ReLU,
-    }
-    body = GaussianActor(MultiAgentMLP(n_agent_outputs=2, centralized=False, **shape), 2)
+    roster = Roster(["a", "b", "c"], [18] * 3, [5] * 3, [0] * 3, discrete=False)
+    network = TeamNetwork(roster)
+    body = GaussianActor(network.head, 5)
     parameters = [("agents", "loc"), ("agents", "scale")]
     actor = ProbabilisticActor(
         TensorDictModule(body, [seen], parameters),
@@ -102,9 +117,7 @@ def peer(seed: int) -> tuple[float, float]:
         distribution_class=IndependentNormal,
         return_log_prob=True,
     )
-    critic = TensorDictModule(
-        MultiAgentMLP(n_agent_outputs=1, centralized=True, **shape), [seen], [("agents", "state_value")]
-    )
+    critic = TensorDictModule(Critic(roster, roster.inputs, central=True), [seen], [("agents", "state_value")])
     loss = ClipPPOLoss(
         actor,
         critic,
@@ -143,10 +156,7 @@ def peer(seed: int) -> tuple[float, float]:
             nn.utils.clip_grad_norm_(loss.parameters(), 5.0)
             optimiser.step()
 
-    rate = TRAINING["steps"] / (time.perf_counter() - start)
-    with torch.no_grad(), set_exploration_type(ExplorationType.DETERMINISTIC):
-        returns = [env.rollout(25, actor)["next", "agents", "reward"].sum(1).mean().item() for _ in range(10)]
-    return rate, statistics.mean(returns)
+    return TRAINING["steps"] / (time.perf_counter() - start), judged(network)
 
 
 if __name__ == "__main__":
@@ -155,4 +165,5 @@ if __name__ == "__main__":
     results = [(*ours(seed), *peer(seed)) for seed in range(SEEDS)]
     for own_rate, own_return, rate, reached in results:
         print(f"ours {own_rate:,.0f} frames/s, return {own_return:.2f}; TorchRL on VMAS {rate:,.0f}, {reached:.2f}")
+    print(f"mean return: ours {statistics.mean(r[1] for r in results):.2f}, theirs {statistics.mean(r[3] for r in results):.2f}")
     print(f"median ratio {statistics.median(row[0] / row[2] for row in results):.2f}")

@@ -1,6 +1,7 @@
 """On-policy rules: PPO with a local or a central critic, and COMA."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,12 @@ def gaussian(loc: Tensor, scale: Tensor) -> Distribution:
     return Independent(Normal(loc, scale, validate_args=False), 1, validate_args=False)
 
 
+def _in_parts(network: Callable[[Steps], Tensor], steps: Steps, size: int = 512) -> Tensor:
+    """A part's activations stay in cache."""
+    starts = range(0, len(steps["reward"]), size)
+    return torch.cat([network({key: value[n : n + size] for key, value in steps.items()}) for n in starts])
+
+
 class OnPolicy(Rule):
     on_policy = True
 
@@ -42,7 +49,7 @@ class OnPolicy(Rule):
             return values.new_full((*live.shape, *values.shape[1:]), blank).index_put_((live,), values)
 
         value, last = (
-            spread(self.values(steps)),
+            spread(_in_parts(self.values, steps)),
             (live & ~torch.cat([live[1:], torch.zeros_like(live[:1])]))[..., None, None],
         )
         # An episode that was cut off has no further observation, so its last value stands in for the next.
@@ -94,7 +101,7 @@ class Ppo(OnPolicy):
     def judged(self, steps: Steps, live: Tensor) -> Steps:
         steps = super().judged(steps, live)
         advantage = (steps["advantage"] - steps["advantage"].mean()) / (steps["advantage"].std() + 1e-8)
-        log_prob = self.distribution(steps["observation"], steps["legal"]).log_prob(steps["action"])
+        log_prob = _in_parts(lambda s: self.distribution(s["observation"], s["legal"]).log_prob(s["action"]), steps)
         return steps | {"advantage": advantage, "action_log_prob": log_prob}
 
     def loss(self, steps: Steps, phase: int) -> Tensor:

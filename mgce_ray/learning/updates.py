@@ -4,6 +4,7 @@ traced once into a flat graph of tensor operations that gives the gradients.
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from mgce_ray.learning.rule import TARGET_PACE, Rule, Steps
 
 LARGEST_GRADIENT = 5.0
+TALL = 512  # from this many rows, oneDNN's products are about twice as fast as torch's default
+aten = torch.ops.aten
 
 
 class Updater:
@@ -59,8 +62,33 @@ class Updater:
 def _lean(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
     """Without the operations that only served autograd or an objective's statistics."""
     for node in list(module.graph.nodes):
-        if node.target in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
+        if node.target in (aten.detach.default, aten.alias.default):
             node.replace_all_uses_with(node.args[0])
     module.graph.eliminate_dead_code()
+    for node in module.graph.nodes:
+        _speed_up(node)
     module.recompile()
     return module
+
+
+def _speed_up(node: Any) -> None:
+    """Fresh memory for a layer's output costs as much as its arithmetic, so activations work in place."""
+    if node.target is aten.relu.default and _is_scratch(node.args[0]):
+        node.target = aten.relu_.default
+    elif node.target is aten.threshold_backward.default and _is_scratch(node.args[0]):
+        node.target, node.kwargs = aten.threshold_backward.grad_input, {"grad_input": node.args[0]}
+    elif node.target in (aten.mm.default, aten.addmm.default) and torch.backends.mkldnn.is_available():
+        rows, inner = node.args[-2].meta["val"].shape
+        if rows >= TALL and inner >= 16 and (len(node.args) == 2 or node.args[0].meta["val"].dim() == 1):
+            node.target, node.args = _product, node.args[-2:] + node.args[:-2]
+
+
+def _is_scratch(node: Any) -> bool:
+    """Whether it is a product or a sum, or a view of one, that nothing else reads."""
+    while len(node.users) == 1 and node.target is aten.view.default:
+        node = node.args[0]
+    return len(node.users) == 1 and node.target in (aten.mm.default, aten.addmm.default, aten.add.Tensor, _product)
+
+
+def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight.T, bias, "none", [], "")
