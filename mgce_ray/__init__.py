@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from mgce_ray.models.catalog import load_model
     from mgce_ray.pipeline import battle
     from mgce_ray.pipeline.campaigns import check, episodes, rollout
-    from mgce_ray.pipeline.capabilities import fit, predict, profile
+    from mgce_ray.pipeline.capabilities import fit, plan, predict, profile, stats
+    from mgce_ray.pipeline.comparisons import compare
     from mgce_ray.pipeline.learn import learn
     from mgce_ray.pipeline.main_job import run
+    from mgce_ray.pipeline.probes import probe
     from mgce_ray.pipeline.reports import report
     from mgce_ray.pipeline.servers import serve
 
@@ -20,17 +22,21 @@ __all__ = [
     "UserError",
     "battle",
     "check",
+    "compare",
     "episodes",
     "fit",
     "learn",
     "load_model",
     "parallel_env",
+    "plan",
     "predict",
+    "probe",
     "profile",
     "report",
     "rollout",
     "run",
     "serve",
+    "stats",
 ]
 
 # Imported on first use, so that each command loads only what it needs of torch, numba and Ray.
@@ -39,7 +45,9 @@ _HOMES = {
     "games.parallel_env": ["parallel_env"],
     "models.catalog": ["load_model"],
     "pipeline.campaigns": ["check", "episodes", "rollout"],
-    "pipeline.capabilities": ["fit", "predict", "profile"],
+    "pipeline.capabilities": ["fit", "plan", "predict", "profile", "stats"],
+    "pipeline.comparisons": ["compare"],
+    "pipeline.probes": ["probe"],
     "pipeline.learn": ["learn"],
     "pipeline.main_job": ["run"],
     "pipeline.reports": ["report"],

@@ -1,10 +1,11 @@
 """The capability models' accuracy: the figures in docs/benchmarks.md.
 
-Usage: python scripts/accuracy.py DATA, where DATA holds the public data sets.
+Usage: python scripts/accuracy.py DATA WORK. DATA holds the public data sets, and WORK keeps the episodes played.
 """
 
+import logging
 import sys
-import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -15,69 +16,132 @@ import mgce_ray
 from mgce_ray.core.scores import CELL
 from mgce_ray.core.study_file import find_study
 
+BASE_EPISODES, TRUE_EPISODES, PER_SCENARIO, REPEATS = 200, 2000, 20, 5
+TRIVIAL = ["unchanged", "anchor", "delta", "half-delta"]
+PAIR = ["strategy", "scenario"]
+
 
 def errors(predictions: pd.DataFrame, truth: pd.DataFrame) -> dict[str, float]:
-    both = predictions.query("source == 'predicted'").merge(truth[[*CELL, "score"]], on=CELL, suffixes=("", "_true"))
+    both = predictions.merge(truth[[*CELL, "score"]], on=CELL, suffixes=("", "_true"))
     inside = both["score_true"].between(both["low"], both["high"])
     return {"error": (both["score"] - both["score_true"]).abs().mean(), "coverage": inside.mean()}
 
 
-def shift_errors(models: list, scores: pd.DataFrame, base: str, shift: str, anchor: str) -> dict[str, float]:
-    """MGCE beside the trivial baselines, all from one anchor's trials."""
-    wide = scores.pivot(index="scenario", columns=["environment", "strategy"], values="score")
-    before, after = wide[base], wide[shift]
-    change = after[anchor] - before[anchor]
-    guesses = {
-        "unchanged": before,
-        "anchor": (before * 0).add(after[anchor], axis=0),
-        "delta": before.add(change, axis=0),
-        "half delta": before.add(change / 2, axis=0),
-    }
-    trials = scores[(scores["strategy"] == anchor) & (scores["environment"] == shift)]
-    trivial = {name: (guess - after).drop(columns=anchor).abs().mean(axis=None) for name, guess in guesses.items()}
-    default, paper = (errors(mgce_ray.predict(model, trials=trials), scores) for model in models)
-    return default | {"mgce": paper["error"]} | trivial
+def means(episodes: pd.DataFrame) -> pd.DataFrame:
+    return episodes.groupby(CELL, as_index=False)["score"].agg(score="mean", stderr="sem", episodes="size")
 
 
-def both_models(scores: pd.DataFrame, **options: object) -> list:
-    return [mgce_ray.fit(scores, **options), mgce_ray.fit(scores, model="mgce", **options)]
+class Played:
+    """A bundled study: 200 episodes a cell to learn from and draw trials from, and 2,000 others as the truth."""
+
+    def __init__(self, name: str, work: Path) -> None:
+        study, self.run = work / f"{name}.yaml", work / name
+        declared = yaml.safe_load(find_study(name).read_text()) | {"episodes": BASE_EPISODES + TRUE_EPISODES}
+        study.write_text(yaml.safe_dump(declared, sort_keys=False))
+        mgce_ray.rollout(study, self.run)
+        episodes = mgce_ray.episodes(self.run)
+        self.early = episodes.query("episode < @BASE_EPISODES")
+        self.truth = means(episodes.query("episode >= @BASE_EPISODES"))
+        self.base, self.shifts = means(self.early.query("environment == 'base'")), list(declared["shifts"])
+
+    def fit(self, scores: pd.DataFrame, model: str = "mgce-gp"):
+        files = {"tags": self.run / "tags.csv", "scenarios": self.run / "scenarios.csv"}
+        return mgce_ray.fit(scores, model=model, bounds=(0, 1), **files)
+
+    def trials(self, plan: pd.DataFrame, shift: str, offset: int, paired: bool = False) -> pd.DataFrame:
+        rows = self.early.merge(plan, on=PAIR)
+        rows = rows[(rows["episode"] - rows["first_episode"] - offset) % BASE_EPISODES < rows["episodes"]]
+        trials, before = (means(rows[rows["environment"] == name]) for name in (shift, "base"))
+        return trials.assign(paired=before["score"]) if paired else trials
 
 
-def pursuit() -> dict[str, dict[str, float]]:
-    with tempfile.TemporaryDirectory() as folder:
-        study = yaml.safe_load(find_study("pursuit").read_text()) | {"episodes": 500}
-        Path(folder, "study.yaml").write_text(yaml.safe_dump(study))
-        scores = mgce_ray.rollout(f"{folder}/study.yaml", f"{folder}/run")
-        models = both_models(scores.query("environment == 'base'"), tags=f"{folder}/run/tags.csv")
-    return {
-        f"pursuit, {shift}": shift_errors(models, scores, "base", shift, models[0].anchor())
-        for shift in study["shifts"]
-    }
+def shift_errors(played: Played, shift: str) -> dict[str, float]:
+    models = {name: played.fit(played.base, name) for name in ["mgce-gp", "mgce", *TRIVIAL]}
+    budget, rows = PER_SCENARIO * played.base["scenario"].nunique(), []
+    plan, anchored = (mgce_ray.plan(models[name], budget=budget) for name in ("mgce-gp", "mgce"))
+    for offset in range(0, BASE_EPISODES, BASE_EPISODES // REPEATS):
+
+        def judged(name, plan, offset=offset, **options):
+            trials = played.trials(plan, shift, offset, **options)
+            return errors(mgce_ray.predict(models[name], trials=trials), played.truth)
+
+        even = played.base[PAIR].sample(frac=1, random_state=offset).assign(first_episode=0)
+        even["episodes"] = np.diff(np.linspace(0, budget, len(even) + 1).round())
+        trivial = {name: judged(name, anchored)["error"] for name in TRIVIAL}
+        trivial["raw means"] = errors(played.trials(even, shift, offset).assign(low=0, high=0), played.truth)["error"]
+        others = {"unpaired": judged("mgce-gp", plan), "same starts": judged("mgce-gp", plan.assign(first_episode=0))}
+        others["mgce"] = judged("mgce", anchored)
+        rows.append(
+            judged("mgce-gp", plan, paired=True) | {name: own["error"] for name, own in others.items()} | trivial
+        )
+    return pd.DataFrame(rows).mean().to_dict()
+
+
+def newcomers(played: Played, shift: str) -> None:
+    """Each strategy in turn is left out. The others have a shift's usual trials."""
+    full, profiles, rows, seconds = mgce_ray.profile(played.fit(played.base)), [], [], []
+    for name, own in played.base.groupby("strategy"):
+        model = played.fit(played.base[played.base["strategy"] != name])
+        plan = mgce_ray.plan(model, budget=BASE_EPISODES * len(own))
+        probes = own[own["scenario"].isin(mgce_ray.plan(model, probes=round(len(own) / 5))["scenario"])]
+        mgce_ray.profile(model, scores=probes)
+        start = time.perf_counter()
+        profiles.append(mgce_ray.profile(model, scores=probes))
+        seconds.append(time.perf_counter() - start)
+        base = mgce_ray.predict(model, scores=probes)
+        shifted = mgce_ray.predict(model, scores=probes, trials=played.trials(plan, shift, 0, paired=True))
+        flat = errors(shifted.assign(score=probes["score"].mean()), played.truth)["error"]
+        overall = {"placed": base["score"].mean(), "full": own["score"].mean(), "probes' mean": flat}
+        rows.append(overall | errors(shifted, played.truth) | {"base coverage": errors(base, played.truth)["coverage"]})
+    table, both = pd.DataFrame(rows), pd.concat(profiles).merge(full, on=["strategy", "capability"])
+    print(f"New strategy: rank correlation of the mean score {table['placed'].corr(table['full'], 'spearman'):.3f}")
+    for column in ("theta", "expected"):
+        pair = f"{column}_x", f"{column}_y"
+        ranks = both.groupby("capability").apply(lambda own, x=pair[0], y=pair[1]: own[x].corr(own[y], "spearman"))
+        print(
+            f"  of {column}: {ranks.round(3).to_dict()}; all at once {both[pair[0]].corr(both[pair[1]], 'spearman'):.3f}"
+        )
+    print(f"  θ within its interval: {both['theta_y'].between(both['low_x'], both['high_x']).mean():.2f}")
+    print(f"  under {shift}: {table.mean().round(3).to_dict()}; a profile takes {np.median(seconds) * 1000:.0f} ms")
 
 
 def atari(data: Path) -> dict[str, float]:
     scores = pd.read_csv(data / "scores/atari_starts.csv")
-    models = both_models(scores.query("environment == 'noop_starts'"))
-    anchors = scores["strategy"].unique()
-    return (
-        pd.DataFrame(shift_errors(models, scores, "noop_starts", "human_starts", a) for a in anchors).mean().to_dict()
-    )
+    base, shifted = (scores[scores["environment"] == name] for name in ("noop_starts", "human_starts"))
+    found = {}
+    for name in ["mgce-gp", "mgce", *TRIVIAL]:
+        model = mgce_ray.fit(base, model=name)
+        answers = (
+            mgce_ray.predict(model, trials=own).query("strategy != @a") for a, own in shifted.groupby("strategy")
+        )
+        found[name] = errors(pd.concat(list(answers)), scores)
+    return found.pop("mgce-gp") | {name: own["error"] for name, own in found.items()}
 
 
 def melting_pot(data: Path) -> dict[str, float]:
-    scores = (
-        pd.read_csv(data / "scores/meltingpot.csv").groupby(["strategy", "scenario"], as_index=False)["score"].mean()
-    )
+    scores = pd.read_csv(data / "scores/meltingpot.csv").groupby(PAIR, as_index=False)["score"].mean()
     low, high = (scores.groupby("scenario")["score"].transform(end) for end in ("min", "max"))
-    scores = scores.assign(score=((scores["score"] - low) / (high - low)).fillna(0.5), environment="base")
-    seen = scores[np.random.default_rng(0).random(len(scores)) >= 0.2]
-    return errors(mgce_ray.predict(mgce_ray.fit(seen, tags=data / "scores/meltingpot_tags.csv", bounds=(0, 1))), scores)
+    scores, rows = scores.assign(score=((scores["score"] - low) / (high - low)).fillna(0.5), environment="base"), []
+    for seed in range(10, 10 + REPEATS):
+        hidden = np.random.default_rng(seed).random(len(scores)) < 0.2
+        models = [
+            mgce_ray.fit(scores[~hidden], tags=data / "scores/meltingpot_tags.csv", model=name)
+            for name in ("mgce-gp", "mgce", "unchanged")
+        ]
+        default, paper, additive = (errors(mgce_ray.predict(model), scores[hidden]) for model in models)
+        rows.append(default | {"mgce": paper["error"], "additive": additive["error"]})
+    return pd.DataFrame(rows).mean().to_dict()
 
 
-def main(data: Path) -> None:
-    rows = pursuit() | {"Atari, human starts": atari(data), "Melting Pot, hidden fifth": melting_pot(data)}
-    print(pd.DataFrame(rows).T.round(3).to_string(na_rep=""))
+def main(data: Path, work: Path) -> None:
+    work.mkdir(parents=True, exist_ok=True)
+    studies = {name: Played(name, work) for name in ("pursuit", "mpe")}
+    rows = {f"{name}, {shift}": shift_errors(own, shift) for name, own in studies.items() for shift in own.shifts}
+    rows |= {"Atari, human starts": atari(data), "Melting Pot, hidden fifth": melting_pot(data)}
+    print(pd.DataFrame(rows).T.round(4).to_string(na_rep=""))
+    newcomers(studies["mpe"], "obstacles")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    logging.disable(logging.WARNING)
+    main(*map(Path, sys.argv[1:]))

@@ -103,9 +103,7 @@ def peer(seed: int) -> tuple[float, float]:
     """As TorchRL's multi-agent PPO tutorial builds it."""
     torch.manual_seed(seed)
     start, batch, seen, action = time.perf_counter(), TRAINING["batch"], ("agents", "observation"), ("agents", "action")
-    env = VmasEnv(
-        Spread(), num_envs=batch // 25, continuous_actions=True, max_steps=25, clamp_actions=True, seed=seed
-    )
+    env = VmasEnv(Spread(), num_envs=batch // 25, continuous_actions=True, max_steps=25, clamp_actions=True, seed=seed)
     roster = Roster(["a", "b", "c"], [18] * 3, [5] * 3, [0] * 3, discrete=False)
     network = TeamNetwork(roster)
     body = GaussianActor(network.head, 5)
@@ -165,5 +163,7 @@ if __name__ == "__main__":
     results = [(*ours(seed), *peer(seed)) for seed in range(SEEDS)]
     for own_rate, own_return, rate, reached in results:
         print(f"ours {own_rate:,.0f} frames/s, return {own_return:.2f}; TorchRL on VMAS {rate:,.0f}, {reached:.2f}")
-    print(f"mean return: ours {statistics.mean(r[1] for r in results):.2f}, theirs {statistics.mean(r[3] for r in results):.2f}")
+    print(
+        f"mean return: ours {statistics.mean(r[1] for r in results):.2f}, theirs {statistics.mean(r[3] for r in results):.2f}"
+    )
     print(f"median ratio {statistics.median(row[0] / row[2] for row in results):.2f}")

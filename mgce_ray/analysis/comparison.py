@@ -1,36 +1,99 @@
-"""Battle models side by side, on the same folds."""
+"""Capability models side by side: the MGCE paper's two tables."""
 
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations
 
+import numpy as np
 import pandas as pd
 
-from mgce_ray.core.battles import Battles
-from mgce_ray.models.battles.assessment import assess, folds
-from mgce_ray.models.battles.model import BattleModel
+from mgce_ray.core.encoding import PRETRAINED
+from mgce_ray.core.scores import CELL
+from mgce_ray.core.threads import one_blas_thread
+from mgce_ray.models.capability import CapabilityModel, Z
+from mgce_ray.models.catalog import CAPABILITY_MODELS
+from mgce_ray.models.evidence import Evidence
 from mgce_ray.models.fitting import fit_here
+from mgce_ray.models.mgce import Mgce
+from mgce_ray.models.processes.kernels import Cells
+
+HIDDEN_SHARE = 0.2
+MOST_ANCHORS = 16
+FIGURES = ["mae", "rmse", "r2", "coverage"]
+_LETTERS = dict(zip(PRETRAINED, "TRS", strict=True))  # the paper's terrain, rules and situation
+ABLATIONS = {
+    f"mgce w/o {''.join(map(_LETTERS.__getitem__, left_out))}" if left_out else "mgce": left_out
+    for count in (1, 2, 3, 0)
+    for left_out in combinations(PRETRAINED, count)
+}
 
 
 @dataclass(frozen=True)
-class Contest:
-    battles: Battles
-    units: pd.DataFrame | None
-    folds: int
-    seed: int
+class Split:
+    """`cells` is the whole table, and `gather` makes evidence of any part of it."""
 
-    def judge(self, name: str, fold: int) -> Iterator[dict[str, object]]:
-        """Fit one model on the other folds, as `battle fit` would, and assess it on this one."""
-        held_out = folds(self.battles, self.folds, salt=1 + self.seed) == fold
-        start = time.perf_counter()
-        model = BattleModel.fit(self.battles[~held_out], name, self.units, partial(fit_here, threads=1), self.seed)
-        seconds, test = time.perf_counter() - start, self.battles[held_out]
-        yield {"model": name, **assess(model.logits(test), test), "seconds": seconds}
+    cells: pd.DataFrame
+    gather: Callable[[pd.DataFrame], Evidence]
+    k: float | None
+
+    def judge(self, name: str, seed: int, chosen: str | None) -> Iterator[pd.DataFrame]:
+        """One model's predictions, beside the `truth` that it did not see, by `anchor`."""
+        whole = self.gather(self.cells)
+        base, shifts = self.cells[self.cells["environment"] == whole.base], whole.cells["environment"].unique()[1:]
+        with one_blas_thread():
+            if len(shifts):
+                model = self._fit(name, base, seed)
+                parts = [part for shift in shifts for part in _by_anchor(model, self.cells, shift, chosen)]
+            else:
+                order = base.sort_values(CELL).sample(frac=1, random_state=seed)
+                spare = order[order.duplicated("strategy") & order.duplicated("scenario")]
+                hidden = spare[: round(HIDDEN_SHARE * len(base))]
+                parts = [_answers(self._fit(name, base.drop(hidden.index), seed), hidden, None).assign(anchor="")]
+        yield pd.concat(parts).assign(model=name, seed=seed)
+
+    def chosen_anchor(self, seed: int) -> Iterator[tuple[int, str]]:
+        yield seed, self._fit(Mgce.name, self.cells, seed).anchor()  # type: ignore[attr-defined]
+
+    def _fit(self, name: str, cells: pd.DataFrame, seed: int) -> CapabilityModel:
+        evidence, fitter = self.gather(cells), partial(fit_here, threads=1)
+        if name in ABLATIONS:
+            kept = [n for n, modality in enumerate(evidence.modalities) if modality not in ABLATIONS[name]]
+            features = {environment: own[:, kept] for environment, own in evidence.features.items()}
+            return Mgce.fit(replace(evidence, features=features), fitter, seed, self.k)
+        return CAPABILITY_MODELS[name].fit(evidence, fitter, seed)
 
 
-def summarise(results: list[dict[str, object]]) -> pd.DataFrame:
-    """One row per model, best first: each figure's mean over the folds, and as `NAME_std` its spread."""
-    table = pd.DataFrame(results).drop(columns="battles").groupby("model").agg(["mean", "std"])
+def _by_anchor(model: CapabilityModel, cells: pd.DataFrame, shift: str, chosen: str | None) -> Iterator[pd.DataFrame]:
+    cells = cells[cells["environment"] == shift]
+    names = sorted(cells["strategy"].unique())
+    for anchor in sorted({*names[:: -(-len(names) // MOST_ANCHORS)], *{chosen} & {*names}}):
+        tried = cells["strategy"] == anchor
+        yield _answers(model.with_shifts(cells[tried]), cells[~tried], shift).assign(anchor=anchor)
+
+
+def _answers(model: CapabilityModel, hidden: pd.DataFrame, shift: str | None) -> pd.DataFrame:
+    evidence = model.evidence
+    hidden = evidence.numbered(hidden)
+    cells = Cells(hidden["i"].to_numpy(), hidden["j"].to_numpy())
+    mean, variance = model.estimate(cells, None if shift is None else evidence.cells_in(shift))
+    score, reach = evidence.in_units(evidence.clipped(mean, cells.j), cells.j), Z * np.sqrt(variance)
+    return hidden[CELL].assign(score=score, reach=reach * np.abs(evidence.span(cells.j)), truth=hidden["score"])
+
+
+def summarise(answers: pd.DataFrame, chosen: dict[int, str]) -> pd.DataFrame:
+    """A row per environment, model and choice of anchor: the mean over seeds, and as `NAME_std` the spread."""
+    keys = ["environment", "model", "seed", "anchor"]
+    each = answers.groupby(keys).apply(lambda own: pd.Series(accuracy(own))).reset_index()
+    picked = each[each["anchor"] == each["seed"].map(chosen)].assign(anchor="chosen")
+    both = pd.concat([each.assign(anchor="each" if chosen else ""), picked]).groupby(keys).mean()
+    table = both.groupby(["environment", "anchor", "model"]).agg(["mean", "std"])
     table.columns = [name if statistic == "mean" else f"{name}_std" for name, statistic in table.columns]
-    return table.sort_values("log_loss").reset_index()
+    return table.reset_index().sort_values(["environment", "anchor", "mae"], ignore_index=True)
+
+
+def accuracy(answers: pd.DataFrame) -> dict[str, float]:
+    error, spread = answers["score"] - answers["truth"], answers["truth"].var(ddof=0)
+    inside = (error.abs() <= answers["reach"]).where(answers["reach"].notna()).astype(float)
+    figures = error.abs().mean(), np.sqrt((error**2).mean()), 1 - (error**2).mean() / (spread or np.nan), inside.mean()
+    return dict(zip(FIGURES, figures, strict=True))

@@ -1,45 +1,132 @@
 """What each strategy is good at."""
 
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import sparse, special
 
 from mgce_ray.core.errors import listing
+from mgce_ray.models.capability import CapabilityModel, Z
 from mgce_ray.models.evidence import Evidence
 from mgce_ray.models.mgce import Mgce
+from mgce_ray.models.processes.kernels import Cells
 
 FEW_SCENARIOS = 3
+WEAKEST = 2
+
+
+class Standing(NamedTuple):
+    """One strategy, by capability unless said."""
+
+    theta: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    expected: np.ndarray
+    reach: np.ndarray  # of the expected score's interval
+    covered: np.ndarray
+    scores: np.ndarray  # by scenario
+    tied: np.ndarray  # [known strategy, capability]
+    rivals: np.ndarray  # by known strategy: whether the two can be compared
+
+
+class Field:
+    """The known strategies, against which any strategy is ranked."""
+
+    def __init__(self, model: Mgce) -> None:
+        self.evidence, self.members = model.evidence, model.theta()
+        self.theta, self.tags = self.members.mean(0), model.evidence.tags.astype(float)
+        self.logits, self.logit_variance = special.logit(self.theta), special.logit(self.members).var(0, ddof=1)
+        self.groups, self._measured, self._best = (
+            strategy_groups(model.evidence),
+            model.measured,
+            model.base_scores.max(0),
+        )
+        self._tested = [np.flatnonzero(tagged) for tagged in self.tags.T]
+        self._names = np.array(model.evidence.strategies, object)
+        same = self.tags.T @ self.tags == np.maximum.outer(*[self.tags.sum(0)] * 2)
+        np.fill_diagonal(same, False)
+        self._twins = [listing(np.array(model.evidence.capabilities, object)[row]) for row in same]
+        self._bounds = (0, 1) if model.evidence.declared.all() else (-np.inf, np.inf)
+
+    def rivals(self, j: np.ndarray) -> np.ndarray:
+        """The strategies that shared scenarios link to one that played these."""
+        if not self.groups.any():
+            return self.groups == 0
+        return np.isin(self.groups, self.groups[self._measured[:, j].any(1)])
+
+    def rows(self, name: str, own: Standing) -> list[dict[str, Any]]:
+        rank = 1 + ((self.theta > own.theta) & own.rivals[:, None]).sum(0)
+        tied, behind = (own.tied & own.rivals[:, None]).T, own.scores - self._best
+        ends = np.clip([own.expected - own.reach, own.expected + own.reach], *self._bounds)
+        figures = np.vstack([own.theta, own.low, own.high, own.expected, ends]).T.tolist()
+        apart = [] if own.rivals.all() else [f"comparable only within group {self.groups[own.rivals][0] + 1}"]
+        rows = []
+        for k, capability in enumerate(self.evidence.capabilities):
+            count, tested, twins = int(own.covered[k]), self._tested[k], self._twins[k]
+            notes = ["not measured"] * (count == 0) + ["few scenarios"] * (0 < count < FEW_SCENARIOS)
+            weakest = [j for j in tested[behind[tested].argsort()[:WEAKEST]].tolist() if behind[j] < 0]
+            rows.append(
+                {"strategy": name, "capability": capability}
+                | dict(
+                    zip(("theta", "low", "high", "expected", "expected_low", "expected_high"), figures[k], strict=True)
+                )
+                | {
+                    "rank": int(rank[k]),
+                    "scenarios": count,
+                    "tied_with": listing(self._names[tied[k]]),
+                    "weakest": ", ".join(self.evidence.scenarios[j] for j in weakest),
+                    "note": "; ".join(notes + [f"same scenarios as {twins}"] * bool(twins) + apart),
+                }
+            )
+        return rows
+
+
+_FIELDS: WeakKeyDictionary[Mgce, Field] = WeakKeyDictionary()
+
+
+def field_of(model: Mgce) -> Field:
+    return _FIELDS.get(model) or _FIELDS.setdefault(model, Field(model))
 
 
 def capability_profile(model: Mgce) -> pd.DataFrame:
-    """One row per strategy and capability.
-
-    `theta` and its 90% interval compare strategies within a capability. `expected` is the mean normalised
-    score on the capability's scenarios, and `scenarios` how many of those the strategy was measured in.
-    """
-    evidence, theta = model.evidence, model.theta()
-    reach = stats.t.ppf(0.95, len(theta) - 1) * theta.std(0, ddof=1)
-    scores, measured = _score_matrix(model)
-    covered = measured.astype(int) @ evidence.tags
-    index = pd.MultiIndex.from_product([evidence.strategies, evidence.capabilities], names=["strategy", "capability"])
-    columns = {
-        "theta": theta.mean(0),
-        "low": np.maximum(theta.mean(0) - reach, 0),
-        "high": np.minimum(theta.mean(0) + reach, 1),
-        "expected": scores @ evidence.tags / evidence.tags.sum(0),
-        "scenarios": covered,
-    }
-    profile = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index).reset_index()
-    # With no measurement, θ is only the strategy's general level, and the ensemble's agreement means nothing.
-    profile.loc[profile["scenarios"] == 0, ["low", "high"]] = 0.0, 1.0
-    return profile.assign(note=_cell_notes(evidence, covered))
+    """One row per strategy and capability."""
+    field, shares = field_of(model), model.evidence.tags / model.evidence.tags.sum(0)
+    t, variance = special.stdtrit(len(field.members) - 1, 0.95), base_variance(model)
+    rows = []
+    for i, name in enumerate(model.evidence.strategies):
+        theta, covered, scores = field.theta[i], model.measured[i] @ field.tags, model.base_scores[i]
+        # With no measurement, θ is only the strategy's general level, and the ensemble's agreement means nothing.
+        reach = np.where(covered > 0, t * field.members[:, i].std(0, ddof=1), 1)
+        tied = np.abs(field.theta - theta) <= t * (field.members - field.members[:, [i]]).std(0, ddof=1)
+        tied |= (covered == 0) | (model.measured @ field.tags == 0)
+        tied[i] = False
+        # The errors of predicted cells are taken to go together, and those of measured ones not.
+        guessed = (np.sqrt(variance[i]) * ~model.measured[i]) @ shares
+        error = np.sqrt((variance[i] * model.measured[i]) @ shares**2 + guessed**2)
+        ends = np.clip([theta - reach, theta + reach], 0, 1)
+        own = Standing(theta, *ends, scores @ shares, Z * error, covered, scores, tied, field.groups == field.groups[i])  # type: ignore[call-arg]
+        rows += field.rows(name, own)
+    return pd.DataFrame(rows)
 
 
-def caveats(model: Mgce) -> list[str]:
+def base_variance(model: CapabilityModel) -> np.ndarray:
+    """[strategy, scenario]: of the normalised base scores. A cell whose noise is unknown gets the held-out error."""
+    evidence, variance = model.evidence, np.zeros(model.measured.shape)
+    cells = evidence.standard_errors(evidence.cells_in(evidence.base))
+    own = (cells["stderr"] / evidence.span(cells["j"].to_numpy())).fillna(model.validation.get("error_90", np.nan) / Z)
+    variance[cells["i"], cells["j"]] = own**2
+    if not model.measured.all():
+        variance[~model.measured] = model.estimate(Cells.where(~model.measured))[1]
+    return variance
+
+
+def caveats(model: CapabilityModel) -> list[str]:
     """What a reader must know before ranking strategies by this model."""
     evidence, notes = model.evidence, []
-    if len(groups := strategy_groups(evidence)) > 1:
-        named = "; ".join(listing(group) for group in groups)
+    if (groups := strategy_groups(evidence)).any():
+        named = "; ".join(listing(np.array(evidence.strategies, object)[groups == n]) for n in np.unique(groups))
         notes.append(
             f"These groups of strategies share no scenario, so they cannot be ranked against each other: {named}."
         )
@@ -48,39 +135,8 @@ def caveats(model: Mgce) -> list[str]:
     return notes
 
 
-def strategy_groups(evidence: Evidence) -> list[list[str]]:
-    """Strategies linked through shared scenarios."""
+def strategy_groups(evidence: Evidence) -> np.ndarray:
+    """Each strategy's group, from 0: those that shared scenarios link have the same."""
     cells = evidence.cells_in(evidence.base)
     played = sparse.csr_array((np.ones(len(cells)), (cells["i"], cells["j"])))
-    count, group = sparse.csgraph.connected_components(played @ played.T)
-    return [[name for name, own in zip(evidence.strategies, group, strict=True) if own == n] for n in range(count)]
-
-
-def _score_matrix(model: Mgce) -> tuple[np.ndarray, np.ndarray]:
-    """[strategy, scenario]: normalised base scores, predicted where not measured; and which were measured."""
-    evidence = model.evidence
-    cells = evidence.cells_in(evidence.base)
-    scores = np.full((len(evidence.strategies), len(evidence.scenarios)), np.nan)
-    scores[cells["i"], cells["j"]] = evidence.normalised(cells["score"].to_numpy(), cells["j"].to_numpy())
-    measured = ~np.isnan(scores)
-    scores[~measured] = model.expect(*np.nonzero(~measured)).mean(0)
-    return scores, measured
-
-
-def _cell_notes(evidence: Evidence, covered: np.ndarray) -> list[str]:
-    tags, groups = evidence.tags, strategy_groups(evidence)
-    group_of = {name: n for n, group in enumerate(groups, 1) for name in group}
-    twins = [
-        [other for b, other in enumerate(evidence.capabilities) if a != b and (tags[:, a] == tags[:, b]).all()]
-        for a in range(tags.shape[1])
-    ]
-    return [
-        "; ".join(
-            ["not measured"] * (count == 0)
-            + ["few scenarios"] * (0 < count < FEW_SCENARIOS)
-            + [f"same scenarios as {listing(twin)}"] * bool(twin)
-            + [f"comparable only within group {group_of[strategy]}"] * (len(groups) > 1)
-        )
-        for strategy, counts in zip(evidence.strategies, covered.tolist(), strict=True)
-        for count, twin in zip(counts, twins, strict=True)
-    ]
+    return sparse.csgraph.connected_components(played @ played.T)[1]

@@ -10,7 +10,16 @@ from mgce_ray.core.errors import CampaignError, UserError
 app = command_group("Evaluate game strategies on Ray. Try: mgce run pursuit --out runs/pursuit")
 for command in (
     *(campaigns.run, campaigns.check, campaigns.rollout, campaigns.learn),
-    *(models.fit, models.profile, models.predict, models.report, models.serve),
+    *(
+        models.fit,
+        models.profile,
+        models.stats,
+        models.plan,
+        models.predict,
+        models.compare,
+        models.report,
+        models.serve,
+    ),
 ):
     app.command()(command)
 app.add_typer(battle.app, name="battle")

@@ -1,17 +1,28 @@
 """The commands that take a study."""
 
 import json
+from typing import Annotated
 
 import typer
 
 import mgce_ray
-from mgce_ray.cli.options import Actors, Address, Json, RunOut, Study
+from mgce_ray.cli.options import Actors, Address, Json, RunOut, Study, given
 from mgce_ray.cli.output import records, show_capabilities, show_model, show_table
 
 
-def run(study: Study, out: RunOut, workers: Actors = None, address: Address = None, as_json: Json = False) -> None:
+def run(
+    study: Study, out: RunOut,
+    model: Annotated[str, typer.Option(metavar="NAME", help="mgce-gp, or mgce for the paper's.")] = "mgce-gp",
+    budget: Annotated[int | None, typer.Option(metavar="EPISODES", help="For each shift's trials.")] = None,
+    precision: Annotated[float | None, typer.Option(metavar="SHARE", help="Try until intervals are ± this.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Play the predicted cells too, to check them.")] = False,
+    verify_episodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="The same, with N a cell.")] = None,
+    workers: Actors = None, address: Address = None, as_json: Json = False,
+) -> None:  # fmt: skip
     """Play a study, fit its model, predict its shifts and write a report."""
-    result = mgce_ray.run(study, out, workers=workers, address=address)
+    options = given(locals())
+    options["verify"] = options.pop("verify_episodes") or verify
+    result = mgce_ray.run(**options)
     from mgce_ray.pipeline.main_job import BattleRunResult
 
     if isinstance(result, BattleRunResult):
@@ -27,13 +38,16 @@ def run(study: Study, out: RunOut, workers: Actors = None, address: Address = No
             print(f"Report: {result.report}")
         return
     if as_json:
-        tables = {"profile": records(result.profile), "predictions": records(result.predictions)}
+        tables = {name: records(getattr(result, name)) for name in ("profile", "predictions", "verification")}
         print(json.dumps(tables | {"anchor": result.model and result.model.anchor(), "report": result.report}))
         return
     if result.profile is None:
         show_table(result.predictions, as_json=False)
     else:
         show_capabilities(result.profile)
+    if result.verification is not None and len(result.verification):
+        print("The predictions, against fresh episodes:")
+        show_table(result.verification, as_json=False)
     print(f"Report: {result.report}")
 
 

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import mgce_ray
 from mgce_ray.cli.options import (
+    Actors,
     Address,
     CsvOut,
     Json,
@@ -17,50 +18,86 @@ from mgce_ray.cli.options import (
     ScoreColumn,
     Seed,
     TrainWorkers,
+    given,
 )
-from mgce_ray.cli.output import show_model, show_table
+from mgce_ray.cli.output import show_comparison, show_model, show_table
+
+Scores = Annotated[str, Argument(help="A table with the columns strategy, scenario and score; or a run folder.")]
+Tags = Annotated[str | None, Option(metavar="FILE", help="A table with the columns scenario and capability.")]
+Scenarios = Annotated[str | None, Option(metavar="FILE", help="Each scenario's parameters, description and image.")]
+Environment = Annotated[str | None, Option(metavar="NAME", help="The unshifted environment.")]
+Bounds = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="The scores' possible range.")]
+Flipped = Annotated[bool, Option("--lower-is-better", help="The score is a cost.")]
+Embed = Annotated[str | None, Option(metavar="NAMES", help="Any of parameters, image, text and situation.")]
+Endpoint = Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible API that describes situations.")]
+Describer = Annotated[str | None, Option(metavar="NAME", help="The model that describes situations.")]
+Trials = Annotated[str | None, Option(metavar="SCORES", help="Scores measured in a new environment.")]
+Probes = Annotated[str | None, Option(metavar="SCORES", help="A new strategy's scores in a few scenarios.")]
+FittedColumn = Annotated[str | None, Option(metavar="COLUMN", help="Default: the column that was fitted.")]
 
 
 def fit(
-    scores: Annotated[str, Argument(help="A table with the columns strategy, scenario and score.")],
-    out: ModelOut,
-    tags: Annotated[
-        str | None, Option(metavar="FILE", help="A table with the columns scenario and capability.")
-    ] = None,
-    score: ScoreColumn = "score",
-    environment: Annotated[str | None, Option(metavar="NAME", help="The unshifted environment.")] = None,
-    model: ModelName = "mgce-residual",
-    bounds: Annotated[
-        tuple[float, float] | None, Option(metavar="LOW HIGH", help="The scores' possible range.")
-    ] = None,
-    lower_is_better: Annotated[bool, Option("--lower-is-better", help="The score is a cost.")] = False,
-    seed: Seed = 0,
-    workers: TrainWorkers = None,
-    address: Address = None,
+    scores: Scores, out: ModelOut, tags: Tags = None, scenarios: Scenarios = None, score: ScoreColumn = "score",
+    environment: Environment = None, model: ModelName = "mgce-gp", bounds: Bounds = None,
+    lower_is_better: Flipped = False, embed: Embed = None, endpoint: Endpoint = None, situation_model: Describer = None,
+    seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Fit a capability model to a table of scores."""
+    show_model(mgce_ray.fit(**given(locals())), out, as_json)
+
+
+def profile(
+    model: ModelFolder, scores: Probes = None, score: FittedColumn = None, out: CsvOut = None, as_json: Json = False
+) -> None:
+    """Give each strategy's capabilities, with 90% intervals; or place a new strategy."""
+    show_table(mgce_ray.profile(**given(locals())), as_json, out)
+
+
+def stats(
+    model: ModelFolder,
+    pairs: Annotated[bool, Option("--pairs", help="The probability of improvement, for pairs of strategies.")] = False,
+    against: Annotated[str | None, Option(metavar="NAME", help="The same, for each against this one.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Fit a capability model to a table of scores."""
-    fitted = mgce_ray.fit(
-        scores, out, tags=tags, score=score, environment=environment, model=model, bounds=bounds,
-        lower_is_better=lower_is_better, seed=seed, workers=workers, address=address,
-    )  # fmt: skip
-    show_model(fitted, out, as_json)
+    """Give IQM, mean, median and optimality gap, with bootstrap intervals."""
+    show_table(mgce_ray.stats(**given(locals())), as_json)
 
 
-def profile(model: ModelFolder, as_json: Json = False) -> None:
-    """Print each strategy's capabilities, with 90% intervals."""
-    show_table(mgce_ray.profile(model), as_json)
-
-
-def predict(
+def plan(
     model: ModelFolder,
-    trials: Annotated[str | None, Option(metavar="SCORES", help="Scores measured in a new environment.")] = None,
-    score: Annotated[str | None, Option(metavar="COLUMN", help="Default: the column that was fitted.")] = None,
+    budget: Annotated[int | None, Option(metavar="EPISODES", help="How many to spend.")] = None,
+    trials: Trials = None,
+    environment: Annotated[str | None, Option(metavar="NAME", help="A known shift to plan more trials in.")] = None,
+    probes: Annotated[int | None, Option(metavar="N", help="Choose N scenarios for a new strategy instead.")] = None,
     out: CsvOut = None,
     as_json: Json = False,
 ) -> None:
+    """Choose the cells to try in a new environment, or the scenarios for a new strategy."""
+    show_table(mgce_ray.plan(**given(locals())), as_json, out)
+
+
+def predict(
+    model: ModelFolder, trials: Trials = None, scores: Probes = None,
+    scenarios: Annotated[str | None, Option(metavar="FILE", help="Parameters that were never played.")] = None,
+    score: FittedColumn = None, out: CsvOut = None, as_json: Json = False,
+) -> None:  # fmt: skip
     """Give every cell a score and a 90% interval, played or not."""
-    show_table(mgce_ray.predict(model, out, trials=trials, score=score), as_json, out)
+    show_table(mgce_ray.predict(**given(locals())), as_json, out)
+
+
+def compare(
+    scores: Scores,
+    out: Annotated[str | None, Option(metavar="DIR", help="Write the table and the scatter plots.")] = None,
+    models: Annotated[str | None, Option(metavar="NAMES", help="Separated by commas. Default: all.")] = None,
+    ablation: Annotated[bool, Option("--ablation", help="Compare MGCE without each of its modalities.")] = False,
+    seeds: Annotated[int, Option(metavar="N")] = 3,
+    k: Annotated[float | None, Option("--k", metavar="K", help="The tags' weight in mgce; the paper has 1.")] = None,
+    tags: Tags = None, scenarios: Scenarios = None, score: ScoreColumn = "score", environment: Environment = None,
+    bounds: Bounds = None, lower_is_better: Flipped = False, embed: Embed = None, endpoint: Endpoint = None,
+    situation_model: Describer = None, workers: Actors = None, address: Address = None, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Judge all capability models and baselines on cells that they do not see."""
+    show_comparison(mgce_ray.compare(**given(locals())), as_json)
 
 
 def report(

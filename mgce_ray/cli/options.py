@@ -1,6 +1,6 @@
 """Arguments that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,11 @@ TrainWorkers = Annotated[int | None, typer.Option(metavar="N", help="Fit on this
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The seed of the fit.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: RAY_ADDRESS, or an embedded Ray.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+
+
+def given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A command's arguments, for the function of the same name."""
+    return {name: value for name, value in arguments.items() if name != "as_json"}
 
 
 def command_group(summary: str) -> typer.Typer:

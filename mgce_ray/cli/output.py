@@ -1,6 +1,7 @@
 """Results, on standard output."""
 
 import json
+import math
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -50,10 +51,10 @@ def show_comparison(table: "pd.DataFrame", as_json: bool) -> None:
     if not as_json:
         figures = [name for name in table if f"{name}_std" in table]
         cells = {
-            name: [f"{_number(m)} ± {s:.2g}" for m, s in zip(table[name], table[f"{name}_std"], strict=True)]
+            name: [_with_spread(*pair) for pair in zip(table[name], table[f"{name}_std"], strict=True)]
             for name in figures
         }
-        table = table[["model"]].assign(**cells)
+        table = table.select_dtypes("str").assign(**cells)
     show_table(table, as_json)
 
 
@@ -80,6 +81,10 @@ def show_explanation(explanation: "Explanation", folder: str | None) -> None:
         if folder
         else "For the heatmaps and curves, add --out DIR."
     )
+
+
+def _with_spread(mean: float, spread: float) -> str:
+    return "" if math.isnan(mean) else _number(mean) + ("" if math.isnan(spread) else f" ± {spread:.2g}")
 
 
 def _number(value: float) -> str:

@@ -75,6 +75,10 @@ def expand(study: Study) -> list[Cell]:
     return [Cell(name, scenario, spec) for scenario in scenarios for name, spec in study.strategies.items()]
 
 
+def scenarios_of(cells: list[Cell]) -> list[Scenario]:
+    return list({cell.key[1:]: cell.scenario for cell in cells}.values())
+
+
 def _place(family: str, environment: str) -> str:
     return f"scenarios.{family}" + ("" if environment == BASE else f" under shifts.{environment}")
 

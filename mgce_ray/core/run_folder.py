@@ -10,7 +10,17 @@ from mgce_ray.core.storage import Location, PathLike, locate, output_folder
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
-RESULTS = ("study.yaml", "scores.csv", "tags.csv", "battles.csv", "predictions.csv", "report.html", "model")
+RESULTS = (
+    "study.yaml",
+    "scores.csv",
+    "tags.csv",
+    "scenarios.csv",
+    "battles.csv",
+    "predictions.csv",
+    "verification.csv",
+    "report.html",
+    "model",
+)
 
 
 @dataclass(frozen=True)

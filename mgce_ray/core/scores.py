@@ -19,7 +19,9 @@ def read_scores(source: TableSource, score: str = "score", environment: str = BA
     """One row per measured cell, with its mean `score`, `episodes`, and `stderr` (NaN if unknown) on
     `freedom` degrees of freedom.
 
-    Rows that name no environment belong to `environment`. `attrs["source"]` names the table for messages.
+    `runs` holds each training run's mean, where there are several. Rows that name no environment belong to
+    `environment`. `attrs["source"]` names the table for messages, and `attrs["counted"]` is whether it says how much
+    its scores rest on.
     """
     score = column_key(score)
     table = read_table(source, ["strategy", "scenario", score], "scores")
@@ -28,11 +30,17 @@ def read_scores(source: TableSource, score: str = "score", environment: str = BA
     _refuse_misnamed_environment(table, rows)
     rows["run"] = table.cells.get("run", "")
     rows["score"] = table.numbers(score)
+    rows["paired"] = table.numbers("paired") if score == "score" else np.nan
     rows = rows.assign(**_precision(table), **_traits(table, rows, score)).dropna(subset="score")
     if rows.empty:
         raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with --score.")
     cells = _pool_replicates(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
-    cells.attrs = {"source": table.source, "column": score}
+    counted = "episodes" in table and (table.cells["episodes"] != "").any()
+    cells.attrs = {
+        "source": table.source,
+        "column": score,
+        "counted": counted or "run" in table or len(cells) < len(rows),
+    }
     return cells
 
 
@@ -77,8 +85,12 @@ def _pool_replicates(rows: pd.DataFrame) -> pd.DataFrame:
     """Rows of one run pool their episodes. Runs then count equally, and their spread is the error."""
     runs = _pool(rows.assign(weight=rows["episodes"], freedom=rows["episodes"] - 1), [*CELL, "run"])
     cells = _pool(runs.assign(weight=1.0), CELL)
-    count = runs.groupby(CELL, sort=False).size().to_numpy()
-    return cells.assign(freedom=np.where(count > 1, count - 1, cells["freedom"]))
+    cell = runs.groupby(CELL, sort=False).ngroup().to_numpy()
+    count, own = np.bincount(cell), np.full(len(cells), None)
+    scores, ends = runs["score"].to_numpy()[cell.argsort(kind="stable")], count.cumsum()
+    for n in np.flatnonzero(count > 1):
+        own[n] = np.sort(scores[ends[n] - count[n] : ends[n]])
+    return cells.assign(freedom=np.where(count > 1, count - 1, cells["freedom"]), runs=own)
 
 
 def _pool(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -96,6 +108,7 @@ def _pool(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
         .drop_duplicates(ignore_index=True)
         .assign(
             score=mean,
+            paired=np.bincount(group, share * rows["paired"]),
             # Replicates that disagree by more than their stated errors show that those errors are too small.
             stderr=np.sqrt(np.fmax(stated, seen)),
             episodes=np.bincount(group, rows["episodes"]).astype(int),

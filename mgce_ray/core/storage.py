@@ -106,7 +106,10 @@ class Location:
 
 PathLike = str | os.PathLike[str] | Location
 # The files that no result may replace, by the file that marks their folder.
-_KEPT = {"manifest.json": (".json", ".safetensors"), "run.json": (".json", ".yaml", "scores.csv", "tags.csv")}
+_KEPT = {
+    "manifest.json": (".json", ".safetensors"),
+    "run.json": (".json", ".yaml", "scores.csv", "tags.csv", "scenarios.csv"),
+}
 
 
 def locate(path: PathLike) -> Location:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mgce_ray.core import draws
+from mgce_ray.core.encoding import Encoding
 from mgce_ray.core.errors import suggest
 from mgce_ray.core.scores import BASE
 from mgce_ray.core.spec import Spec
@@ -94,6 +95,8 @@ class ScenarioSpec(Setting):
     depends: Names = Field(default_factory=list)
     bounds: tuple[float, float] | None = None
     lower_is_better: bool = False
+    description: str | None = None
+    image: str | None = None
 
     @model_validator(mode="after")
     def _bounds_ascend(self) -> Self:
@@ -105,10 +108,12 @@ class ScenarioSpec(Setting):
 class ShiftSpec(Setting):
     game: Name | None = None
     only: Names | None = Field(None, min_length=1)
+    description: str | None = None
+    image: str | None = None
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
-        if not self.model_dump(exclude_defaults=True, exclude={"only"}):
+        if not self.model_dump(exclude_defaults=True, exclude={"only", "description", "image"}):
             raise ValueError("this shift changes nothing. Give it params, perturb, others or horizon.")
         if any(draws.kind_of(value) == "grid" for value in [*self.params.values(), *self.perturb.values()]):
             raise ValueError("a shift cannot add variants, so it cannot use grid. Declare one shift per value.")
@@ -120,6 +125,7 @@ class Study(Spec):
     episodes: int = Field(200, ge=1, le=MAX_EPISODES)
     step_timeout: float = Field(30, gt=0)
     root: str = "."
+    embed: Encoding = Encoding()
     scenarios: dict[Name, ScenarioSpec] = Field(min_length=1)
     strategies: dict[Name, StrategySpec] = Field(min_length=1)
     shifts: dict[Name, ShiftSpec] = Field(default_factory=dict)
@@ -136,4 +142,4 @@ class Study(Spec):
         return self
 
 
-KEYS = [key for spec in (Study, ScenarioSpec, StrategySpec, ShiftSpec, Training) for key in spec.model_fields]
+KEYS = [key for spec in (Study, ScenarioSpec, StrategySpec, ShiftSpec, Training, Encoding) for key in spec.model_fields]

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 
-def embed_parameters(scenarios: Sequence[Mapping[str, Any]]) -> np.ndarray:
-    """[scenario, feature]: numbers standardised, anything else one-hot, and constants dropped."""
+def embed_parameters(scenarios: Sequence[Mapping[str, Any]], base: int | None = None) -> np.ndarray:
+    """[scenario, feature]: numbers standardised, anything else one-hot, and what the first `base` share dropped."""
     features = [np.zeros((len(scenarios), 0))]
     for name in sorted({name for parameters in scenarios for name in parameters}):
         values = pd.Series([parameters.get(name) for parameters in scenarios], dtype=object)
         numbers = values.map(lambda value: value if isinstance(value, int | float) else np.nan).astype(float)
         numbers = numbers.where(np.isfinite(numbers))
-        if numbers.nunique() > 1:
-            features.append(((numbers - numbers.mean()) / numbers.std(ddof=0)).fillna(0).to_numpy()[:, None])
+        if (own := numbers[:base]).nunique() > 1:
+            features.append(((numbers - own.mean()) / own.std(ddof=0)).fillna(0).to_numpy()[:, None])
         labels = values.map(repr).where(numbers.isna(), "a number")
-        if labels.nunique() > 1:
+        if labels[:base].nunique() > 1:
             features.append(pd.get_dummies(labels).to_numpy(float))
     return np.concatenate(features, axis=1).astype(np.float32)

@@ -39,7 +39,7 @@ def built_in(game: str, params: dict[str, Any]) -> KernelArena:
 
 def make_arena(spec: ScenarioSpec, root: str) -> Arena:
     if spec.game not in BUILT_IN:
-        arena = HostedArena(_factory(spec, root), spec)
+        arena = HostedArena(game_factory(spec, root), spec)
         if spec.score == "speed" and not arena.horizon:
             raise UserError("score: speed is measured against a horizon, and the game has none. Add `horizon`.")
         return arena
@@ -69,7 +69,7 @@ def _unknown(game: str) -> UserError:
     return UserError(f"game: there is no built-in game {game!r}. {suggest(game, known)}")
 
 
-def _factory(spec: ScenarioSpec, root: str) -> Callable[[], Any]:
+def game_factory(spec: ScenarioSpec, root: str) -> Callable[[], Any]:
     if by_id := GYMNASIUM.fullmatch(spec.game):
         if by_id["module"]:
             import_module(by_id["module"], root)

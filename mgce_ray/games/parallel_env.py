@@ -72,13 +72,13 @@ class BuiltInEnv(ParallelEnv):
 
     def render(self) -> np.ndarray:
         """An RGB image, seen from above."""
-        return _draw(self.arena.discs())
+        return draw(self.arena.discs())
 
     def _observations(self) -> dict[str, np.ndarray]:
         return {agent: self.arena.observe((agent,)).observations[0].copy() for agent in self.agents}
 
 
-def _draw(discs: list[Disc]) -> np.ndarray:
+def draw(discs: list[Disc]) -> np.ndarray:
     extent = max(1.2, *(max(abs(disc.x), abs(disc.y)) + disc.radius for disc in discs))
     image = Image.new("RGB", (PIXELS, PIXELS), "white")
     canvas, middle, zoom = ImageDraw.Draw(image), PIXELS / 2, PIXELS / 2 / extent

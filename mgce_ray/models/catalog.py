@@ -7,10 +7,14 @@ from mgce_ray.core.model_folder import read_model
 from mgce_ray.core.storage import PathLike
 from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.models.battles.recipes import NAMES
-from mgce_ray.models.mgce import Mgce, Residual
+from mgce_ray.models.capability import CapabilityModel
+from mgce_ray.models.diagnosis import DIAGNOSES
+from mgce_ray.models.hybrid import Hybrid
+from mgce_ray.models.mgce import Mgce
 from mgce_ray.models.model import Model
+from mgce_ray.models.trivial import TRIVIAL
 
-CAPABILITY_MODELS = {kind.name: kind for kind in (Residual, Mgce)}
+CAPABILITY_MODELS: dict[str, type[CapabilityModel]] = {k.name: k for k in (Hybrid, Mgce, *DIAGNOSES, *TRIVIAL)}
 M = TypeVar("M")
 
 
@@ -31,9 +35,16 @@ def load_model(source: Model | PathLike) -> Model:
     return kinds[stored.model].from_stored(stored)
 
 
-def load_capability_model(source: Model | PathLike) -> Mgce:
-    if not isinstance(model := load_model(source), Mgce):
+def load_capability_model(source: Model | PathLike) -> CapabilityModel:
+    if not isinstance(model := load_model(source), CapabilityModel):
         raise UserError(f"{source}: this is a battle model. Use the `mgce battle` commands.")
+    return model
+
+
+def offering(model: CapabilityModel, kind: type[M], what: str) -> M:
+    """The model, if it is of the `kind` that can give `what`."""
+    if not isinstance(model, kind):
+        raise UserError(f"the {model.name} model cannot give {what}. Fit the default model, {Hybrid.name}, instead.")
     return model
 
 

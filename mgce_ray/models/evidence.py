@@ -1,20 +1,23 @@
 """What a capability model is fitted to: measured cells, tags, and each scenario's scale."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mgce_ray.core.errors import UserError, listing, suggest
+from mgce_ray.core.portraits import Portrait
 from mgce_ray.core.progress import log
 from mgce_ray.core.scores import BASE, CELL
-from mgce_ray.embedding.parameters import embed_parameters
+from mgce_ray.embedding.features import PARAMETERS, scenario_features
 
 MIN_STRATEGIES = 3
+MAX_TABLE = 10_000_000
 OVERALL = "overall"
-_MEASURES = ["score", "stderr", "episodes", "freedom"]
+_MEASURES = ["score", "stderr", "episodes", "freedom", "paired"]
 _SCALE = ["low", "high", "declared", "lower_is_better"]
 
 
@@ -25,34 +28,67 @@ class Evidence:
     capabilities: list[str]
     scale: pd.DataFrame  # by scenario: low, high, declared, lower_is_better
     tags: np.ndarray  # the paper's Q: [scenario, capability]
-    features: np.ndarray  # [scenario, feature]
+    about: pd.DataFrame  # by scenario: family, game, parameters
+    modalities: list[str]
+    features: dict[str, np.ndarray]  # [scenario, modality, feature], for the base and the shifts that have their own
+    runs: np.ndarray  # [run, 3]: strategy number, scenario number and score, of base cells with several runs
     cells: pd.DataFrame  # every environment's, with strategy number i and scenario number j
     column: str  # the one that the scores were read from
     scopes: dict[str, list[str]] = field(default_factory=dict)  # the scenarios of shifts that have only some
 
-    @property
+    @cached_property
     def scenarios(self) -> list[str]:
         return list(self.scale.index)
+
+    @cached_property
+    def scenario_numbers(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self.scenarios)}
 
     @property
     def environments(self) -> list[str]:
         return list(dict.fromkeys([self.base, *self.cells["environment"], *self.scopes]))
 
     def cells_in(self, environment: str) -> pd.DataFrame:
-        return self.cells[self.cells["environment"] == environment]
+        return self._by_environment.get(environment, self.cells[:0])
+
+    @cached_property
+    def _by_environment(self) -> dict[Any, pd.DataFrame]:
+        return dict(iter(self.cells.groupby("environment")))
+
+    @cached_property
+    def episodes(self) -> int:
+        """Of a typical base cell."""
+        return int(self.cells_in(self.base)["episodes"].median())
 
     def span(self, j: np.ndarray) -> np.ndarray:
         """The score that one normalised unit is worth; negative where lower is better."""
-        low, high, _, flipped = self.scale[_SCALE].to_numpy(float)[j].T
+        return self._spans[j]
+
+    @cached_property
+    def _spans(self) -> np.ndarray:
+        low, high, _, flipped = self.scale[_SCALE].to_numpy(float).T
         # Where all scored the same there is no range, and the score's own size stands in for one.
         return np.where(high > low, high - low, np.maximum(np.abs(low), 1)) * (1 - 2 * flipped)
 
     def normalised(self, scores: np.ndarray, j: np.ndarray) -> np.ndarray:
         """0 at the worse bound and 1 at the better."""
-        return 0.5 + (scores - self._middle(j)) / self.span(j)
+        return 0.5 + (scores - self._middles[j]) / self.span(j)
 
-    def in_units(self, normalised: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return self._middle(j) + (normalised - 0.5) * self.span(j)
+    def in_units(self, normalised: np.ndarray | float, j: np.ndarray) -> np.ndarray:
+        return self._middles[j] + (normalised - 0.5) * self.span(j)
+
+    def clipped(self, normalised: np.ndarray, j: np.ndarray | slice) -> np.ndarray:
+        """Within the bounds, where they were declared."""
+        return np.where(self.declared[j], normalised.clip(0, 1), normalised)
+
+    @cached_property
+    def declared(self) -> np.ndarray:
+        return self.scale["declared"].to_numpy()
+
+    def wanted(self, environment: str) -> np.ndarray:
+        """[strategy, scenario]: the cells that the environment has."""
+        scenarios = self.scale.index.isin(self.scopes.get(environment, self.scenarios))
+        return np.tile(scenarios, (len(self.strategies), 1))
 
     def informative(self) -> np.ndarray:
         """Per scenario, whether any two strategies scored differently."""
@@ -79,18 +115,25 @@ class Evidence:
                 raise UserError(
                     f"{source}: the {column} {name!r} has no score in {self.base!r}. {suggest(name, known)}"
                 )
-        cells = cells[[*CELL, *_MEASURES]].assign(**numbers)
-        outside = np.abs(self.normalised(cells["score"].to_numpy(), numbers["j"]) - 0.5) > 0.5 + 1e-9
-        for cell in cells[outside & self.scale["declared"].to_numpy()[numbers["j"]]].head(1).itertuples():
-            low, high = self.scale.loc[cell.scenario, ["low", "high"]]
+        cells = cells[[*CELL, *_MEASURES]].assign(**numbers).reset_index(drop=True)
+        self.check_bounds(cells, numbers["j"], source)
+        return cells
+
+    def check_bounds(self, cells: Any, j: np.ndarray, source: str) -> None:
+        """`cells` has a strategy and a score for each scenario number."""
+        scores = np.asarray(cells["score"])
+        for n in np.flatnonzero(self.declared[j] & (np.abs(self.normalised(scores, j) - 0.5) > 0.5 + 1e-9))[:1]:
+            low, high = self.scale.iloc[j[n]][["low", "high"]]
             raise UserError(
-                f"{source}: {cell.strategy!r} scores {cell.score:g} in {cell.scenario!r} ({cell.environment}), "
-                f"outside the declared bounds {low:g} to {high:g}. Widen the bounds or correct the score."
+                f"{source}: {np.asarray(cells['strategy'], object)[n]!r} scores {scores[n]:g} in "
+                f"{self.scenarios[j[n]]!r}, outside the declared bounds {low:g} to {high:g}. "
+                "Widen the bounds or correct the score."
             )
-        return cells.reset_index(drop=True)
 
     def with_shifts(self, cells: pd.DataFrame) -> "Evidence":
         """These cells in place of all that is known of their environments."""
+        if not cells.attrs["counted"]:  # a bare score is taken to be measured as well as the base ones
+            cells = cells.assign(episodes=self.episodes)
         kept = self.cells[~self.cells["environment"].isin(cells["environment"])]
         return replace(self, cells=pd.concat([kept, self.numbered(cells)], ignore_index=True))
 
@@ -101,10 +144,13 @@ class Evidence:
             "scopes": self.scopes,
             "score_column": self.column,
             "bounds": self.scale.to_dict("list"),
+            "about": self.about.to_dict("list"),
+            "modalities": self.modalities,
+            "embedded": list(self.features),
         }
         arrays = {f"cells.{column}": self.cells[column].to_numpy() for column in ["i", "j", *_MEASURES]}
         arrays["cells.environment"] = pd.Index(self.environments).get_indexer(self.cells["environment"])
-        return details, arrays | {"tags": self.tags, "features": self.features}
+        return details, arrays | {"tags": self.tags, "runs": self.runs, "features": np.stack([*self.features.values()])}
 
     @classmethod
     def from_stored(cls, details: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Evidence":
@@ -117,22 +163,16 @@ class Evidence:
             }
             | {column: arrays[f"cells.{column}"] for column in [*_MEASURES, "i", "j"]}
         )
-        scale = pd.DataFrame(details["bounds"], index=names["scenarios"])
-        base, tags, features = names["environments"][0], arrays["tags"], arrays["features"]
+        scale, about = (pd.DataFrame(details[key], index=names["scenarios"]) for key in ("bounds", "about"))
+        features = dict(zip(details["embedded"], arrays["features"], strict=True))
         return cls(
-            base,
-            names["strategies"],
-            names["capabilities"],
-            scale,
-            tags,
-            features,
-            cells,
-            details["score_column"],
-            details["scopes"],
-        )
+            names["environments"][0], names["strategies"], names["capabilities"], scale, arrays["tags"], about,
+            details["modalities"], features, arrays["runs"], cells, details["score_column"], details["scopes"],
+        )  # fmt: skip
 
-    def _middle(self, j: np.ndarray) -> np.ndarray:
-        return (self.scale["low"].to_numpy()[j] + self.scale["high"].to_numpy()[j]) / 2
+    @cached_property
+    def _middles(self) -> np.ndarray:
+        return (self.scale["low"].to_numpy() + self.scale["high"].to_numpy()) / 2
 
 
 def gather_evidence(
@@ -141,9 +181,10 @@ def gather_evidence(
     base: str | None = None,
     bounds: Sequence[float] | None = None,
     lower_is_better: bool = False,
-    parameters: Mapping[str, Mapping[str, Any]] | None = None,
+    portraits: Sequence[Portrait] = (),
+    modalities: Sequence[str] = (PARAMETERS,),
 ) -> Evidence:
-    """`cells` and `tags` are as `read_scores` and `read_tags` return them; `parameters` are by scenario."""
+    """`cells` and `tags` are as `read_scores` and `read_tags` return them."""
     source = cells.attrs["source"]
     base = _base_environment(cells, base, source)
     # Sorted, so that the order of a table's rows never moves a result.
@@ -155,12 +196,43 @@ def gather_evidence(
             f"Capabilities are relative, so a model needs at least {MIN_STRATEGIES}."
         )
     scale = _scale(own, bounds, lower_is_better, source)
-    games = own.groupby("scenario")["game"].first()
-    features = embed_parameters([(parameters or {}).get(name, {"game": games[name]}) for name in scale.index])
+    if len(strategies) * len(scale) > MAX_TABLE:
+        raise UserError(f"{source}: strategies × scenarios is over the limit of {MAX_TABLE:,}. Fit a part of it.")
+    about, features, scopes = _described(own.groupby("scenario")["game"].first(), base, portraits, modalities)
     capabilities, matrix = _tag_matrix(tags, list(scale.index))
-    evidence = Evidence(base, strategies, capabilities, scale, matrix, features, own, cells.attrs["column"])
-    evidence = replace(evidence, cells=evidence.numbered(own))
-    return evidence.with_shifts(cells[cells["environment"] != base])
+    evidence = Evidence(
+        base, strategies, capabilities, scale, matrix, about, list(modalities), features, np.zeros((0, 3)), own,
+        cells.attrs["column"], scopes,
+    )  # fmt: skip
+    numbered = evidence.numbered(own)
+    runs = numbered[["i", "j"]].assign(score=own["runs"].to_numpy()).dropna().explode("score").to_numpy(float)
+    return replace(evidence, cells=numbered, runs=runs).with_shifts(cells[cells["environment"] != base])
+
+
+def _described(
+    games: pd.Series, base: str, portraits: Sequence[Portrait], modalities: Sequence[str]
+) -> tuple[pd.DataFrame, dict[str, np.ndarray], dict[str, list[str]]]:
+    """What each scenario is, its features by environment, and the scenarios of each shift that has portraits."""
+    found: dict[str, dict[str, Portrait]] = {base: {}}
+    for portrait in portraits:
+        if portrait.scenario in games.index:
+            found.setdefault(portrait.environment or base, {})[portrait.scenario] = portrait
+    for name in games.index.difference(list(found[base]))[: bool(portraits)]:
+        raise UserError(f"the scenarios table has no row for {name!r} in {base!r}. Add one.")
+    own = [found[base].get(name, Portrait(name, None, {})) for name in games.index]
+    own = [replace(p, parameters={"game": game} | p.parameters) for p, game in zip(own, games, strict=True)]
+    everyone = own + [shift.get(p.scenario, p) for name, shift in found.items() if name != base for p in own]
+    features = np.split(scenario_features(everyone, len(own), modalities), len(found))
+    about = pd.DataFrame(
+        {
+            "family": games.index.str.replace(r"(?<=.)[/_\-. ]?\d+$", "", regex=True),  # the name without its number
+            "game": [str(portrait.parameters["game"]) for portrait in own],
+            "parameters": [portrait.parameters for portrait in own],
+        },
+        index=games.index,
+    )
+    scopes = {name: list(shift) for name, shift in found.items() if name != base}
+    return about, dict(zip(found, features, strict=True)), scopes
 
 
 def _base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str:
@@ -190,7 +262,6 @@ def _scale(cells: pd.DataFrame, bounds: Sequence[float] | None, lower_is_better:
 
 def _tag_matrix(tags: pd.DataFrame | None, scenarios: list[str]) -> tuple[list[str], np.ndarray]:
     if tags is None:
-        log.warning("No scenario has capability tags, so there is a single capability, %r.", OVERALL)
         return [OVERALL], np.ones((len(scenarios), 1), bool)
     source, known = tags.attrs["source"], tags["scenario"].isin(scenarios)
     if not known.any():

@@ -1,11 +1,10 @@
 """MGCE's equations, in the paper's symbols. The first dimension is always the member of the ensemble."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from mgce_ray.embedding.features import WIDTH
 from mgce_ray.models.fitting import Learner
 
 MEMBERS = 16
@@ -28,6 +27,22 @@ def _about_mean(values: Tensor) -> Tensor:
     return (values - values.mean(-1, keepdim=True)).square().sum()
 
 
+class Fusion(nn.Module):
+    """Equation 1: a transformer over a scenario's modalities, with average pooling. All members share it."""
+
+    def __init__(self, modalities: int) -> None:
+        super().__init__()
+        if modalities > 1:
+            self.kinds = nn.Parameter(0.1 * torch.randn(modalities, WIDTH))
+            self.layer = nn.TransformerEncoderLayer(WIDTH, 2, 2 * WIDTH, dropout=0.0, batch_first=True)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[scenario, modality, feature] to [scenario, feature]. One modality needs no fusing."""
+        if features.shape[1] <= 1:
+            return features.sum(1)
+        return self.layer(features + self.kinds).mean(1) / WIDTH**0.5
+
+
 class MgceNetwork(Learner):
     prior: Tensor
     features: Tensor
@@ -40,7 +55,8 @@ class MgceNetwork(Learner):
         sharpness = (TAG_SHARE / (1 - TAG_SHARE) * (d - tagged) / tagged).log().clamp(min=1) if k is None else k
         self.register_buffer("prior", sharpness * tags.float())  # k·u, equation 2
         self.register_buffer("features", features, persistent=False)
-        self.v_in = _weights(features.shape[1], HIDDEN, spread=1 / math.sqrt(max(features.shape[1], 1)))
+        self.fusion = Fusion(features.shape[1])
+        self.v_in = _weights(WIDTH, HIDDEN, spread=1.0)
         self.v_bias, self.v_out = _weights(1, HIDDEN, spread=0.1), _zeros(HIDDEN, d)
         self.w_theta, self.w_delta = (
             _weights(strategies, d, spread=0.05),
@@ -55,9 +71,10 @@ class MgceNetwork(Learner):
     def theta(self) -> Tensor:
         return self.w_theta.sigmoid()  # equation 5
 
-    def scenario_logits(self) -> Tensor:
-        """[member, scenario, 2d + 2]: q, δ, α and γ before their activations."""
-        v = V_BOUND * (((self.features @ self.v_in + self.v_bias).tanh() @ self.v_out).tanh())  # equation 3
+    def scenario_logits(self, features: Tensor | None = None) -> Tensor:
+        """[member, scenario, 2d + 2]: q, δ, α and γ before their activations, by default in the base environment."""
+        r = self.fusion(self.features if features is None else features)
+        v = V_BOUND * (((r @ self.v_in + self.v_bias).tanh() @ self.v_out).tanh())  # equation 3
         return torch.cat([self.prior + v, self.w_delta + self.w_delta_each, self.w_alpha, self.w_gamma], -1)
 
     @staticmethod
@@ -73,18 +90,18 @@ class MgceNetwork(Learner):
         return (hidden @ softplus(self.f_out) + self.f_out_bias).sigmoid()
 
     def respond(
-        self, i: Tensor, j: Tensor, logits: Tensor, gain: Tensor | None = None, bias: Tensor | None = None
+        self, theta: Tensor, j: Tensor, logits: Tensor, gain: Tensor | None = None, bias: Tensor | None = None
     ) -> Tensor:
-        """ŷ for strategies `i` in scenarios `j`: equation 7, or equation 11 with g(x) = gain ∘ x + bias."""
+        """ŷ for each `theta` in scenarios `j`: equation 7, or equation 11 with g(x) = gain ∘ x + bias."""
         q, delta, alpha, gamma = self.traits(logits)
-        x = (alpha * q).index_select(1, j) * (self.theta().index_select(1, i) - delta.index_select(1, j))
+        x = (alpha * q).index_select(1, j) * (theta - delta.index_select(1, j))
         if gain is not None and bias is not None:
             x = gain * x + bias
         gamma = gamma.index_select(1, j)
         return (gamma + (1 - gamma) * self.f(x)).squeeze(-1)
 
     def forward(self, i: Tensor, j: Tensor) -> Tensor:
-        return self.respond(i, j, self.scenario_logits())
+        return self.respond(self.theta().index_select(1, i), j, self.scenario_logits())
 
     def losses(self, *batch: Tensor) -> Tensor:
         """Equation 8 and the priors. Each member has its own resampled targets and weights."""
@@ -99,20 +116,22 @@ class MgceNetwork(Learner):
 
 
 class Calibration(Learner):
-    """Equation 11: the network is frozen, g starts as the identity, and each scenario starts as its parent."""
+    """Equation 11: the network is frozen, g starts as the identity, and each scenario starts as its parent,
+    but for the q that its own `features` give.
+    """
 
     parent: Tensor
 
-    def __init__(self, network: MgceNetwork, trials: int) -> None:
+    def __init__(self, network: MgceNetwork, trials: int, features: Tensor | None) -> None:
         super().__init__()
         self.network, self.trials = network.requires_grad_(False), trials
-        self.register_buffer("parent", network.scenario_logits().detach(), persistent=False)
+        self.register_buffer("parent", network.scenario_logits(features).detach(), persistent=False)
         d = network.w_theta.shape[-1]
         self.log_gain, self.bias, self.moved = _zeros(1, d), _zeros(1, d), _zeros(*self.parent.shape[1:])
 
     def forward(self, i: Tensor, j: Tensor) -> Tensor:
-        d = self.bias.shape[-1]
-        return self.network.respond(i, j, self.parent + self.moved, self.log_gain.exp(), self.bias / d)
+        d, theta = self.bias.shape[-1], self.network.theta().index_select(1, i)
+        return self.network.respond(theta, j, self.parent + self.moved, self.log_gain.exp(), self.bias / d)
 
     def losses(self, *batch: Tensor) -> Tensor:
         i, j, y, weight = batch

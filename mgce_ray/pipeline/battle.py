@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.analysis.armies import dense, unit_costs
+from mgce_ray.analysis.battle_comparison import Contest, summarise
 from mgce_ray.analysis.battles import parse_matches, predict_matches, predict_table
-from mgce_ray.analysis.comparison import Contest, summarise
 from mgce_ray.analysis.counters import Request, best_armies
 from mgce_ray.analysis.explanations import Explanation, balance_table, explain_model
 from mgce_ray.core.battle_logs import Layout, read_log
@@ -23,7 +23,7 @@ from mgce_ray.models.battles.model import MIN_BATTLES, BattleModel, check_log
 from mgce_ray.models.battles.recipes import DEFAULT, NAMES, PARTS, PREDICTORS
 from mgce_ray.models.catalog import choose, load_battle_model
 from mgce_ray.models.model import Model
-from mgce_ray.pipeline.options import check_workers, fitter, in_range
+from mgce_ray.pipeline.options import check_workers, fitter, in_range, split_names
 from mgce_ray.pipeline.simulations import fight, simulate
 
 __all__ = ["balance", "compare", "counter", "explain", "fight", "fit", "predict", "simulate"]
@@ -197,20 +197,16 @@ def _read(battles: Logs, units: TableSource | None, layout: dict[str, Any]) -> t
     return battle_log, None if table is None else units_for(table, battle_log.vocabulary.units)
 
 
-def _split(names: Sequence[str] | str) -> list[str]:
-    return names.replace(",", " ").split() if isinstance(names, str) else list(names)
-
-
 def _named(model: BattleModel, names: Sequence[str] | str, option: str) -> np.ndarray:
     known = model.vocabulary.units
-    for name in [name for name in _split(names) or [""] if name not in known][:1]:
+    for name in [name for name in split_names(names) or [""] if name not in known][:1]:
         raise UserError(f"{option}: there is no unit {name!r}. {suggest(name, known)}")
-    return np.isin(known, _split(names))
+    return np.isin(known, split_names(names))
 
 
 def _contestants(models: Sequence[str] | str | None, units: pd.DataFrame | None) -> list[str]:
     chosen = []
-    for name in dict.fromkeys(_split(models) if models else [name for name in NAMES if name not in PARTS]):
+    for name in dict.fromkeys(split_names(models) if models else [name for name in NAMES if name not in PARTS]):
         choose(name, dict.fromkeys(NAMES))
         try:
             require_columns(units, PREDICTORS[name].needs if name in PREDICTORS else (), f"the model {name}")

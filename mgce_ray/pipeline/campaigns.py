@@ -1,23 +1,26 @@
 """Checking a study and playing it."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
 import pandas as pd
 
-from mgce_ray.core.cells import Cell
+from mgce_ray.core.cells import scenarios_of
 from mgce_ray.core.errors import CampaignError, UserError, naming
+from mgce_ray.core.portraits import portrait_table
 from mgce_ray.core.progress import log
 from mgce_ray.core.run_folder import RunFolder
-from mgce_ray.core.scores import CELL
+from mgce_ray.core.scores import BASE, CELL
 from mgce_ray.core.storage import PathLike
 from mgce_ray.core.study_file import dump_study, find_study, read_study
 from mgce_ray.core.tables import write_table
 from mgce_ray.distributed.pool import ActorPool
 from mgce_ray.distributed.runtime import ray_session
+from mgce_ray.games.portraits import sketch
 from mgce_ray.pipeline.options import check_workers
-from mgce_ray.rollouts.campaign import Campaign
+from mgce_ray.rollouts.campaign import Campaign, Key
 from mgce_ray.rollouts.episodes import EpisodeStore
 from mgce_ray.rollouts.player import Player
 
@@ -40,9 +43,10 @@ def rollout(study: PathLike, out: PathLike, *, workers: int | None = None, addre
     Raises `CampaignError`, after writing the rest, if any cell failed.
     """
     job = CampaignJob(study, out, workers)
-    if job.campaign.missing(job.campaign.cells):
+    job.campaign.want(job.campaign.cells)
+    if job.campaign.missing():
         with ray_session(address, workers):
-            job.play(job.campaign.cells, "Playing")
+            job.play("Playing")
     scores = job.write_scores()
     job.raise_failures()
     return scores
@@ -69,39 +73,69 @@ class CampaignJob:
         check_workers(workers)
         self.campaign, self.folder = load_campaign(study), RunFolder.for_writing(out)
         self._source, self._workers, self._store = study, workers, EpisodeStore(self.folder / "episodes")
-        self.campaign.summaries = self._store.held()
+        self.campaign.resume(self._store.held())
         self._checked = self._opened = False
 
-    def play(self, cells: list[Cell], label: str) -> None:
-        if not self.campaign.missing(cells):
-            return
-        with self._pool() as pool:
-            self._open()
-            self.campaign.play(cells, pool, label)
+    def play(self, label: str) -> None:
+        """What the campaign wants and the folder lacks."""
+        if self.campaign.missing():
+            with self._pool(self._store) as pool:
+                self._open()
+                self.campaign.play(pool, label)
+
+    def play_apart(self, cells: set[Key], episodes: range) -> pd.DataFrame:
+        """The scores of other episodes, which are kept in `verification/`."""
+        store, other = EpisodeStore(self.folder / "verification"), copy.copy(self.campaign)
+        other.resume(store.held())
+        other.want([cell for cell in other.cells if cell.key in cells], episodes)
+        store.keep_only({shard.name for shard in other.shards})
+        if other.missing():
+            with self._pool(store) as pool:
+                other.play(pool, "Verifying")
+        return other.scores()
+
+    def scores(self) -> pd.DataFrame:
+        """A trial's `paired` is what the strategy scored from the same starts in the base environment."""
+        self._open()
+        scores, trials = self.campaign.scores(), self.campaign.trials()
+        if not trials:
+            return scores
+        rows = pd.DataFrame(
+            [(*key, own.start, own.stop) for key, own in trials.items()], columns=[*CELL, "start", "stop"]
+        )
+        rows = rows.merge(scores.loc[scores["environment"] == BASE, ["strategy", "scenario", "score"]])
+        beyond = (rows["stop"] - rows["start"].clip(lower=self.campaign.study.episodes)).clip(lower=0)
+        totals = self._store.totals(rows[[*CELL, "start", "stop"]].assign(environment=BASE)) + beyond * rows["score"]
+        return scores.merge(rows[CELL].assign(paired=totals / (rows["stop"] - rows["start"])), how="left")
 
     def write_scores(self, note: str | None = None) -> pd.DataFrame:
-        self._open()
-        scores = self.campaign.scores()
+        scores = self.scores()
+        self._store.keep_only({shard.name for shard in self.campaign.shards})
         write_table(scores, self.folder / "scores.csv")
+        portraits = [sketch(scenario) for scenario in scenarios_of(self.campaign.cells)]
+        write_table(portrait_table(portraits), self.folder / "scenarios.csv")
         if (tags := self.campaign.tags()).empty:
             (self.folder / "tags.csv").delete()
         else:
             write_table(tags, self.folder / "tags.csv")
         self._write_record(note)
+        self.check_bounds(scores)
+        return scores
+
+    def check_bounds(self, scores: pd.DataFrame) -> None:
         for cell in scores.query("score < scale_low or score > scale_high").head(1).itertuples():
             raise UserError(
                 f"{self._source}: scenario {cell.scenario!r}: bounds: {cell.strategy!r} scored {cell.score:g}, outside "
                 f"{cell.scale_low:g} to {cell.scale_high:g}. Widen them and run again; no episode is played twice."
             )
-        return scores
 
     def raise_failures(self) -> None:
         if len(failures := self.campaign.failures()):
             raise CampaignError(failures)
 
     @contextmanager
-    def _pool(self) -> Iterator[ActorPool]:
-        with _players(self.campaign, self._store, self._workers) as pool:
+    def _pool(self, store: EpisodeStore) -> Iterator[ActorPool]:
+        with _players(self.campaign, store, self._workers) as pool:
             if not self._checked:
                 _checked(self.campaign, pool, self._source)
                 self._checked = True
@@ -111,7 +145,10 @@ class CampaignJob:
         if self._opened:
             return
         self.folder.begin(self.campaign.identity, dump_study(self.campaign.study))
-        self._store.keep_only({shard.name for shard in self.campaign.shards})
+        # Trials are planned later, so any that may be wanted again stay for now.
+        unplanned = {identity for key, identity in self.campaign.identities.items() if key not in self.campaign.wanted}
+        trials = {name for name in self._store.current() if name.partition("-")[0] in unplanned}
+        self._store.keep_only({shard.name for shard in self.campaign.shards} | trials)
         self._opened = True
 
     def _write_record(self, note: str | None) -> None:
@@ -119,7 +156,6 @@ class CampaignJob:
             campaign=self.campaign.identity,
             note=note,
             failures=self.campaign.failures().to_dict("records"),
-            parameters=self.campaign.parameters(),
         )
 
 

@@ -1,70 +1,171 @@
 """Fitting a capability model to a score table, and asking it."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
-from mgce_ray.analysis.predictions import predict_cells
+from mgce_ray.analysis.newcomers import newcomer_profile
+from mgce_ray.analysis.plans import probe_plan, trial_plan
+from mgce_ray.analysis.predictions import (
+    UNNAMED_SHIFT,
+    known_environments,
+    predict_cells,
+    predict_newcomers,
+    with_trials,
+)
 from mgce_ray.analysis.profiles import capability_profile, caveats
+from mgce_ray.analysis.statistics import aggregate_scores, improvement
+from mgce_ray.analysis.unplayed import predict_unplayed
+from mgce_ray.core.errors import UserError, suggest
 from mgce_ray.core.model_folder import model_destination
+from mgce_ray.core.portraits import read_portraits
 from mgce_ray.core.progress import log
-from mgce_ray.core.scores import BASE, read_scores, read_tags
-from mgce_ray.core.storage import PathLike, output_file
+from mgce_ray.core.scores import read_scores
+from mgce_ray.core.storage import Location, PathLike, output_file
 from mgce_ray.core.tables import TableSource, write_table
-from mgce_ray.models.catalog import CAPABILITY_MODELS, choose, load_capability_model
-from mgce_ray.models.evidence import gather_evidence
-from mgce_ray.models.mgce import Mgce, Residual
+from mgce_ray.models.capability import CapabilityModel
+from mgce_ray.models.catalog import CAPABILITY_MODELS, choose, load_capability_model, offering
+from mgce_ray.models.hybrid import Hybrid
+from mgce_ray.models.mgce import Mgce
 from mgce_ray.models.model import Model
-from mgce_ray.pipeline.options import fitter
+from mgce_ray.pipeline.options import fitter, in_range
+from mgce_ray.pipeline.sources import read_sources
+
+MAX_BUDGET = 10**12
 
 
 def fit(
     scores: TableSource,
     out: PathLike | None = None,
     *,
-    tags: TableSource | None = None,
-    score: str = "score",
-    environment: str | None = None,
-    model: str = Residual.name,
-    bounds: Sequence[float] | None = None,
-    lower_is_better: bool = False,
+    model: str = Hybrid.name,
     seed: int = 0,
     workers: int | None = None,
     address: str | None = None,
-) -> Mgce:
-    """Fit a capability model to the base `environment` of a score table. Its other environments become known shifts."""
+    **table: Any,
+) -> CapabilityModel:
+    """Fit a capability model to the base environment of a score table or run folder. Other environments become known
+    shifts.
+
+    `table` takes the command's other options: tags, scenarios, score, environment, bounds, lower_is_better, embed,
+    endpoint and situation_model.
+    """
     kind, destination = choose(model, CAPABILITY_MODELS), None if out is None else model_destination(out)
-    cells = read_scores(scores, score, environment or BASE)
-    evidence = gather_evidence(cells, None if tags is None else read_tags(tags), environment, bounds, lower_is_better)
-    with fitter(workers, address) as fit_job:
-        fitted = kind.fit(evidence, fit_job, seed)
+    cells, gather = read_sources(scores, workers=workers, address=address, **table)
+    evidence = gather(cells)
+    if table.get("tags") is None and evidence.tags.shape[1] == 1:
+        log.warning("No scenario has capability tags, so there is a single capability, %r.", evidence.capabilities[0])
+    with fitter(workers, address) as fit_jobs:
+        fitted = kind.fit(evidence, fit_jobs, seed)
     if destination:
         fitted.save(destination)
     _warn(fitted)
     return fitted
 
 
-def profile(model: Model | PathLike) -> pd.DataFrame:
-    """Each strategy's capabilities, with 90% intervals."""
+def profile(
+    model: Model | PathLike, out: PathLike | None = None, *, scores: TableSource | None = None, score: str | None = None
+) -> pd.DataFrame:
+    """Each strategy's capabilities, with 90% intervals. Given probe `scores`, those of the new strategies in them."""
+    fitted, destination = load_capability_model(model), _destination(out, scores)
+    if scores is None:
+        _warn(fitted)
+        return _written(capability_profile(offering(fitted, Mgce, "a profile")), destination)
+    rows = newcomer_profile(offering(fitted, Hybrid, "a new strategy's profile"), *_probes(fitted, scores, score))
+    return _written(pd.DataFrame(rows), destination)
+
+
+def stats(model: Model | PathLike, *, pairs: bool = False, against: str | None = None) -> pd.DataFrame:
+    """IQM, mean, median and optimality gap; or with `pairs` or `against`, the probability of improvement."""
     fitted = load_capability_model(model)
     _warn(fitted)
-    return capability_profile(fitted)
+    return improvement(fitted, against) if pairs or against is not None else aggregate_scores(fitted)
+
+
+def plan(
+    model: Model | PathLike,
+    out: PathLike | None = None,
+    *,
+    budget: int | None = None,
+    trials: TableSource | None = None,
+    environment: str | None = None,
+    probes: int | None = None,
+) -> pd.DataFrame:
+    """Which cells to try in a new environment, and how often, for a `budget` of episodes.
+
+    With `trials`, or a known `environment`, it plans further ones. With `probes`, it chooses that many scenarios in
+    which to try a new strategy.
+    """
+    fitted, destination = offering(load_capability_model(model), Mgce, "a plan"), _destination(out, trials)
+    if budget is not None:
+        in_range("--budget", budget, 1, MAX_BUDGET)
+    if probes is not None:
+        if trials is not None or environment is not None:
+            raise UserError("--probes plans for a new strategy, in the base environment. Leave out the other options.")
+        in_range("--probes", probes, 1, min(len(fitted.evidence.scenarios), budget or MAX_BUDGET))
+        return _written(probe_plan(offering(fitted, Hybrid, "probes"), probes, budget), destination)
+    if budget is None:
+        raise UserError("give --budget, the number of episodes to spend; or --probes, for a new strategy.")
+    if trials is not None:
+        fitted, tried = with_trials(fitted, read_scores(trials, fitted.evidence.column, environment or UNNAMED_SHIFT))
+        if environment is None and len(tried) > 1:
+            raise UserError("the trials are in several environments. Say which to plan for with --environment.")
+        environment = environment or tried[0]
+    if environment is not None and environment not in (shifts := fitted.evidence.environments[1:]):
+        raise UserError(f"--environment: the model knows no shift {environment!r}. {suggest(environment, shifts)}")
+    return _written(trial_plan(fitted, budget, environment), destination)
 
 
 def predict(
-    model: Model | PathLike, out: PathLike | None = None, *, trials: TableSource | None = None, score: str | None = None
+    model: Model | PathLike,
+    out: PathLike | None = None,
+    *,
+    trials: TableSource | None = None,
+    scores: TableSource | None = None,
+    scenarios: TableSource | None = None,
+    score: str | None = None,
 ) -> pd.DataFrame:
     """Every cell of the model's environments or, given `trials` played in a new one, every cell of that.
 
-    The trials' `score` column is by default the one that the model was fitted to.
+    Given probe `scores`, the cells are those of the new strategies in them. Given `scenarios`, a table of parameters,
+    they are those of these scenarios. The `score` column is by default the one that the model was fitted to.
     """
-    destination = None if out is None else output_file(out, trials)
-    predictions = predict_cells(load_capability_model(model), trials, score)
+    fitted, destination = load_capability_model(model), _destination(out, trials, scores, scenarios)
+    environments = known_environments(fitted.evidence)
+    if scores is not None and scenarios is not None:
+        raise UserError("give --scores or --scenarios, not both. To ask both, fit the new strategy with the rest.")
+    if trials is not None:
+        fitted, environments = with_trials(fitted, read_scores(trials, score or fitted.evidence.column, UNNAMED_SHIFT))
+    if scores is not None:
+        hybrid = offering(fitted, Hybrid, "a new strategy's scores")
+        return _written(predict_newcomers(hybrid, *_probes(fitted, scores, score), environments), destination)
+    if scenarios is not None:
+        hybrid = offering(fitted, Hybrid, "scores for new parameters")
+        return _written(predict_unplayed(hybrid, read_portraits(scenarios), environments), destination)
+    return _written(predict_cells(fitted, environments), destination)
+
+
+def _probes(model: CapabilityModel, scores: TableSource, score: str | None) -> tuple[pd.DataFrame, str]:
+    evidence = model.evidence
+    cells = read_scores(scores, score or evidence.column, evidence.base)
+    source = cells.attrs["source"]
+    for other in set(cells["environment"]) - {evidence.base}:
+        raise UserError(
+            f"{source}: it has scores in {other!r}, but probes are played in {evidence.base!r}. Remove them."
+        )
+    return cells if cells.attrs["counted"] else cells.assign(episodes=evidence.episodes), source
+
+
+def _destination(out: PathLike | None, *inputs: object) -> Location | None:
+    return None if out is None else output_file(out, *inputs)
+
+
+def _written(table: pd.DataFrame, destination: Location | None) -> pd.DataFrame:
     if destination:
-        write_table(predictions, destination)
-    return predictions
+        write_table(table, destination)
+    return table
 
 
-def _warn(model: Mgce) -> None:
+def _warn(model: CapabilityModel) -> None:
     for caveat in caveats(model):
         log.warning("%s", caveat)

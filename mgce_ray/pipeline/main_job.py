@@ -1,17 +1,19 @@
 """`run`: from a study to its report."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
 from mgce_ray.analysis.profiles import capability_profile, caveats
 from mgce_ray.core.battle_logs import read_log
 from mgce_ray.core.battle_study import BattleStudy
+from mgce_ray.core.errors import UserError
 from mgce_ray.core.hashing import digest
 from mgce_ray.core.progress import log
 from mgce_ray.core.run_folder import RunFolder
 from mgce_ray.core.scores import BASE, read_scores, read_tags
 from mgce_ray.core.storage import PathLike
+from mgce_ray.core.study import MAX_EPISODES
 from mgce_ray.core.study_file import dump_study, find_study, read_any_study
 from mgce_ray.core.tables import write_table
 from mgce_ray.core.units import units_for
@@ -19,13 +21,18 @@ from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.train import fit_on_ray
 from mgce_ray.models.battles.model import MIN_BATTLES, BattleModel
 from mgce_ray.models.battles.recipes import DEFAULT
+from mgce_ray.models.catalog import choose
 from mgce_ray.models.evidence import MIN_STRATEGIES, gather_evidence
-from mgce_ray.models.mgce import Mgce, Residual
+from mgce_ray.models.hybrid import Hybrid
+from mgce_ray.models.mgce import Mgce
 from mgce_ray.pipeline.battle import balance
 from mgce_ray.pipeline.campaigns import CampaignJob
+from mgce_ray.pipeline.capabilities import MAX_BUDGET
+from mgce_ray.pipeline.embeddings import study_portraits
 from mgce_ray.pipeline.options import check_workers, in_range
 from mgce_ray.pipeline.reports import report, run_predictions
 from mgce_ray.pipeline.simulations import load_simulation, simulated
+from mgce_ray.pipeline.trials import Effort, try_shifts, verification
 
 
 @dataclass(frozen=True)
@@ -42,41 +49,82 @@ class RunResult:
     predictions: pd.DataFrame
     model: Mgce | None  # None with fewer than three strategies
     profile: pd.DataFrame | None
+    verification: pd.DataFrame | None
     report: str
 
 
 def run(
-    study: PathLike, out: PathLike, *, workers: int | None = None, address: str | None = None
+    study: PathLike,
+    out: PathLike,
+    *,
+    model: str = Hybrid.name,
+    budget: int | None = None,
+    precision: float | None = None,
+    verify: bool | int = False,
+    workers: int | None = None,
+    address: str | None = None,
 ) -> RunResult | BattleRunResult:
-    """Play the base environment, fit MGCE, try the anchor in each shift, predict the rest, and write a report.
+    """Play the base environment, fit a model, play planned trials in each shift, predict the rest, and report.
 
-    For a study of battles: simulate them, fit the default battle model, and write its report.
+    Each shift gets `budget` episodes, or as many as bring the intervals' mean half-width down to `precision`, a share
+    of the scores' range. `verify` plays the predicted cells too: the study's number of episodes, or as many as it says.
+    A study of battles is simulated, and gets the default battle model.
 
     Raises `CampaignError`, after writing the rest, if any cell failed.
     """
     if isinstance(read_any_study(find_study(study)), BattleStudy):
+        if (model, budget, precision, verify) != (Hybrid.name, None, None, False):
+            raise UserError(f"{study}: a study of battles has no shifts. Leave out the options for those.")
         return _run_battles(study, out, workers, address)
+    kind = choose(model, {kind.name: kind for kind in (Hybrid, Mgce)})
+    effort = Effort(budget if budget is None else in_range("--budget", budget, 1, MAX_BUDGET), precision)
+    if precision is not None and not (0 < precision < 1 and kind is Hybrid):
+        raise UserError(
+            f"--precision is a share of the scores' range, such as 0.05, and needs the model {Hybrid.name}."
+        )
+    in_range("--verify-episodes", int(verify), 0, MAX_EPISODES)
     job = CampaignJob(study, out, workers)
-    cells = job.campaign.cells
     with ray_session(address, workers):
-        job.play([cell for cell in cells if cell.scenario.environment == BASE], "Playing the base environment")
-        scores = job.write_scores()
-        scored = scores["strategy"][scores["environment"] == BASE].nunique()
-        if scored >= MIN_STRATEGIES:
-            model, note = _fit(job, scores), None
-            job.play(
-                [cell for cell in cells if cell.strategy == model.anchor()], f"Trying the anchor, {model.anchor()}"
-            )
-        else:
-            model = None
-            note = (
-                f"No model was fitted: capabilities are relative, so it takes {MIN_STRATEGIES} strategies, "
-                f"and {scored} had scores. Every cell was measured instead."
-            )
-            job.play(cells, "Playing the shifts")
-    result = _conclude(job, model, note)
+        fitted, note = _evaluate(job, kind, effort, workers)
+        scores = job.write_scores(note)
+        if fitted:
+            fitted.save(job.folder / "model")
+        predictions = run_predictions(job.folder, fitted, job.campaign.failures())
+        write_table(predictions, job.folder / "predictions.csv")
+        (job.folder / "verification.csv").delete()
+        episodes = job.campaign.study.episodes if verify is True else verify
+        verified = verification(job, predictions, episodes) if verify else None
+    for message in caveats(fitted) if fitted else [note]:
+        log.warning("%s", message)
+    profile = fitted and capability_profile(fitted)
+    result = RunResult(scores, predictions, fitted, profile, verified, report(job.folder.root))
     job.raise_failures()
     return result
+
+
+def _evaluate(
+    job: CampaignJob, kind: type[Mgce], effort: Effort, workers: int | None
+) -> tuple[Mgce | None, str | None]:
+    """The model with its trials, or why there is none."""
+    campaign = job.campaign
+    portraits = study_portraits(campaign.study, campaign.study.embed, workers, None)
+    campaign.want(cell for cell in campaign.cells if cell.scenario.environment == BASE or campaign.is_held(cell))
+    job.play("Playing the base environment")
+    job.check_bounds(scores := job.scores())
+    base, tags = scores[scores["environment"] == BASE], campaign.tags()
+    if (scored := base["strategy"].nunique()) < MIN_STRATEGIES:
+        campaign.want(campaign.cells)
+        job.play("Playing the shifts")
+        return None, (
+            f"No model was fitted: capabilities are relative, so it takes {MIN_STRATEGIES} strategies, "
+            f"and {scored} had scores. Every cell was measured instead."
+        )
+    modalities = list(dict.fromkeys(campaign.study.embed.modalities))
+    evidence = gather_evidence(
+        read_scores(base), read_tags(tags) if len(tags) else None, portraits=portraits, modalities=modalities
+    )
+    log.info("Fitting %s with Ray Train.", kind.name)
+    return try_shifts(job, kind.fit(evidence, fit_on_ray, campaign.study.seed), effort), None
 
 
 def _run_battles(study: PathLike, out: PathLike, workers: int | None, address: str | None) -> BattleRunResult:
@@ -93,34 +141,3 @@ def _run_battles(study: PathLike, out: PathLike, workers: int | None, address: s
         model = BattleModel.fit(battle_log, DEFAULT, units, fit_on_ray, simulation.study.seed)
     model.save(folder / "model")
     return BattleRunResult(battles, model, balance(model), report(folder.root))
-
-
-def _fit(job: CampaignJob, scores: pd.DataFrame) -> Mgce:
-    tags = job.campaign.tags()
-    evidence = gather_evidence(
-        read_scores(scores[scores["environment"] == BASE]),
-        read_tags(tags) if len(tags) else None,
-        parameters=job.campaign.parameters()[BASE],
-    )
-    log.info("Fitting MGCE with Ray Train.")
-    return Residual.fit(evidence, fit_on_ray, job.campaign.study.seed)
-
-
-def _conclude(job: CampaignJob, model: Mgce | None, note: str | None) -> RunResult:
-    scores = job.write_scores(note)
-    if model:
-        model = _with_trials(job, model, read_scores(scores))
-        model.save(job.folder / "model")
-    predictions = run_predictions(job.folder, model, job.campaign.failures())
-    for message in caveats(model) if model else [note]:
-        log.warning("%s", message)
-    write_table(predictions, job.folder / "predictions.csv")
-    return RunResult(scores, predictions, model, model and capability_profile(model), report(job.folder.root))
-
-
-def _with_trials(job: CampaignJob, model: Mgce, cells: pd.DataFrame) -> Mgce:
-    evidence = model.evidence
-    known = cells["strategy"].isin(evidence.strategies) & cells["scenario"].isin(evidence.scenarios)
-    scopes = {name: list(scenarios) for name, scenarios in job.campaign.parameters().items() if name != BASE}
-    evidence = evidence.with_shifts(cells[known & (cells["environment"] != BASE)])
-    return replace(model, evidence=replace(evidence, scopes=scopes))

@@ -8,8 +8,8 @@ from mgce_ray.core.run_folder import RunFolder
 from mgce_ray.core.scores import CELL, read_scores
 from mgce_ray.core.storage import PathLike, output_file
 from mgce_ray.models.battles.model import BattleModel
+from mgce_ray.models.capability import CapabilityModel
 from mgce_ray.models.catalog import load_capability_model, load_model
-from mgce_ray.models.mgce import Mgce
 from mgce_ray.reporting.battle_page import battle_page
 from mgce_ray.reporting.capability_page import capability_page
 
@@ -40,7 +40,7 @@ def _run_page(run: RunFolder) -> str:
     return capability_page(run.root.name, model, run_predictions(run, model, failures), record["note"], failures)
 
 
-def run_predictions(run: RunFolder, model: Mgce | None, failures: pd.DataFrame) -> pd.DataFrame:
+def run_predictions(run: RunFolder, model: CapabilityModel | None, failures: pd.DataFrame) -> pd.DataFrame:
     if model:  # a strategy that broke in a cell has no score there, predicted or not
         return predict_cells(model).merge(failures[CELL].astype("str"), how="left_anti", on=CELL)
     if len((run / "scores.csv").read_bytes().splitlines()) == 1:  # every cell failed

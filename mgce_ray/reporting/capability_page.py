@@ -4,6 +4,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from mgce_ray.analysis.profiles import capability_profile, caveats
+from mgce_ray.models.capability import CapabilityModel
 from mgce_ray.models.mgce import Mgce
 from mgce_ray.reporting.page import COLOURS, Section, label, render
 
@@ -12,7 +13,7 @@ SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "star"
 
 def capability_page(
     title: str,
-    model: Mgce | None,
+    model: CapabilityModel | None,
     predictions: pd.DataFrame,
     note: str | None = None,
     failures: pd.DataFrame | None = None,
@@ -20,15 +21,15 @@ def capability_page(
     sections = []
     if failures is not None and len(failures):
         sections.append(Section("Failed cells", ["These have no score, measured or predicted."], [], failures, False))
-    if model is None:
-        sections.append(Section("Capabilities", [note or "No model was fitted."]))
+    if not isinstance(model, Mgce):
+        sections.append(Section("Capabilities", [note or "This model has no profile."]))
     else:
         sections.append(_capabilities(model))
     order = list(model.evidence.strategies if model else predictions["strategy"].unique())
     sections += [
         _environment(str(name), cells, order) for name, cells in predictions.groupby("environment", sort=False)
     ]
-    if model:
+    if isinstance(model, Mgce):
         text = (
             "Difficulty is the capability that a scenario asks for, discrimination how sharply it separates "
             "strategies, and floor what a helpless one scores."

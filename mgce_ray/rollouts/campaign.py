@@ -1,46 +1,81 @@
 """A study's shards: which are played, which cells failed, and the scores so far."""
 
-import itertools
+from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mgce_ray.core.cells import Cell, expand
+from mgce_ray.core.cells import Cell, expand, scenarios_of
 from mgce_ray.core.hashing import digest
 from mgce_ray.core.progress import log, progress_bar
 from mgce_ray.core.scores import BASE, CELL, TRAITS
 from mgce_ray.core.study import Study
 from mgce_ray.rollouts.episodes import Summary
 from mgce_ray.rollouts.player import Failure, Probe
-from mgce_ray.rollouts.preflight import check_built_in, preflight, scenarios_of, silent_scenarios, unreported_success
+from mgce_ray.rollouts.preflight import check_built_in, preflight, silent_scenarios, unreported_success
 from mgce_ray.rollouts.schedule import Schedule, Workers
-from mgce_ray.rollouts.shards import Shard, plan_shards
+from mgce_ray.rollouts.shards import Shard, cover, held_blocks, identify
 
 SCORE_COLUMNS = [*CELL, "score", "stderr", "episodes", "steps", "actions", *TRAITS]
 
 
+Key = tuple[str, str, str]
+
+
 class Campaign:
+    """`wanted` holds the shards to play, by cell. `summaries` are those of the shards already played."""
+
     def __init__(self, study: Study) -> None:
         self.study, self.cells = study, expand(study)
-        self.shards = plan_shards(study, self.cells)
+        self.identities = dict(zip((cell.key for cell in self.cells), identify(study, self.cells), strict=True))
         check_built_in(study, self.cells)
-        self.identity = digest(study.model_dump(exclude={"root"}), [shard.name for shard in self.shards])
-        self.summaries: dict[str, Summary] = {}
-        self._failed: dict[tuple[str, str, str], str] = {}
-        self._rates: dict[tuple[str, str, str], float] = {}
+        self.identity = digest(study.model_dump(exclude={"root"}), list(self.identities.values()))
+        self._failed: dict[Key, str] = {}
+        self._rates: dict[Key, float] = {}
+        self.resume({})
 
-    def missing(self, cells: Iterable[Cell]) -> list[Shard]:
-        keys = {cell.key for cell in cells} - set(self._failed)
-        return [shard for shard in self.shards if shard.cell.key in keys and shard.name not in self.summaries]
+    def resume(self, summaries: dict[str, Summary]) -> None:
+        """Start over, with these shards in hand and none wanted."""
+        self.summaries, self._held = summaries, held_blocks(summaries)
+        self.wanted: dict[Key, list[Shard]] = {}
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for cell in self.cells for shard in self.wanted.get(cell.key, ())]
+
+    def want(self, cells: Iterable[Cell], episodes: range | None = None) -> None:
+        """By default all of their episodes."""
+        self.wanted |= {cell.key: self._cover(cell, episodes or range(self.study.episodes)) for cell in cells}
+
+    def want_more(self, cell: Cell, first: int, count: int) -> None:
+        """A trial, which follows on from the cell's earlier ones."""
+        own = self.wanted.setdefault(cell.key, [])
+        first = max(first, own[-1].episodes.stop) if own else first
+        own += self._cover(cell, range(first, first + count), exact=True)
+
+    def is_held(self, cell: Cell) -> bool:
+        return all(shard.name in self.summaries for shard in self._cover(cell, range(self.study.episodes)))
+
+    def is_measured(self, environment: str) -> bool:
+        """Whether all of its episodes are wanted."""
+        return all(self._is_whole(cell.key) for cell in self.cells if cell.scenario.environment == environment)
+
+    def trials(self) -> dict[Key, range]:
+        """The episodes of the cells that are wanted only in part."""
+        parts = ((key, own) for key, own in self.wanted.items() if not self._is_whole(key))
+        return {key: range(own[0].episodes.start, own[-1].episodes.stop) for key, own in parts}
+
+    def missing(self) -> list[Shard]:
+        return [s for s in self.shards if s.name not in self.summaries and s.cell.key not in self._failed]
 
     def check(self, workers: Workers) -> pd.DataFrame:
         """One row per pairing with episodes left to play, with the seconds of one core that they will take."""
-        missing = self.missing(self.cells)
-        left: dict[tuple[str, str, str], int] = {}
+        everything = (shard for cell in self.cells for shard in self._cover(cell, range(self.study.episodes)))
+        missing = [shard for shard in everything if shard.name not in self.summaries]
+        left: Counter[Key] = Counter()
         for shard in missing:
-            left[shard.cell.pairing] = left.get(shard.cell.pairing, 0) + len(shard.episodes)
+            left[shard.cell.pairing] += len(shard.episodes)
         rows = []
         for cell, probe in preflight(self.cells, [shard.cell for shard in missing], workers):
             if isinstance(probe, Failure):
@@ -53,8 +88,8 @@ class Campaign:
                     log.warning("%s: %s", cell, _caveat(probe))
         return pd.DataFrame(rows, columns=[*CELL, "status", "seconds", "note"])
 
-    def play(self, cells: Iterable[Cell], workers: Workers, label: str) -> None:
-        shards = self.missing(cells)
+    def play(self, workers: Workers, label: str) -> None:
+        shards = self.missing()
         with progress_bar(label, sum(len(shard.episodes) for shard in shards)) as advance:
 
             def receive(shard: Shard, result: Summary | Failure) -> None:
@@ -64,7 +99,7 @@ class Campaign:
                     self.summaries[shard.name] = result
                     advance(result.episodes)
 
-            def measure(shard: Shard) -> tuple[tuple[str, str, str], int]:
+            def measure(shard: Shard) -> tuple[Key, int]:
                 return shard.cell.pairing, len(shard.episodes)
 
             schedule = Schedule(shards, receive, measure, self._rates, lambda s: s.cell.key in self._failed)
@@ -75,12 +110,12 @@ class Campaign:
         return pd.DataFrame([(*c.key, causes[c.key]) for c in self.cells if c.key in causes], columns=[*CELL, "cause"])
 
     def scores(self) -> pd.DataFrame:
-        """The cells whose every shard is played."""
+        """The cells whose every wanted shard is played."""
         failed, rows = self._failed | self._unreported(), []
-        for key, group in itertools.groupby(self.shards, lambda shard: shard.cell.key):
-            shards = list(group)
-            if key not in failed and all(shard.name in self.summaries for shard in shards):
-                rows.append(_score_row(shards[0].cell, [self.summaries[shard.name] for shard in shards]))
+        for cell in self.cells:
+            shards = self.wanted.get(cell.key)
+            if shards and cell.key not in failed and all(shard.name in self.summaries for shard in shards):
+                rows.append(score_row(cell, [self.summaries[shard.name] for shard in shards]))
         return pd.DataFrame(rows, columns=SCORE_COLUMNS)
 
     def tags(self) -> pd.DataFrame:
@@ -88,16 +123,15 @@ class Campaign:
         pairs = [(scenario.name, capability) for scenario in base for capability in scenario.spec.capabilities]
         return pd.DataFrame(pairs, columns=["scenario", "capability"])
 
-    def parameters(self) -> dict[str, dict[str, dict[str, Any]]]:
-        """What was drawn, by environment and scenario."""
-        drawn: dict[str, dict[str, dict[str, Any]]] = {}
-        for scenario in scenarios_of(self.cells):
-            perturb = {f"perturb.{name}": value for name, value in scenario.perturb}
-            values = {"game": scenario.spec.game, **scenario.spec.params, **perturb}
-            drawn.setdefault(scenario.environment, {})[scenario.name] = values
-        return drawn
+    def _is_whole(self, key: Key) -> bool:
+        own = self.wanted.get(key)
+        return bool(own and own[0].episodes.start == 0 and own[-1].episodes.stop == self.study.episodes)
 
-    def _unreported(self) -> dict[tuple[str, str, str], str]:
+    def _cover(self, cell: Cell, episodes: range, exact: bool = False) -> list[Shard]:
+        identity = self.identities[cell.key]
+        return cover(cell, identity, episodes, () if exact else self._held.get(identity, ()))
+
+    def _unreported(self) -> dict[Key, str]:
         played = [shard for shard in self.shards if shard.name in self.summaries]
         reports = [(shard.cell.scenario, self.summaries[shard.name].success_reported) for shard in played]
         silent = {(scenario.name, scenario.environment) for scenario in silent_scenarios(reports)}
@@ -110,7 +144,7 @@ def _caveat(probe: Probe) -> str:
     return "" if probe.finished else "no episode ended in the probe, so the time is a rough guess."
 
 
-def _score_row(cell: Cell, summaries: list[Summary]) -> tuple[object, ...]:
+def score_row(cell: Cell, summaries: list[Summary]) -> tuple[object, ...]:
     counts, means, squares, steps, _ = np.array(summaries, float).T
     episodes = counts.sum()
     # Offsets from the first mean keep a constant score exact.

@@ -75,6 +75,10 @@ class EpisodeStore:
 
     def __init__(self, folder: Location) -> None:
         self.folder = folder
+        self._footers: dict[str, dict[str, Summary]] = {}  # a file never changes
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return EpisodeStore, (self.folder,)
 
     def add(self, parquet: bytes) -> None:
         (self.folder / f"{uuid.uuid4().hex}.parquet").write(parquet)
@@ -82,13 +86,13 @@ class EpisodeStore:
     def held(self) -> dict[str, Summary]:
         """Every shard that need not be played again. Changes nothing."""
         files = [*_files(self.folder / SUPERSEDED), *_files(self.folder)]
-        return {name: summary for file in files for name, summary in _footer(file).items()}
+        return {name: summary for file in files for name, summary in self._footer(file).items()}
 
     def keep_only(self, wanted: Collection[str]) -> None:
         """Each step is atomic, and running it again finishes an interrupted one."""
         missing, aside = set(wanted), self.folder / SUPERSEDED
         for file in _files(self.folder):
-            names = set(_footer(file))
+            names = set(self._footer(file))
             if names and names <= missing:
                 missing -= names
             else:
@@ -96,10 +100,22 @@ class EpisodeStore:
                     log.warning("%s is damaged. It is set aside, and its episodes are played again.", file)
                 file.move_into(aside)
         for file in _files(aside) if missing else ():
-            if found := {name: summary for name, summary in _footer(file).items() if name in missing}:
+            if found := {name: summary for name, summary in self._footer(file).items() if name in missing}:
                 table = _read(file)
                 self.add(to_parquet(table.filter(pc.is_in(table["shard"], pa.array(list(found)))), found))
                 missing -= set(found)
+
+    def current(self) -> set[str]:
+        return {name for file in _files(self.folder) for name in self._footer(file)}
+
+    def totals(self, wanted: pd.DataFrame) -> pd.Series:
+        """For each row of `wanted`, the summed score of its cell's episodes from `start` and before `stop`."""
+        totals, numbered = np.zeros(len(wanted)), wanted.assign(row=np.arange(len(wanted)))
+        for file in _files(self.folder):  # one at a time, so that memory does not grow with the campaign
+            both = _read(file).select([*CELL, "episode", "score"]).to_pandas().merge(numbered, on=CELL)
+            both = both.query("start <= episode < stop")
+            totals += np.bincount(both["row"], both["score"], len(totals))
+        return pd.Series(totals, wanted.index)
 
     def has_episodes(self) -> bool:
         return bool(_files(self.folder))
@@ -107,6 +123,11 @@ class EpisodeStore:
     def read(self, order: list[str]) -> pd.DataFrame:
         episodes = pa.concat_tables(_read(file) for file in _files(self.folder)).to_pandas()
         return episodes.sort_values(order, ignore_index=True)
+
+    def _footer(self, file: Location) -> dict[str, Summary]:
+        if file.name not in self._footers:
+            self._footers[file.name] = _footer(file)
+        return self._footers[file.name]
 
 
 def _files(folder: Location) -> list[Location]:

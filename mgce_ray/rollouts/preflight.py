@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from mgce_ray.core.cells import Cell, Scenario
+from mgce_ray.core.cells import Cell, Scenario, scenarios_of
 from mgce_ray.core.errors import UserError, naming
 from mgce_ray.core.progress import log
 from mgce_ray.core.scores import BASE
@@ -13,10 +13,6 @@ from mgce_ray.rollouts.player import Failure, Probe, observation_shapes
 from mgce_ray.rollouts.schedule import Schedule, Workers
 
 SHOWN_MISTAKES = 5
-
-
-def scenarios_of(cells: Iterable[Cell]) -> list[Scenario]:
-    return list({cell.key[1:]: cell.scenario for cell in cells}.values())
 
 
 def check_built_in(study: Study, cells: list[Cell]) -> None:

@@ -2,9 +2,10 @@
 
 import glob
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from mgce_ray.core.cells import Cell, Scenario, expand
@@ -23,25 +24,49 @@ from mgce_ray.strategies.checkpoints import NO_STATISTICS, learnt_identity
 BUILT_IN_EPISODES, USER_EPISODES = 2000, 50
 MAX_SHARDS = 2_000_000
 # The fields of a scenario that only say how to read its results.
-_DESCRIPTIVE = {"capabilities", "variants", "bounds", "lower_is_better"}
+_DESCRIPTIVE = {"capabilities", "variants", "bounds", "lower_is_better", "description", "image"}
 
 
 @dataclass(frozen=True)
 class Shard:
     cell: Cell
     episodes: range
-    name: str
+    identity: str  # of the cell: a hash of all that decides its episodes
+
+    @property
+    def name(self) -> str:
+        return f"{self.identity}-{self.episodes.start}-{self.episodes.stop}"
+
+
+def held_blocks(names: Iterable[str]) -> dict[str, list[range]]:
+    """By identity, the blocks of episodes that these shards hold."""
+    blocks: dict[str, list[range]] = {}
+    for name in names:
+        if found := re.fullmatch(r"(\w+)-(\d+)-(\d+)", name):
+            blocks.setdefault(found[1], []).append(range(int(found[2]), int(found[3])))
+    return blocks
+
+
+def cover(cell: Cell, identity: str, episodes: range, held: Iterable[range] = ()) -> list[Shard]:
+    """Shards for these episodes. They end at multiples of the size, except that a block already played is kept."""
+    reach = dict(sorted((block.start, block.stop) for block in held if block.stop <= episodes.stop))
+    shards, start, size = [], episodes.start, shard_size(cell)
+    while start < episodes.stop:
+        stop = reach.get(start, min(start - start % size + size, episodes.stop))
+        shards.append(Shard(cell, range(start, stop), identity))
+        start = stop
+    return shards
 
 
 def shard_size(cell: Cell) -> int:
     return BUILT_IN_EPISODES if cell.scenario.spec.game in BUILT_IN else USER_EPISODES
 
 
-def plan_shards(study: Study, cells: list[Cell]) -> list[Shard]:
-    """Also refuses a study that names a game, module or file that does not exist."""
+def identify(study: Study, cells: list[Cell]) -> list[str]:
+    """Each cell's identity. Also refuses a study that names a game, module or file that does not exist."""
     if sum(-(-study.episodes // shard_size(cell)) for cell in cells) > MAX_SHARDS:
         raise UserError(f"episodes: the campaign is over the limit of {MAX_SHARDS:,} shards. Play fewer.")
-    return list(Planner(study).shards(cells))
+    return list(Planner(study).identities(cells))
 
 
 class Planner:
@@ -49,31 +74,32 @@ class Planner:
         self.study = study
         self._hash_file = cache(_hash_file)
         self._game_files, self._policy_files = cache(game_files), cache(policy_files)
-        self._require_learnt = cache(self._check_learnt)
+        self._players: dict[tuple[str, str], str] = {}
         package = Path(__file__).parents[1]
         self._code = self._contents(f for d in ("games", "strategies", "rollouts") for f in (package / d).rglob("*.py"))
 
-    def shards(self, cells: Iterable[Cell]) -> Iterator[Shard]:
+    def identities(self, cells: Iterable[Cell]) -> Iterator[str]:
         scenario, setting = None, ""
         for cell in cells:
             if cell.scenario is not scenario:
                 scenario, setting = cell.scenario, self.setting(cell.scenario)
-            with naming(f"strategies.{cell.strategy}"):
-                if cell.spec.learn:
-                    self._require_learnt(cell.strategy, cell.scenario.spec.game)
-                player = self._player(cell.spec, cell.scenario.spec.game)
-            identity, size = digest(self._code, self.study.seed, cell.key, setting, player), shard_size(cell)
-            for start in range(0, self.study.episodes, size):
-                stop = min(start + size, self.study.episodes)
-                yield Shard(cell, range(start, stop), digest(identity, start, stop))
+            if (pair := (cell.strategy, cell.scenario.spec.game)) not in self._players:
+                with naming(f"strategies.{cell.strategy}"):
+                    if cell.spec.learn:
+                        self._check_learnt(*pair)
+                    self._players[pair] = self._player(cell.spec, pair[1])
+            yield digest(self._code, self.study.seed, cell.key, setting, self._players[pair])
 
     def schooling(self, strategy: str, game: str) -> tuple[list[Cell], int, str]:
         """The base cells that a strategy learns a game from, its seed, and a hash of all that decides the result."""
         spec, seed = self.study.strategies[strategy], derive_seed(self.study.seed, strategy, game)
-        base = (cell for cell in expand(self.study) if cell.scenario.environment == BASE)
-        cells = [cell for cell in base if cell.strategy == strategy and cell.scenario.spec.game == game]
+        cells = [cell for cell in self._base if cell.strategy == strategy and cell.scenario.spec.game == game]
         settings = [self.setting(cell.scenario) for cell in cells]
         return cells, seed, digest(seed, spec.learn and spec.learn.model_dump(), spec.actions, settings)
+
+    @cached_property
+    def _base(self) -> list[Cell]:
+        return [cell for cell in expand(self.study) if cell.scenario.environment == BASE]
 
     def _check_learnt(self, strategy: str, game: str) -> None:
         path = sources(self.study.strategies[strategy], game)["*"]

@@ -9,9 +9,10 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import JSONResponse
 
 from mgce_ray.analysis.battles import predict_matches
-from mgce_ray.analysis.predictions import UNNAMED_SHIFT, predict_cells
+from mgce_ray.analysis.predictions import UNNAMED_SHIFT, predict_cells, with_trials
 from mgce_ray.analysis.profiles import capability_profile
 from mgce_ray.core.errors import UserError, suggest
+from mgce_ray.core.scores import read_scores
 from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.models.mgce import Mgce
 from mgce_ray.models.model import Model
@@ -57,7 +58,12 @@ def build_app(models: dict[str, Model]) -> FastAPI:
         if request and request.trials:
             trials = pd.DataFrame([trial.model_dump() for trial in request.trials], dtype=object)
             trials["environment"] = trials["environment"].fillna(UNNAMED_SHIFT)
-        return {"predictions": predict_cells(found, trials, "score").to_dict("records"), "version": found.version}
+        return {
+            "predictions": predict_cells(
+                *((found,) if trials is None else with_trials(found, read_scores(trials)))
+            ).to_dict("records"),
+            "version": found.version,
+        }
 
     @app.post("/v1/profile/{model}", response_model=schemas.ProfileAnswer)
     def profile(model: str, request: schemas.Request | None = None) -> Any:

@@ -72,7 +72,12 @@ class Capability(BaseModel):
     low: float
     high: float
     expected: float
+    expected_low: float
+    expected_high: float
+    rank: int
     scenarios: int
+    tied_with: str
+    weakest: str
     note: str
 
 

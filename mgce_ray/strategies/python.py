@@ -24,7 +24,10 @@ EXTRAS = ("action_mask", "action_space", "agents", "sample")
 
 
 def load_python(reference: str, spec: StrategySpec, seat: Seat, root: str) -> Policy:
-    target = import_reference(reference, root)
+    return python_policy(import_reference(reference, root), spec, seat, reference)
+
+
+def python_policy(target: Any, spec: StrategySpec, seat: Seat, reference: str) -> Policy:
     if spec.statistics:
         raise UserError(
             f"statistics: these are for Stable-Baselines3 checkpoints, and {reference} is Python. Remove them."

@@ -1,0 +1,129 @@
+"""Scenarios that were never played: known ones with other parameters."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.analysis.predictions import COLUMNS
+from mgce_ray.core.errors import UserError, naming, suggest
+from mgce_ray.core.portraits import Portrait
+from mgce_ray.core.threads import one_blas_thread
+from mgce_ray.embedding.parameters import embed_parameters
+from mgce_ray.models.capability import Z
+from mgce_ray.models.evidence import Evidence
+from mgce_ray.models.hybrid import Hybrid
+from mgce_ray.models.processes.inference import Posterior, Sample, weigh
+from mgce_ray.models.processes.kernels import Cells, Factor, Kernel, Term, identity
+
+LIKE = "like"
+ENOUGH_VARIANTS = 4  # a smaller family also learns from the game's other scenarios
+SAMPLE_CELLS = 500
+UNSEEN_CHANGE = 0.3  # of the range, for a parameter that the data say nothing about
+
+
+def predict_unplayed(model: Hybrid, queries: list[Portrait], environments: list[str]) -> pd.DataFrame:
+    """Each strategy in each queried scenario. `source` is `extrapolated` outside of the parameters played."""
+    evidence, by_family = model.evidence, {}
+    for query in queries:
+        with naming(f"the scenario {query.scenario!r}"):
+            parent, parameters = _resolved(evidence, query)
+        family = evidence.about["family"].iloc[parent]
+        by_family.setdefault(family, (parent, []))[1].append(replace(query, parameters=parameters))
+    with one_blas_thread():
+        tables = [
+            _family(model, parent, own, environment)
+            for environment in environments
+            for parent, own in by_family.values()
+            if evidence.wanted(environment)[0, parent]
+        ]
+    return pd.concat(tables or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
+
+
+def _resolved(evidence: Evidence, query: Portrait) -> tuple[int, dict[str, float | str]]:
+    """The known scenario that it is like, and its parameters. Those it leaves out are typical of that."""
+    about, given = evidence.about, dict(query.parameters)
+    like = given.pop(LIKE, None)
+    like = f"{like:g}" if isinstance(like, float) else like
+    kin = (about.index == like) if like in about.index else (about["family"] == like).to_numpy()
+    if like is None and len(about[["game"]].join(_kinds(evidence)).drop_duplicates()) == 1:
+        kin = np.full(len(about), about["family"].nunique() in (1, len(about)))
+    if not kin.any():
+        known = [*about["family"].unique(), *about.index]
+        raise UserError(f"in the column {LIKE!r}, name the scenario that it varies. {suggest(like, known)}")
+    parameters = pd.DataFrame(list(about["parameters"][kin])).drop(columns=["game", "scored_by"], errors="ignore")
+    names = {name for own in about["parameters"][about["game"].isin(about["game"][kin])] for name in own} - {"game"}
+    if not names:
+        raise UserError("the model knows no parameters. Fit it with --scenarios, or to a run folder.")
+    for name in sorted(set(given) - names)[:1]:
+        raise UserError(f"no scenario of its game has the parameter {name!r}. {suggest(name, sorted(names))}")
+    typical = {name: v.median() if v.dtype == float else v.mode()[0] for name, v in parameters.items()}
+    first = int(kin.argmax())
+    return first, about["parameters"].iloc[first] | typical | given
+
+
+def _kinds(evidence: Evidence) -> pd.DataFrame:
+    """Scenarios of one game are in the same units only if these agree."""
+    scored_by = evidence.about["parameters"].map(lambda own: own.get("scored_by", ""))
+    return evidence.scale[["lower_is_better"]].assign(scored_by=scored_by)
+
+
+def _family(model: Hybrid, parent: int, queries: list[Portrait], environment: str) -> pd.DataFrame:
+    evidence, about = model.evidence, model.evidence.about
+    family = (about["family"] == about["family"].iloc[parent]).to_numpy()
+    kinds = about[["game"]].join(_kinds(evidence))
+    near = (kinds == kinds.iloc[parent]).all(axis=1).to_numpy() & evidence.wanted(environment)[0]
+    near = near & family if (near & family).sum() >= ENOUGH_VARIANTS else near
+    cells, count = Cells.where(np.tile(near, (len(evidence.strategies), 1))), near.sum()
+    mean, variance = model.estimate(cells, None if environment == evidence.base else evidence.cells_in(environment))
+    scores = evidence.in_units(mean, cells.j).reshape(-1, count)
+    played = list(about["parameters"][near])
+    features = embed_parameters(played + [query.parameters for query in queries], count).astype(float)
+    families = np.append(
+        pd.factorize(about["family"])[0][near], [pd.factorize(about["family"])[0][parent]] * len(queries)
+    )
+    score, doubt = _regress(scores, features, families)
+    doubt += (variance * evidence.span(cells.j) ** 2).reshape(-1, count).mean(1, keepdims=True)
+    own = list(about["parameters"][near & family]) if (near & family).sum() > 1 else played
+    outside, unseen = np.array([_novelty(query.parameters, own) for query in queries]).T
+    span = abs(evidence.span(np.array(parent))) if evidence.declared[parent] else np.ptp(scores) or 1
+    reach = Z * np.sqrt(doubt + unseen * (UNSEEN_CHANGE * span) ** 2)
+    bounds = evidence.scale.iloc[parent][["low", "high"]] if evidence.declared[parent] else (None, None)
+    ends = {name: np.clip(score + r, *bounds).ravel() for name, r in (("score", 0), ("low", -reach), ("high", reach))}
+    index = pd.MultiIndex.from_product([evidence.strategies, [q.scenario for q in queries]], names=COLUMNS[:2])
+    source = np.tile(np.where(outside, "extrapolated", "predicted"), len(score))
+    return pd.DataFrame({"environment": environment, **ends, "source": source}, index).reset_index()
+
+
+def _novelty(parameters: dict, played: list[dict]) -> tuple[bool, bool]:
+    """Whether any parameter lies outside of those played, and whether one does that gave no trend to follow."""
+    outside = unseen = False
+    for name, value in parameters.items():
+        seen = {own.get(name) for own in played}
+        numbers = [number for number in seen if isinstance(number, float)]
+        trend = isinstance(value, float) and len(numbers) > 1
+        new = not min(numbers) <= value <= max(numbers) if trend else value not in seen
+        outside, unseen = outside or new, unseen or (new and not trend)
+    return outside, unseen
+
+
+def _regress(scores: np.ndarray, features: np.ndarray, families: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[strategy, query] means and variances. The queries' `features` and `families` follow the played scenarios'."""
+    centre = scores.mean(1, keepdims=True)
+    unit = (scores - centre).std() or scores.std() or 1.0
+    width = max(features.shape[1], 1)
+    axes = features.T[:, :, None] if width <= 8 else features[None] / np.sqrt(width)
+    ways = [(0.2, Factor("same", "j", families)), (0.1, identity("j", len(features)))]
+    ways += [(0.3 / width, Factor(kind, "j", axis / 1.5)) for axis in axes for kind in ("dot", "near")]
+    ways += [(0.1, Factor("near", "j", features / np.sqrt(2 * width)))] * bool(features.size)
+    level = Factor("near", "i", (centre - centre.mean()) / (centre.std() or 1))
+    whom = [(), (level,), (identity("i", len(scores)),)]
+    kernel = Kernel([Term(share / 3, (way, *who)) for share, way in ways for who in whom])
+    seen, y = Cells.where(np.ones(scores.shape)), (scores - centre).ravel() / unit
+    rows = np.argsort(np.random.default_rng(0).permutation(len(scores))[seen.i], kind="stable")[:SAMPLE_CELLS]
+    sample, free = Sample(kernel.parts(seen.take(rows)), y[rows], np.full(len(rows), 1e-4)), np.ones(len(kernel.terms))
+    if scores.shape[1] > 1:
+        kernel = kernel.weighted(kernel.weights * weigh([sample], free, 1.5 * free)[0])
+    wanted = Cells.where(np.tile(np.arange(len(features)) >= scores.shape[1], (len(scores), 1)))
+    mean, variance = Posterior(kernel, seen, y, np.full(len(y), 1e-4), np.arange(len(features))).at(wanted)
+    return centre + unit * mean.reshape(len(scores), -1), unit**2 * variance.reshape(len(scores), -1)

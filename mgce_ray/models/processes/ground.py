@@ -1,0 +1,136 @@
+"""What is known of a shift before any trial: how large its changes may be, how they go together, and the noise."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mgce_ray.models.evidence import Evidence
+from mgce_ray.models.processes.kernels import Factor, Kernel, Term, identity, typical_distance
+from mgce_ray.models.processes.likeness import likenesses, scenario_order
+from mgce_ray.models.processes.table import Table
+
+# How large a cell's change is likely to be: powers of its scenario's range, its height, and its room to improve.
+SIZINGS = ((0.5, 0.0, 0.0), (0.5, 0.0, 0.5), (0.25, 0.5, 0.25), (0.25, 0.75, 0.0), (1.0, 0.0, 0.0))
+PRIOR_CHANGE = 0.25  # of a typical scenario's range
+
+
+@dataclass(frozen=True)
+class Ground:
+    """`table` may have more strategies than the evidence, after those."""
+
+    evidence: Evidence
+    table: Table
+
+    def joined_by(self, more: Table) -> "Ground":
+        both = (np.vstack([getattr(self.table, part), getattr(more, part)]) for part in ("mean", "variance"))
+        joined = Ground(self.evidence, Table(*both))
+        vars(joined).update(order=self.order, alike=self.alike)  # these depend on the evidence alone
+        return joined
+
+    def sizes(self, sizing: int) -> np.ndarray:
+        """[strategy, scenario], normalised."""
+        parts, common, typical = self._size_parts
+        sizes = common * np.exp(np.tensordot(SIZINGS[sizing], parts, 1))
+        return sizes / np.median(sizes[: self._count]) * typical
+
+    def kernel(self, sizing: int, unrest: np.ndarray | None = None) -> Kernel:
+        """Of the change divided by the cell's size. `unrest` scales what each scenario does alone."""
+        mean, count, sizes = self.table.mean, self._count, self.sizes(sizing)
+        comparable = mean if SIZINGS[sizing][0] == 1 else self._comparable
+        level = self._standardised(comparable - comparable[:count].mean())
+        standing = self._standardised((mean - mean[:count].mean(0)) / np.median(sizes[:count], 0))
+        luck = self._standardised(standing - standing.mean(1, keepdims=True))
+        profile = standing @ self._projection
+        near = Factor("near", "ij", standing)
+        similar = Factor("near", "i", 1.5 * profile / typical_distance(profile[:count]))
+        strategy, scenario = identity("i", len(mean)), identity("j", mean.shape[1])
+        alone = (scenario,) if unrest is None else (scenario, Factor("dot", "j", unrest))
+        # Where scenarios move all strategies together, a shift is likely to as well.
+        between, within = level[:count].mean(0).var(), level[:count].var(0).mean()
+        apart = np.clip(2 * within / (between + 1e-9), 0.5, 20) ** 0.5
+        shares = [  # of the change's variance, before any trial
+            (0.2, ()),
+            (0.015, (Factor("dot", "ij", level),)),
+            (0.05, (Factor("near", "ij", level),)),
+            (0.01, (Factor("dot", "ij", standing),)),
+            (0.02, (Factor("dot", "ij", luck),)),
+            (0.02 * apart, (strategy,)),
+            (0.07 * apart, (similar,)),
+            (0.07 / apart, alone),
+            (0.15 / apart, (*alone, near)),
+            (0.03 * apart, (*alone, similar)),
+            (0.08 * apart, (*alone, strategy)),
+        ]
+        for alike in self.alike:
+            among = [(0.12, ()), (0.06, (near,)), (0.04, (similar,)), (0.02, (strategy,))]
+            shares += [(share / len(self.alike), (alike, *more)) for share, more in among]
+        # What is not known of a base score is not known of the shifted one either, until a trial shows it.
+        doubt = Term(0.6, (scenario, strategy, Factor("dot", "ij", np.sqrt(self.table.variance) / sizes)))
+        return Kernel([*(Term(share * PRIOR_CHANGE**2, factors) for share, factors in shares), doubt])
+
+    @cached_property
+    def episode_variance(self) -> np.ndarray | None:
+        """[2, strategy, scenario]: of one episode's normalised score, each cell's own and its scenario's mean.
+
+        None if the base table does not tell.
+        """
+        base = self.evidence.cells_in(self.evidence.base).dropna(subset="stderr")
+        own = (base["stderr"] / self.evidence.span(base["j"].to_numpy())) ** 2 * base["episodes"]
+        if not own.any():
+            return None
+        pooled = own.groupby(base["j"]).mean().reindex(range(len(self.order)), fill_value=own.mean())
+        variance = np.tile(0.9 * pooled.to_numpy() + 0.1 * own.mean(), (2, self._count, 1))
+        trust = base["freedom"] / (base["freedom"] + 5)
+        variance[0, base["i"], base["j"]] += trust * (own - variance[0, base["i"], base["j"]])
+        return variance
+
+    def noise(self, expected: Any, own: np.ndarray, episodes: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+        """The variance of means of `episodes`. A few hardly show their `own` variance, so the `expected` stands in."""
+        stated = ~np.isnan(own)
+        if expected is None:  # with no error stated anywhere, scores are noisy only if they rest on fewer episodes
+            expected = own[stated].mean() if stated.any() else PRIOR_CHANGE**2 * (episodes < self.evidence.episodes)
+        trust = stated * (freedom >= 10) * freedom / (freedom + 10)
+        return (expected + trust * (np.where(stated, own, 0) - expected)) / episodes
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        return scenario_order(self.evidence)
+
+    @cached_property
+    def alike(self) -> list[Factor]:
+        return likenesses(self.evidence)
+
+    @cached_property
+    def _comparable(self) -> np.ndarray:
+        """The scores on one scale, rising with quality: shares of the declared bounds, or else the table's units."""
+        evidence, everywhere = self.evidence, np.arange(len(self.order))
+        span = evidence.span(everywhere)
+        raw = evidence.in_units(self.table.mean, everywhere) * np.sign(span) / np.median(np.abs(span))
+        return np.where(evidence.declared, self.table.mean, raw)
+
+    @cached_property
+    def _size_parts(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The logs of range, height and room on the common scale; its unit, normalised; and a typical range."""
+        evidence, scores, count = self.evidence, self._comparable, self._count
+        span = np.abs(evidence.span(np.arange(len(self.order))))
+        common = np.where(evidence.declared, 1, np.median(span) / span)
+        height = np.abs(scores)
+        room = np.abs(np.where(evidence.declared, 1, scores[:count].max()) - scores)
+        reach = np.ptp(scores[:count], axis=0) + 0.1 * height[:count].mean(0) + 0.02 / common
+        floored = [part + 0.1 * np.median(part[:count]) + 1e-3 for part in (height, room)]
+        return np.log([np.broadcast_to(reach, scores.shape), *floored]), common, float(np.median(reach * common))
+
+    @cached_property
+    def _projection(self) -> np.ndarray:
+        """It keeps the distances between long rows, at a fixed cost."""
+        count = len(self.order)
+        return np.eye(count) if count <= 64 else np.random.default_rng(0).standard_normal((count, 64))
+
+    @property
+    def _count(self) -> int:
+        return len(self.evidence.strategies)
+
+    def _standardised(self, values: np.ndarray) -> np.ndarray:
+        return np.arcsinh(values / (values[: self._count].std() + 1e-9)) * 1.2

@@ -1,0 +1,238 @@
+"""The base table: every cell's score, from the cells that were measured.
+
+The kernel sums, over the ways in which scenarios can be alike, a learnt covariance between strategies.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor, nn
+
+from mgce_ray.models.capability import Z
+from mgce_ray.models.evidence import Evidence
+from mgce_ray.models.fitting import FitJob, Learner, Weights
+from mgce_ray.models.processes.inference import Posterior
+from mgce_ray.models.processes.kernels import Cells, Factor, Kernel, Term, identity
+from mgce_ray.models.processes.likeness import likenesses, scenario_order
+
+FOLDS, MEMBERS = 8, 3  # each member learns its covariances without one fold, and is judged on it
+RANK = 12
+STEPS = 150
+MIXING = 4.0  # the weight of the prior that keeps the directions apart
+SAMPLE_CELLS, SAMPLE_STRATEGIES, SAMPLES = 224, 24, 24
+JUDGED_CELLS = 1500
+
+
+@dataclass(frozen=True)
+class Table:
+    """[strategy, scenario] normalised scores, less their noise, and how far off each may be."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+class Covariances(Learner):
+    """For each likeness: what all strategies share, what follows the table's main directions, and one's own."""
+
+    def __init__(self, likenesses: int, rank: int, cells: int) -> None:
+        super().__init__()
+        self.cells, start = cells, (0.3 / likenesses) ** 0.5
+        self.log_scales = nn.Parameter(torch.full((likenesses, 3), start).log())
+        self.mixing = nn.Parameter(torch.eye(rank + 1).repeat(likenesses, 1, 1))
+
+    def loadings(self, directions: Tensor) -> tuple[Tensor, Tensor]:
+        """[..., likeness, strategy, feature], and each likeness's variance of a strategy's own."""
+        shared, along, own = self.log_scales.exp().T
+        features = torch.cat([torch.ones_like(directions[..., :1]), directions], -1)[..., None, :, :]
+        scales = torch.cat([shared[:, None], along[:, None].expand(-1, directions.shape[-1])], 1)
+        return features * scales[:, None] @ self.mixing, own.square()
+
+    def losses(self, *batch: Tensor) -> Tensor:
+        """Minus the log likelihood per cell, and the prior. Strategies and scenarios are numbered within a sample."""
+        directions, alike, i, j, y, noise = batch
+        loadings, own = self.loadings(directions)
+        strategies = loadings @ loadings.mT + own[:, None, None] * torch.eye(directions.shape[1], device=y.device)
+        costs = []
+        for n in range(len(y)):
+            parts = strategies[n][:, i[n]][:, :, i[n]] * alike[n][:, j[n]][:, :, j[n]]
+            covariance = parts.sum(0) + torch.diag(noise[n] + 1e-3)
+            with torch.no_grad():  # the likelihood's gradient in closed form is several times cheaper
+                inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance.double())).float()
+                alpha = inverse @ y[n]
+            costs.append(0.5 * ((inverse - alpha.outer(alpha)) * covariance).sum() / len(alpha))
+        moved = (self.mixing - torch.eye(self.mixing.shape[1], device=y.device)).square().sum()
+        return torch.stack(costs) + (MIXING * moved + 0.1 * (self.log_scales + 1.5).square().sum()) / self.cells
+
+
+class Member:
+    """The process on one scale: each scenario's `own` range, or one for all."""
+
+    def __init__(self, evidence: Evidence, cells: pd.DataFrame, own: bool) -> None:
+        self.evidence, self.order = evidence, scenario_order(evidence)
+        count, self.seen = len(evidence.scenarios), Cells(cells["i"].to_numpy(), cells["j"].to_numpy())
+        self.alike = [Factor("same", "j", np.zeros(count)), *likenesses(evidence), identity("j", count)]
+        self.centre, self.unit = _scale(evidence, cells, own)
+        self.y = (cells["score"].to_numpy() - self.centre[self.seen.j]) / self.unit[self.seen.j]
+        self.noise = np.nan_to_num(cells["stderr"].to_numpy() / self.unit[self.seen.j]) ** 2
+
+    def job(self, rng: np.random.Generator) -> FitJob:
+        self.directions = _directions(self.seen, self.y, (len(self.evidence.strategies), len(self.order)))
+        rows = [self._sample(rng) for _ in range(SAMPLES if len(self.y) > SAMPLE_CELLS else 1)]
+        size, widest = min(len(row[2]) for row in rows), max(row[1].shape[1] for row in rows)
+        padded = [
+            (directions, np.pad(alike, [(0, 0), *[(0, widest - alike.shape[1])] * 2]), *(c[:size] for c in by_cell))
+            for directions, alike, *by_cell in rows
+        ]
+        columns = (torch.tensor(np.stack(column)) for column in zip(*padded, strict=True))
+        self.learner = Covariances(len(self.alike), self.directions.shape[1], len(self.y))
+        tensors = tuple(column.float() if column.is_floating_point() else column for column in columns)
+        return FitJob(self.learner, tensors, steps=STEPS if len(rows) > 1 else 60, batch_size=1, peak_rate=0.1)
+
+    def terms(self, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+        loadings, own = self.learner.load(weights).loadings(torch.tensor(self.directions).float())
+        return loadings.numpy().astype(float), own.numpy().astype(float)
+
+    def predict(self, learnt: list[tuple[np.ndarray, np.ndarray]], cells: Cells) -> np.ndarray:
+        """[mean and variance, cell], normalised, under the mean of the `learnt` covariances."""
+        loadings = np.concatenate([part for part, _ in learnt], 2) / np.sqrt(len(learnt))
+        itself, terms = identity("i", loadings.shape[1]), []
+        for alike, features, own in zip(self.alike, loadings, np.mean([own for _, own in learnt], 0), strict=True):
+            terms += [Term(1.0, (Factor("dot", "i", features), alike)), Term(own, (itself, alike))]
+        mean, variance = Posterior(Kernel(terms), self.seen, self.y, self.noise, self.order).at(cells)
+        unit, evidence = self.unit[cells.j], self.evidence
+        scores = evidence.cells_in(evidence.base)["score"]  # a missing cell is hardly ever the whole table's extreme
+        normalised = evidence.normalised((self.centre[cells.j] + mean * unit).clip(scores.min(), scores.max()), cells.j)
+        return np.stack([evidence.clipped(normalised, cells.j), variance * (unit / evidence.span(cells.j)) ** 2])
+
+    def _sample(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """A few strategies, in runs of like scenarios."""
+        first = self.seen.i[rng.integers(len(self.y))]
+        others = rng.permutation(np.delete(np.arange(len(self.directions)), first))
+        chosen = np.sort(np.append(others[: SAMPLE_STRATEGIES - 1], first))
+        rows = np.flatnonzero(np.isin(self.seen.i, chosen))
+        run = max(SAMPLE_CELLS // len(chosen) // 3, 1)
+        runs = (self.order + rng.integers(run)) // run
+        place = rng.permutation(runs.max() + 1)[runs] * len(self.order) + self.order
+        rows = rows[np.argsort(place[self.seen.j[rows]], kind="stable")[:SAMPLE_CELLS]]
+        scenarios, j = np.unique(self.seen.j[rows], return_inverse=True)
+        alike = np.stack([factor.compare(*[factor.values[scenarios]] * 2) for factor in self.alike])
+        i = np.searchsorted(chosen, self.seen.i[rows])
+        return self.directions[chosen], alike.astype(float), i, j, self.y[rows], self.noise[rows]
+
+
+class TableFit:
+    """`jobs` are for a fitter, and `finish` takes their weights."""
+
+    def __init__(self, evidence: Evidence, seed: int) -> None:
+        self.evidence, rng = evidence, np.random.default_rng(seed)
+        self.cells = evidence.standard_errors(evidence.cells_in(evidence.base))
+        self.fold = rng.permutation(len(self.cells)) % FOLDS
+        self.members = {
+            own: [Member(evidence, self.cells[self.fold != n], own) for n in range(MEMBERS)] for own in (False, True)
+        }
+        self.jobs = [member.job(rng) for members in self.members.values() for member in members]
+
+    def finish(self, weights: list[Weights]) -> tuple[Table, np.ndarray]:
+        """The table, and the errors of held-out cells."""
+        evidence, cells, remaining = self.evidence, self.cells, iter(weights)
+        learnt = {own: [member.terms(next(remaining)) for member in members] for own, members in self.members.items()}
+        share, stretch, errors = self._blend(learnt)
+        i, j = cells["i"].to_numpy(), cells["j"].to_numpy()
+        table = np.zeros((2, len(evidence.strategies), len(evidence.scenarios)))
+        table[0, i, j] = evidence.normalised(cells["score"].to_numpy(), j)
+        unknown = np.ones(table.shape[1:], bool)
+        unknown[i, j] = cells["stderr"] > 0
+        wanted = Cells.where(unknown)
+        table[:, unknown] = sum(
+            part * Member(evidence, cells, own).predict(learnt[own], wanted) for own, part in share.items() if part
+        )
+        noise = np.nan_to_num(self._noise(cells))
+        own = table[1, i, j]
+        # The held-out cells vouch for intervals around a measurement, noise and all.
+        table[1] = stretch**2 * (table[1] + np.bincount(j, noise) / np.bincount(j))
+        # Strategies meet the same starts, so much of a cell's noise is shared, and cannot be averaged away.
+        table[1, i, j] = np.maximum(own, 0.7 * noise)
+        return Table(*table), errors
+
+    def _blend(self, learnt: dict[bool, list]) -> tuple[dict[bool, float], float, np.ndarray]:
+        """Each scale's share, and the factor that makes 90% intervals hold 90%, both by the held-out cells."""
+        by_scenario = self.cells.assign(fold=self.fold).sort_values("j", key=lambda j: j * 0.6180339887 % 1)
+        held = [by_scenario[by_scenario["fold"] == n][: JUDGED_CELLS // MEMBERS] for n in range(MEMBERS)]
+        shared, own = (
+            np.hstack(
+                [
+                    member.predict([terms], Cells(cells["i"].to_numpy(), cells["j"].to_numpy()))
+                    for member, terms, cells in zip(self.members[own], learnt[own], held, strict=True)
+                ]
+            )
+            for own in (False, True)
+        )
+        judged = pd.concat(held)
+        truth = self.evidence.normalised(judged["score"].to_numpy(), judged["j"].to_numpy())
+        # A range that is narrow by chance must not make its scenario's errors count for more than the others'.
+        span = np.abs(self.evidence.span(judged["j"].to_numpy()))
+        weight = np.where(self.evidence.declared[judged["j"]], 1, np.minimum(span / np.median(span), 1))
+        share = min(np.linspace(0, 1, 5), key=lambda s: weight @ np.abs((1 - s) * shared[0] + s * own[0] - truth))
+        mean, variance = (1 - share) * shared + share * own
+        z = np.abs(mean - truth) / np.sqrt(variance + np.nan_to_num(self._noise(judged)) + 1e-12)
+        # A few held-out cells say little, so the model's own word counts for twenty.
+        stretch = (len(z) * np.quantile(z, 0.9) / Z + 20) / (len(z) + 20)
+        return {False: 1 - share, True: share}, stretch, mean - truth
+
+    def _noise(self, cells: pd.DataFrame) -> np.ndarray:
+        return (cells["stderr"].to_numpy() / self.evidence.span(cells["j"].to_numpy())) ** 2
+
+
+def _scale(evidence: Evidence, cells: pd.DataFrame, own: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each scenario's centre, and a signed unit in which the scores have a deviation of 1."""
+    everywhere, j, scores = np.arange(len(evidence.scenarios)), cells["j"].to_numpy(), cells["score"].to_numpy()
+    span = evidence.span(everywhere)
+    centre = np.where(evidence.declared, evidence.in_units(0.5, everywhere), scores.mean())
+    unit = np.where(evidence.declared, span, np.sign(span) * (np.ptp(scores) or 1))
+    if own:
+        centre, unit = _own_scale(Cells(cells["i"].to_numpy(), j), scores, evidence.in_units(0.5, everywhere), span)
+    y = (scores - centre[j]) / unit[j]
+    return centre + y.mean() * unit, unit * (y.std() or 1)
+
+
+def _own_scale(seen: Cells, scores: np.ndarray, centre: np.ndarray, span: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the spread that each scenario would show if every strategy had played it."""
+
+    def by_scenario(values: np.ndarray) -> np.ndarray:
+        return np.bincount(seen.j, values, len(span)) / np.maximum(count, 1)
+
+    count = np.bincount(seen.j, minlength=len(span))
+    mean = np.where(count > 0, by_scenario(scores), centre)
+    spread = np.sqrt(by_scenario((scores - mean[seen.j]) ** 2))
+    # A few scores hardly show a spread, so it leans on the usual one: for their size, or for any, whichever is less.
+    size = np.abs(mean) + spread + 1e-9 * np.abs(span)
+    usual = (
+        np.minimum(size * np.median((spread / size)[spread > 0]), np.median(spread[spread > 0]))
+        if spread.any()
+        else size
+    )
+    skill, scatter = np.zeros(seen.i.max() + 1), np.ones(seen.i.max() + 1)
+    for _ in range(4):
+        present = by_scenario(skill[seen.i])
+        expected = by_scenario((skill[seen.i] - present[seen.j]) ** 2 + scatter[seen.i] * (1 - 1 / count[seen.j]))
+        unit = np.sign(span) * np.sqrt((count * spread**2 + usual**2) / (count * expected + 1))
+        centre = mean - present * unit
+        y, played = (scores - centre[seen.j]) / unit[seen.j], np.bincount(seen.i) + 1
+        skill = np.bincount(seen.i, y) / played
+        scatter = (np.bincount(seen.i, (y - skill[seen.i]) ** 2) + 1) / played
+    return centre, unit
+
+
+def _directions(seen: Cells, y: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """[strategy, direction]: the main ways in which the strategies differ, as long as they are strong."""
+    column_mean = np.bincount(seen.j, y, shape[1]) / np.maximum(np.bincount(seen.j, minlength=shape[1]), 1)
+    table = np.zeros(shape)
+    for _ in range(5):
+        table[seen] = y - column_mean[seen.j]
+        left, strength, right = randomized_svd(table, min(RANK, *shape), n_iter=2, random_state=0)
+        table = left * np.maximum(strength - strength[-1], 0) @ right
+    directions = left * strength
+    return directions / (np.sqrt(np.square(directions).sum(1).mean()) or 1)

@@ -1,0 +1,74 @@
+"""The baselines that learn nothing. In the base environment each adds a strategy's mean and a scenario's."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.core.model_folder import StoredModel
+from mgce_ray.models.capability import CapabilityModel
+from mgce_ray.models.evidence import Evidence
+from mgce_ray.models.fitting import Fitter, Weights, fit_here
+from mgce_ray.models.processes.kernels import Cells
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unchanged(CapabilityModel):
+    """The base score, plus a `share` of the trials' mean change in the same scenario."""
+
+    name: ClassVar[str] = "unchanged"
+    share: ClassVar[float] = 0.0
+
+    @classmethod
+    def fit(cls, evidence: Evidence, fitter: Fitter = fit_here, seed: int = 0) -> "Unchanged":
+        return cls(evidence, {})
+
+    def estimate(self, cells: Cells, trials: pd.DataFrame | None = None) -> tuple[np.ndarray, np.ndarray]:
+        if trials is None:
+            scores = self._additive
+        else:
+            tried = Cells(trials["i"].to_numpy(), trials["j"].to_numpy())
+            scores = self._shifted(tried, self.evidence.normalised(trials["score"].to_numpy(), tried.j))
+        return scores[cells], np.full(len(cells.i), np.nan)
+
+    def parts(self) -> tuple[dict[str, Any], Weights]:
+        return {}, {}
+
+    @classmethod
+    def from_parts(cls, evidence: Evidence, stored: StoredModel) -> "Unchanged":
+        return cls(evidence, {})
+
+    def _shifted(self, tried: Cells, y: np.ndarray) -> np.ndarray:
+        return self.base_scores + self.share * self._by_scenario(tried, y - self.base_scores[tried])
+
+    def _by_scenario(self, tried: Cells, values: np.ndarray) -> np.ndarray:
+        means = pd.Series(values).groupby(tried.j).mean()
+        return means.reindex(range(len(self.evidence.scenarios)), fill_value=values.mean()).to_numpy()
+
+    @cached_property
+    def _additive(self) -> np.ndarray:
+        cells = self.evidence.cells_in(self.evidence.base)
+        y = self.evidence.normalised(cells["score"], cells["j"].to_numpy())
+        return np.add.outer(*(y.groupby(cells[axis]).mean().to_numpy() for axis in "ij")) - y.mean()
+
+
+class Delta(Unchanged):
+    name, share = "delta", 1.0
+
+
+class HalfDelta(Unchanged):
+    name, share = "half-delta", 0.5
+
+
+class Anchor(Unchanged):
+    """Everyone scores what the trials did in the same scenario."""
+
+    name = "anchor"
+
+    def _shifted(self, tried: Cells, y: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(self._by_scenario(tried, y), self.measured.shape)
+
+
+TRIVIAL = (Unchanged, Anchor, Delta, HalfDelta)

@@ -1,0 +1,52 @@
+"""From a fit's options to its evidence."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from mgce_ray.core.portraits import read_portraits
+from mgce_ray.core.run_folder import RunFolder
+from mgce_ray.core.scores import BASE, read_scores, read_tags
+from mgce_ray.core.tables import TableSource
+from mgce_ray.models.evidence import Evidence, gather_evidence
+from mgce_ray.pipeline.embeddings import chosen_encoding, embedded, study_portraits
+
+
+def read_sources(
+    scores: TableSource,
+    *,
+    tags: TableSource | None = None,
+    scenarios: TableSource | None = None,
+    score: str = "score",
+    environment: str | None = None,
+    bounds: Sequence[float] | None = None,
+    lower_is_better: bool = False,
+    embed: Any = None,
+    endpoint: str | None = None,
+    situation_model: str | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+) -> tuple[pd.DataFrame, Callable[[pd.DataFrame], Evidence]]:
+    """The cells, and how to make evidence of any of them. A run folder brings its own tags and scenarios."""
+    encoding = chosen_encoding(embed, endpoint=endpoint, situation_model=situation_model)
+    run = None if isinstance(scores, pd.DataFrame) or not RunFolder.at(scores).exists() else RunFolder.at(scores)
+    cells = read_scores(run / "scores.csv" if run else scores, score, environment or BASE)
+    if run and tags is None and (run / "tags.csv").is_file():
+        tags = run / "tags.csv"
+    tag_table = None if tags is None else read_tags(tags)
+    if run and scenarios is None and encoding.pretrained:
+        from mgce_ray.core.study_file import read_study
+
+        portraits = study_portraits(read_study(run / "study.yaml"), encoding, workers, address)
+    else:
+        scenarios = run / "scenarios.csv" if run and scenarios is None else scenarios
+        pictured = bool({"image", "situation"} & set(encoding.modalities))
+        portraits = embedded(
+            [] if scenarios is None else read_portraits(scenarios, pictured), encoding, workers, address
+        )
+    return cells, partial(
+        gather_evidence, tags=tag_table, base=environment, bounds=bounds, lower_is_better=lower_is_better,
+        portraits=portraits, modalities=list(dict.fromkeys(encoding.modalities)),
+    )  # fmt: skip

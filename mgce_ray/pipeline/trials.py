@@ -1,0 +1,97 @@
+"""A run's shifts: playing planned trials, and checking the predictions against fresh episodes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.analysis.plans import trial_plan
+from mgce_ray.analysis.predictions import predict_cells
+from mgce_ray.core.progress import log
+from mgce_ray.core.scores import CELL, read_scores
+from mgce_ray.core.tables import write_table
+from mgce_ray.models.capability import Z
+from mgce_ray.models.mgce import Mgce
+from mgce_ray.pipeline.campaigns import CampaignJob
+
+FIRST_ROUND = 10  # episodes per scenario, on the way to a precision
+FRESH = 2**30  # no campaign plays this episode or a later one
+
+
+@dataclass(frozen=True)
+class Effort:
+    """For each shift: the most episodes to play, and the mean half-width of the intervals at which to stop."""
+
+    budget: int | None
+    precision: float | None
+
+
+def try_shifts(job: CampaignJob, model: Mgce, effort: Effort) -> Mgce:
+    campaign, evidence = job.campaign, model.evidence
+    spent = dict.fromkeys(evidence.scopes, 0)
+    model = _taught(job, model, list(spent))  # shifts that `rollout` measured
+    while steps := {name: step for name in spent if (step := _next_step(job, model, name, spent[name], effort))}:
+        for name, step in steps.items():
+            spent[name] += step
+            cells = [cell for cell in campaign.cells if cell.scenario.environment == name]
+            if spent[name] >= len(cells) * campaign.study.episodes:
+                campaign.want(cells)
+                continue
+            plan = trial_plan(model, step, name).set_index(["strategy", "scenario"]).to_dict("index")
+            for cell in cells:
+                if trial := plan.get(cell.key[:2]):
+                    campaign.want_more(cell, trial["first_episode"], trial["episodes"])
+        job.play(f"Trying {', '.join(steps)}")
+        model = _taught(job, model, list(steps))
+    for name in spent if effort.precision else ():
+        log.info("%s: after %s episodes, the intervals reach ±%.3f.", name, f"{spent[name]:,}", _reach(model, name))
+    return model
+
+
+def _next_step(job: CampaignJob, model: Mgce, name: str, spent: int, effort: Effort) -> int:
+    wanted, episodes = model.evidence.wanted(name), job.campaign.study.episodes
+    if job.campaign.is_measured(name) or not wanted.any():
+        return 0
+    scenarios, everything = int(wanted[0].sum()), len(job.campaign.study.strategies) * int(wanted[0].sum()) * episodes
+    if effort.precision is None:  # by default, what one strategy's full evaluation costs
+        return min(effort.budget or scenarios * episodes, everything) - spent
+    if spent and _reach(model, name) <= effort.precision:
+        return 0
+    return min(spent or FIRST_ROUND * scenarios, min(effort.budget or everything, everything) - spent)
+
+
+def _reach(model: Mgce, name: str) -> float:
+    """The intervals' mean half-width, as a share of the scenario's range."""
+    if model.evidence.cells_in(name).empty:
+        return np.nan
+    cells = predict_cells(model, [name])
+    span = model.evidence.span(cells["scenario"].map(model.evidence.scenario_numbers).to_numpy())
+    return float(((cells["high"] - cells["low"]) / 2 / np.abs(span)).mean())
+
+
+def _taught(job: CampaignJob, model: Mgce, shifts: list[str]) -> Mgce:
+    scores, evidence = job.scores(), model.evidence
+    known = scores["strategy"].isin(evidence.strategies) & scores["scenario"].isin(evidence.scenarios)
+    trials = scores[known & scores["environment"].isin(shifts)]
+    return model.with_shifts(read_scores(trials)) if len(trials) else model
+
+
+def verification(job: CampaignJob, predictions: pd.DataFrame, episodes: int) -> pd.DataFrame:
+    """Play the predicted cells on fresh episodes. Returns each environment's error and coverage.
+
+    Those episodes have their own `noise`: the error that even the true scores would show. So a score counts as
+    covered by an interval that is widened by it.
+    """
+    predicted = predictions[predictions["source"] == "predicted"]
+    truth = job.play_apart(set(predicted[CELL].itertuples(index=False, name=None)), range(FRESH, FRESH + episodes))
+    both = predicted.merge(truth.rename(columns={"score": "measured"})[[*CELL, "measured", "stderr", "episodes"]])
+    write_table(both, job.folder / "verification.csv")
+    error, noise = both["measured"] - both["score"], both["stderr"].fillna(0)
+    reach = (both["high"] - both["score"]).where(error > 0, both["score"] - both["low"])
+    figures = {
+        "mae": error.abs(),
+        "noise": noise * np.sqrt(2 / np.pi),
+        "coverage": error.abs() <= np.hypot(reach, Z * noise),
+    }
+    by_environment = pd.DataFrame(figures).groupby(both["environment"], sort=False)
+    return by_environment.mean().assign(cells=by_environment.size()).reset_index()
