@@ -67,7 +67,7 @@ class Split:
 def _by_anchor(model: CapabilityModel, cells: pd.DataFrame, shift: str, chosen: str | None) -> Iterator[pd.DataFrame]:
     cells = cells[cells["environment"] == shift]
     names = sorted(cells["strategy"].unique())
-    for anchor in sorted({*names[:: -(-len(names) // MOST_ANCHORS)], *{chosen} & {*names}}):
+    for anchor in sorted({*names[:: -(-len(names) // MOST_ANCHORS)], *[name for name in names if name == chosen]}):
         tried = cells["strategy"] == anchor
         yield _answers(model.with_shifts(cells[tried]), cells[~tried], shift).assign(anchor=anchor)
 

@@ -64,5 +64,7 @@ def _standing(model: Hybrid, field: Field, new: Newcomer) -> Standing:
     ceiling = np.where((margin >= 0) @ tags == 0, field.logits, np.inf).min(0)
     logits = np.maximum(np.minimum(logits, ceiling - 0.01), floor + 0.01)
     apart = np.abs(field.logits - logits) > np.sqrt(reach[:count] ** 2 + Z**2 * field.logit_variance)
-    theta = expit([logits, logits - reach[:count], logits + reach[:count]])
-    return Standing(*theta, sums[count:], reach[count:], tags[new.j].sum(0), new.scores, ~apart, field.rivals(new.j))
+    theta, low, high = expit([logits, logits - reach[:count], logits + reach[:count]])
+    return Standing(
+        theta, low, high, sums[count:], reach[count:], tags[new.j].sum(0), new.scores, ~apart, field.rivals(new.j)
+    )

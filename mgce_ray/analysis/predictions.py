@@ -1,5 +1,7 @@
 """Every cell's score with a 90% interval: measured where it was played, predicted where it was not."""
 
+from typing import TypeVar
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -16,9 +18,10 @@ from mgce_ray.models.processes.table import Table
 
 COLUMNS = [*CELL, "score", "low", "high", "source"]
 UNNAMED_SHIFT = "shift"
+M = TypeVar("M", bound=CapabilityModel)
 
 
-def with_trials(model: CapabilityModel, trials: pd.DataFrame) -> tuple[CapabilityModel, list[str]]:
+def with_trials(model: M, trials: pd.DataFrame) -> tuple[M, list[str]]:
     """The model that knows these trials, and their environments."""
     shifted = trials[trials["environment"] != model.evidence.base]
     if shifted.empty:

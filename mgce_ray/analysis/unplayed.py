@@ -24,7 +24,8 @@ UNSEEN_CHANGE = 0.3  # of the range, for a parameter that the data say nothing a
 
 def predict_unplayed(model: Hybrid, queries: list[Portrait], environments: list[str]) -> pd.DataFrame:
     """Each strategy in each queried scenario. `source` is `extrapolated` outside of the parameters played."""
-    evidence, by_family = model.evidence, {}
+    evidence = model.evidence
+    by_family: dict[str, tuple[int, list[Portrait]]] = {}
     for query in queries:
         with naming(f"the scenario {query.scenario!r}"):
             parent, parameters = _resolved(evidence, query)

@@ -15,7 +15,7 @@ class Encoding(Spec):
     image_model: str = "microsoft/swin-tiny-patch4-window7-224"
     text_model: str = "google-bert/bert-base-uncased"
     situation_model: str = "HuggingFaceTB/SmolVLM-256M-Instruct"
-    endpoint: str | None = Field(None, pattern=r"^https?://\S+$")  # where situation_model runs, if not here
+    endpoint: str | None = Field(default=None, pattern=r"^https?://\S+$")  # where situation_model runs, if not here
 
     @model_validator(mode="before")
     @classmethod

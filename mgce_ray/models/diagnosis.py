@@ -182,4 +182,6 @@ def _rows(evidence: Evidence, cells: pd.DataFrame) -> tuple[Tensor, ...]:
 
 
 _KINDS = {"svd": Svd, "pmf": Pmf, "irt": Irt, "mirt": Mirt, "dina": Dina, "neuralcdm": NeuralCdm}
-DIAGNOSES = [type(f"{kind.__name__}Model", (Diagnosis,), {"name": name, "kind": kind}) for name, kind in _KINDS.items()]
+DIAGNOSES: list[Any] = [
+    type(f"{kind.__name__}Model", (Diagnosis,), {"name": name, "kind": kind}) for name, kind in _KINDS.items()
+]

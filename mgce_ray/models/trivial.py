@@ -50,7 +50,7 @@ class Unchanged(CapabilityModel):
     @cached_property
     def _additive(self) -> np.ndarray:
         cells = self.evidence.cells_in(self.evidence.base)
-        y = self.evidence.normalised(cells["score"], cells["j"].to_numpy())
+        y = pd.Series(self.evidence.normalised(cells["score"].to_numpy(), cells["j"].to_numpy()), cells.index)
         return np.add.outer(*(y.groupby(cells[axis]).mean().to_numpy() for axis in "ij")) - y.mean()
 
 

@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import known_scores
+from hypothesis import given
+from hypothesis import strategies as st
 
 import mgce_ray
 from mgce_ray import UserError
@@ -25,6 +27,44 @@ def test_one_strategys_trials_carry_a_common_change_to_the_rest(capability_model
     predictions = mgce_ray.predict(capability_model, trials=truth[truth["strategy"] == capability_model.anchor()])
     assert set(predictions["environment"]) == {"shift"}
     assert (predictions["score"] - truth["score"]).abs().mean() < 0.04 + 0.3 * min(drop, 1)
+
+
+def test_planned_trials_show_a_change_that_hits_strategies_differently():
+    rng = np.random.default_rng(1)
+    base = SCORES.assign(episodes=200, stderr=0.2 / 200**0.5)
+    truth = base.assign(score=base["score"] - 0.3 * (base["strategy"] < "s04"))
+    model = mgce_ray.fit(base, tags=TAGS)
+    plan = mgce_ray.plan(model, budget=320)
+    assert plan["episodes"].sum() == 320 and plan["strategy"].nunique() == 8
+    trials = plan.merge(truth[["strategy", "scenario", "score"]])
+    trials["score"] += rng.normal(0, 0.2 / np.sqrt(trials["episodes"]))
+    predictions = mgce_ray.predict(model, trials=trials)
+    assert (predictions["score"] - truth["score"]).abs().mean() < 0.05
+    assert truth["score"].between(predictions["low"], predictions["high"]).mean() > 0.8
+    assert set(predictions["source"]) == {"predicted"}
+    more = mgce_ray.plan(model, budget=100, trials=trials).merge(plan, on=["strategy", "scenario"])
+    assert (more["first_episode_x"] == more["first_episode_y"] + more["episodes_y"]).all()
+
+
+@given(st.integers(1, 3000))
+def test_a_plan_spends_exactly_its_budget(capability_model, budget):
+    episodes = mgce_ray.plan(capability_model, budget=budget)["episodes"]
+    assert episodes.sum() == budget and episodes.min() > 0
+
+
+def test_parameters_that_were_never_played_are_answered_and_extrapolation_is_marked():
+    speeds = np.linspace(1, 2, 8)
+    scenarios = pd.DataFrame({"scenario": [f"chase/{n}" for n in range(8)], "speed": speeds, "walls": 0})
+    scores = scenarios.merge(pd.DataFrame({"strategy": [*"abc"], "slope": [1, 2, 4]}), how="cross")
+    model = mgce_ray.fit(scores.eval("score = 10 - slope * speed"), scenarios=scenarios)
+    asked = pd.DataFrame({"scenario": ["mid", "fast", "walled"], "speed": [1.35, 2.3, 1.35], "walls": [0, 0, 3]})
+    answers = mgce_ray.predict(model, scenarios=asked).set_index(["scenario", "strategy"]).eval("width = high - low")
+    assert answers.loc["mid", "score"].tolist() == pytest.approx([8.65, 7.3, 4.6], abs=0.05)
+    assert answers.loc["fast", "score"].tolist() == pytest.approx([7.7, 5.4, 0.8], abs=0.3)
+    assert answers.xs("a", level=1)["source"].tolist() == ["predicted", "extrapolated", "extrapolated"]
+    assert answers.loc["walled", "width"].min() > 10 * answers.loc["mid", "width"].max()
+    with pytest.raises(UserError, match="Did you mean 'speed'"):
+        mgce_ray.predict(model, scenarios=asked.rename(columns={"speed": "sped"}))
 
 
 def test_intervals_widen_where_runs_are_few():

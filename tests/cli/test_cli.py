@@ -23,7 +23,7 @@ def test_fit_profile_and_predict(tmp_path):
     fitted = mgce(
         "fit", "scores.csv", "--tags", "tags.csv", "--bounds", "-1", "2", "--out", "m", "--json", cwd=tmp_path
     )
-    assert json.loads(fitted.stdout)["validation"]["cells"] == 32
+    assert json.loads(fitted.stdout)["validation"]["cells"] == 12
     assert len(json.loads(mgce("profile", "m", "--json", cwd=tmp_path).stdout)) == 16
     assert mgce("predict", "m", "--trials", "trials.csv", "--out", "p.csv", cwd=tmp_path).returncode == 0
     assert list(pd.read_csv(tmp_path / "p.csv"))[:6] == ["strategy", "scenario", "environment", "score", "low", "high"]

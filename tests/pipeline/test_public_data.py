@@ -12,14 +12,14 @@ def test_melting_pot_gets_a_profile(public_data):
     assert profile["note"].str.contains("same scenarios as").any() and profile["note"].str.contains("few").any()
 
 
-def test_atari_shift_is_predicted_from_the_anchor(public_data):
+def test_atari_shift_is_predicted_from_each_anchor(public_data):
     scores = pd.read_csv(public_data / "scores/atari_starts.csv")
     model = mgce_ray.fit(scores.query("environment == 'noop_starts'"))
     shifted = scores.query("environment == 'human_starts'")
-    predictions = mgce_ray.predict(model, trials=shifted[shifted["strategy"] == model.anchor()])
+    predictions = pd.concat([mgce_ray.predict(model, trials=own) for _, own in shifted.groupby("strategy")])
     both = predictions.query("source == 'predicted'").merge(shifted, on=["strategy", "scenario"])
-    assert len(both) == 7 * 54 and both["score_x"].corr(both["score_y"]) > 0.85
-    assert both["score_y"].between(both["low"], both["high"]).mean() > 0.85
+    assert len(both) == 8 * 7 * 54 and (both["score_x"] - both["score_y"]).abs().mean() < 0.039
+    assert 0.85 < both["score_y"].between(both["low"], both["high"]).mean() < 0.95
 
 
 def test_massne_beats_its_published_auc(public_data):

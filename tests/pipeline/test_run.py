@@ -3,6 +3,7 @@ import pytest
 from helpers import known_battles, write_study
 
 import mgce_ray
+from mgce_ray.models.fitting import fit_here
 
 pytestmark = pytest.mark.usefixtures("ray_running")
 
@@ -10,24 +11,49 @@ SCENARIOS = {
     "chase": {"game": "pursuit", "score": "speed", "variants": 3, "capabilities": ["chasing"]},
     "time": {"game": "pursuit", "score": "steps", "lower_is_better": True, "capabilities": ["haste"]},
 }
+PAIR = ["strategy", "scenario"]
 SHIFTS = {"rocks": {"params": {"obstacles": 6}, "only": ["chase"]}}
 
 
-def test_run_tries_only_the_anchor_and_predicts_the_rest(tmp_path):
+def test_run_spends_its_budget_on_trials_and_verifies_on_other_episodes(tmp_path):
     strategies = {name: name for name in ("naive", "voronoi", "random")}
     study = write_study(tmp_path, scenarios=SCENARIOS, strategies=strategies, shifts=SHIFTS)
-    result = mgce_ray.run(study, tmp_path / "run")
+    result = mgce_ray.run(study, tmp_path / "run", budget=120, verify=True)
     assert result.model.anchor() == "voronoi"
     assert result.profile.pivot(index="strategy", columns="capability", values="theta").idxmin().eq("random").all()
     played = mgce_ray.episodes(tmp_path / "run").query("environment == 'rocks'")
-    assert set(played["strategy"]) == {"voronoi"}
+    assert len(played) == 120 and {"naive", "voronoi"} <= set(played["strategy"])
+    fresh = pd.read_parquet(tmp_path / "run/verification")
+    assert len(fresh) == 9 * 200 and not set(fresh["seed"]) & set(mgce_ray.episodes(tmp_path / "run")["seed"])
+    assert result.verification["mae"].item() < 0.08 and result.verification["coverage"].item() > 0.6
+    paired = played.merge(mgce_ray.episodes(tmp_path / "run").query("environment == 'base'"), on=["strategy", "seed"])
+    assert result.scores.dropna(subset="paired").set_index(PAIR)["paired"].to_dict() == pytest.approx(
+        paired.groupby(["strategy", "scenario_x"])["score_y"].mean().to_dict()
+    )
     shifted = result.predictions.query("environment == 'rocks'")
-    assert shifted["source"].value_counts().to_dict() == {"predicted": 6, "measured": 3}
+    assert shifted["source"].value_counts().to_dict() == {"predicted": 9}
     pd.testing.assert_frame_equal(mgce_ray.predict(tmp_path / "run"), result.predictions)
     truth = shifted.merge(mgce_ray.rollout(study, tmp_path / "run"), on=["strategy", "scenario", "environment"])
     assert (truth["score_x"] - truth["score_y"]).abs().mean() < 0.06
-    refit = mgce_ray.fit(tmp_path / "run/scores.csv", tags=tmp_path / "run/tags.csv")
+    refit = mgce_ray.fit(tmp_path / "run")
     pd.testing.assert_frame_equal(refit.evidence.scale, result.model.evidence.scale)
+    assert mgce_ray.predict(refit).query("environment == 'rocks'")["source"].tolist() == ["measured"] * 9
+    table = mgce_ray.compare(tmp_path / "run", tmp_path / "compared", models="mgce,delta,irt", seeds=1)
+    assert len(table) == 6 and table["mae"].between(0, 0.3, "neither").all()
+    assert (tmp_path / "compared/comparison.html").exists()
+
+
+def test_run_tries_until_it_is_precise_and_the_papers_model_tries_its_anchor(tmp_path, monkeypatch):
+    monkeypatch.setattr("mgce_ray.pipeline.main_job.fit_on_ray", fit_here)
+    strategies = {name: name for name in ("naive", "voronoi", "random")}
+    study = write_study(tmp_path, scenarios=SCENARIOS, strategies=strategies, shifts=SHIFTS)
+    cells = mgce_ray.run(study, tmp_path / "run", precision=0.05).predictions.query("environment == 'rocks'")
+    played = mgce_ray.episodes(tmp_path / "run").query("environment == 'rocks'")
+    assert (cells["high"] - cells["low"]).mean() <= 0.1 and 30 < len(played) < 9 * 200
+    assert not played.duplicated([*PAIR, "episode"]).any()
+    mgce_ray.run(study, tmp_path / "run", model="mgce")
+    played = mgce_ray.episodes(tmp_path / "run").query("environment == 'rocks'")
+    assert played["strategy"].value_counts().to_dict() == {"voronoi": 600}
 
 
 def test_with_two_strategies_every_cell_is_measured(tmp_path):

@@ -50,10 +50,17 @@ class Ground:
         # Where scenarios move all strategies together, a shift is likely to as well.
         between, within = level[:count].mean(0).var(), level[:count].var(0).mean()
         apart = np.clip(2 * within / (between + 1e-9), 0.5, 20) ** 0.5
+        plain = [amount * self._size_parts[1] / sizes for amount in (1, self._comparable)]
         shares = [  # of the change's variance, before any trial
-            (0.2, ()),
-            (0.015, (Factor("dot", "ij", level),)),
-            (0.05, (Factor("near", "ij", level),)),
+            # The same amount everywhere, and the same factor, in the scores' own units.
+            *(
+                (0.04 / apart, (Factor("dot", "ij", amount / np.sqrt(np.square(amount[:count]).mean() + 1e-12)),))
+                for amount in plain
+            ),
+            (0.1 / apart, ()),
+            (0.015 / apart, (Factor("dot", "ij", level),)),
+            (0.05 / apart, (Factor("near", "ij", level),)),
+            (0.02 * apart, (Factor("near", "ij", level), strategy)),
             (0.01, (Factor("dot", "ij", standing),)),
             (0.02, (Factor("dot", "ij", luck),)),
             (0.02 * apart, (strategy,)),
@@ -67,7 +74,7 @@ class Ground:
             among = [(0.12, ()), (0.06, (near,)), (0.04, (similar,)), (0.02, (strategy,))]
             shares += [(share / len(self.alike), (alike, *more)) for share, more in among]
         # What is not known of a base score is not known of the shifted one either, until a trial shows it.
-        doubt = Term(0.6, (scenario, strategy, Factor("dot", "ij", np.sqrt(self.table.variance) / sizes)))
+        doubt = Term(0.5, (scenario, strategy, Factor("dot", "ij", np.sqrt(self.table.variance) / sizes)))
         return Kernel([*(Term(share * PRIOR_CHANGE**2, factors) for share, factors in shares), doubt])
 
     @cached_property

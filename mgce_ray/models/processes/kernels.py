@@ -88,7 +88,7 @@ class Kernel:
         for term in self.terms:
             part = term.weight * (not term.of_noise)
             for factor in term.factors:
-                part = part * factor.own(cells)  # type: ignore[assignment]
+                part = part * factor.own(cells)
             total += part
         return total
 

@@ -43,7 +43,9 @@ class Newcomers:
         return Placed(self.mean + z @ explained, explained, max((TRUST + z @ z) / (TRUST + len(z)), 1.0))
 
     def variance(self, placed: Placed) -> np.ndarray:
-        return placed.stretch * np.maximum(self._kernel.own(_row(self._everywhere)) - (placed.explained**2).sum(0), 0)
+        unexplained = np.maximum(self._kernel.own(_row(self._everywhere)) - (placed.explained**2).sum(0), 0)
+        # The known strategies met the same starts, so what they teach has a common error.
+        return placed.stretch * unexplained + np.median(self.ground.table.variance, 0)
 
     def between(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return self._kernel.between(_row(a), _row(b))

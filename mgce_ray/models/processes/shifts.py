@@ -136,8 +136,10 @@ class Shift:
         for sizing, sizes in enumerate(self._sizes):
             kernel, y = self._prior(sizing)
             samples = [Sample(kernel.parts(self.seen.take(b)), y[b], np.zeros(len(b))) for b in blocks]
-            changes = len(kernel.terms) - 7  # then come the base score's doubt and the trials' errors
-            leeway = np.array([1.0] * changes + [0, 1, 1.5, 1.5, 0.8, 1, 1.5])
+            changes = (
+                len(kernel.terms) - 7
+            )  # the first two may stand alone; then come the base score's doubt and the trials' errors
+            leeway = np.array([2.5] * 2 + [1.0] * (changes - 2) + [0, 1, 1.5, 1.5, 0.8, 1, 1.5])
             multipliers, fit = weigh(samples, np.arange(len(leeway)) < changes, leeway)
             rows.append([*multipliers, fit - sum(np.log(sizes[self.seen.take(b)]).sum() for b in blocks)])
         learnt = np.array(rows)

@@ -20,10 +20,11 @@ from mgce_ray.models.processes.likeness import likenesses, scenario_order
 
 FOLDS, MEMBERS = 8, 3  # each member learns its covariances without one fold, and is judged on it
 RANK = 12
-STEPS = 150
+STEPS = 120
 MIXING = 4.0  # the weight of the prior that keeps the directions apart
-SAMPLE_CELLS, SAMPLE_STRATEGIES, SAMPLES = 224, 24, 24
+SAMPLE_CELLS, SAMPLE_STRATEGIES, SAMPLES = 256, 24, 24
 JUDGED_CELLS = 1500
+GAINS = (1.0, 1.05, 1.1, 1.15, 1.2)
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,8 @@ class Member:
             terms += [Term(1.0, (Factor("dot", "i", features), alike)), Term(own, (itself, alike))]
         mean, variance = Posterior(Kernel(terms), self.seen, self.y, self.noise, self.order).at(cells)
         unit, evidence = self.unit[cells.j], self.evidence
-        scores = evidence.cells_in(evidence.base)["score"]  # a missing cell is hardly ever the whole table's extreme
-        normalised = evidence.normalised((self.centre[cells.j] + mean * unit).clip(scores.min(), scores.max()), cells.j)
-        return np.stack([evidence.clipped(normalised, cells.j), variance * (unit / evidence.span(cells.j)) ** 2])
+        normalised = evidence.normalised(self.centre[cells.j] + mean * unit, cells.j)
+        return np.stack([normalised, variance * (unit / evidence.span(cells.j)) ** 2])
 
     def _sample(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """A few strategies, in runs of like scenarios."""
@@ -139,7 +139,7 @@ class TableFit:
         """The table, and the errors of held-out cells."""
         evidence, cells, remaining = self.evidence, self.cells, iter(weights)
         learnt = {own: [member.terms(next(remaining)) for member in members] for own, members in self.members.items()}
-        share, stretch, errors = self._blend(learnt)
+        share, gain, stretch, errors = self._blend(learnt)
         i, j = cells["i"].to_numpy(), cells["j"].to_numpy()
         table = np.zeros((2, len(evidence.strategies), len(evidence.scenarios)))
         table[0, i, j] = evidence.normalised(cells["score"].to_numpy(), j)
@@ -149,16 +149,19 @@ class TableFit:
         table[:, unknown] = sum(
             part * Member(evidence, cells, own).predict(learnt[own], wanted) for own, part in share.items() if part
         )
-        noise = np.nan_to_num(self._noise(cells))
-        own = table[1, i, j]
+        noise, (measured, own) = np.nan_to_num(self._noise(cells)), table[:, i, j]
+        table[0] = self._sharpened(table[0], np.arange(table.shape[2]), gain)
+        table[0, i, j] = evidence.clipped(measured, j)
         # The held-out cells vouch for intervals around a measurement, noise and all.
         table[1] = stretch**2 * (table[1] + np.bincount(j, noise) / np.bincount(j))
         # Strategies meet the same starts, so much of a cell's noise is shared, and cannot be averaged away.
         table[1, i, j] = np.maximum(own, 0.7 * noise)
         return Table(*table), errors
 
-    def _blend(self, learnt: dict[bool, list]) -> tuple[dict[bool, float], float, np.ndarray]:
-        """Each scale's share, and the factor that makes 90% intervals hold 90%, both by the held-out cells."""
+    def _blend(self, learnt: dict[bool, list]) -> tuple[dict[bool, float], float, float, np.ndarray]:
+        """By the held-out cells: each scale's share, the gain, the factor that makes 90% intervals hold 90%, and the
+        errors.
+        """
         by_scenario = self.cells.assign(fold=self.fold).sort_values("j", key=lambda j: j * 0.6180339887 % 1)
         held = [by_scenario[by_scenario["fold"] == n][: JUDGED_CELLS // MEMBERS] for n in range(MEMBERS)]
         shared, own = (
@@ -176,11 +179,22 @@ class TableFit:
         span = np.abs(self.evidence.span(judged["j"].to_numpy()))
         weight = np.where(self.evidence.declared[judged["j"]], 1, np.minimum(span / np.median(span), 1))
         share = min(np.linspace(0, 1, 5), key=lambda s: weight @ np.abs((1 - s) * shared[0] + s * own[0] - truth))
-        mean, variance = (1 - share) * shared + share * own
+        (mean, variance), j = (1 - share) * shared + share * own, judged["j"].to_numpy()
+        # With few cells to go by, a gain must earn its place.
+        gain = min(
+            GAINS, key=lambda g: weight @ np.abs(self._sharpened(mean, j, g) - truth) * (1 + 30 * (g - 1) / len(j))
+        )
+        mean = self._sharpened(mean, j, gain)
         z = np.abs(mean - truth) / np.sqrt(variance + np.nan_to_num(self._noise(judged)) + 1e-12)
         # A few held-out cells say little, so the model's own word counts for twenty.
         stretch = (len(z) * np.quantile(z, 0.9) / Z + 20) / (len(z) + 20)
-        return {False: 1 - share, True: share}, stretch, mean - truth
+        return {False: 1 - share, True: share}, gain, stretch, mean - truth
+
+    def _sharpened(self, normalised: np.ndarray, j: np.ndarray, gain: float) -> np.ndarray:
+        """Where scores gather at the two ends, the likeliest lies farther out than the mean; but not past them all."""
+        evidence, scores = self.evidence, self.cells["score"]
+        sharp = evidence.in_units(0.5 + gain * (normalised - 0.5), j).clip(scores.min(), scores.max())
+        return evidence.clipped(evidence.normalised(sharp, j), j)
 
     def _noise(self, cells: pd.DataFrame) -> np.ndarray:
         return (cells["stderr"].to_numpy() / self.evidence.span(cells["j"].to_numpy())) ** 2

@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import known_scores
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+
+import mgce_ray
+from mgce_ray import UserError
+from mgce_ray.models.catalog import CAPABILITY_MODELS
+from mgce_ray.models.processes import inference
+from mgce_ray.models.processes.inference import Posterior, Sample, weigh
+from mgce_ray.models.processes.kernels import Cells, Factor, Kernel, Term, identity
+
+SCORES, TAGS, _ = known_scores(strategies=8, scenarios=16)
+
+
+@given(st.integers(0, 10**6))
+def test_the_posterior_equals_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    a, b, seen = rng.normal(size=(5, 2)), rng.normal(size=(7, 1)), rng.permutation(35).reshape(5, 7) < 20
+    known, wanted, y, noise = Cells.where(seen), Cells.where(~seen), rng.normal(size=20), rng.uniform(0.01, 1, 20)
+    kernel = Kernel([Term(1.0, (Factor("near", "i", a), Factor("near", "j", b)))])
+    mean, variance = Posterior(kernel, known, y, noise, np.arange(7)).at(wanted)
+    theirs = GaussianProcessRegressor(RBF(), alpha=noise, optimizer=None).fit(np.hstack([a[known.i], b[known.j]]), y)
+    expected = theirs.predict(np.hstack([a[wanted.i], b[wanted.j]]), return_std=True)
+    np.testing.assert_allclose([mean, variance**0.5], expected, atol=1e-5)
+
+
+def drawn(weights, shape, rng):
+    kernel = Kernel([Term(weights[0], (identity("i", shape[0]),)), Term(weights[1], (identity("j", shape[1]),))])
+    y = rng.normal(0, weights[0] ** 0.5, (shape[0], 1)) + rng.normal(0, weights[1] ** 0.5, shape[1])
+    return kernel, y + rng.normal(0, 0.3, shape)
+
+
+def test_blocks_come_close_to_the_exact_posterior(monkeypatch):
+    rng = np.random.default_rng(0)
+    (kernel, y), seen = drawn((1, 1), (12, 200), rng), rng.random((12, 200)) < 0.8
+    given = kernel, Cells.where(seen), y[seen], np.full(seen.sum(), 0.09), np.arange(200)
+    exact = Posterior(*given).at(Cells.where(~seen))
+    monkeypatch.setattr(inference, "EXACT_CELLS", 100)
+    mean, variance = Posterior(*given).at(Cells.where(~seen))
+    assert 0 < np.abs(mean - exact[0]).mean() < 0.05
+    assert (variance >= exact[1] - 1e-6).all() and variance.mean() < 1.3 * exact[1].mean()
+
+
+def test_the_terms_weights_are_recovered():
+    kernel, y = drawn((4, 0.1), (20, 20), np.random.default_rng(1))
+    sample = Sample(kernel.weighted([1, 1]).parts(Cells.where(y < np.inf)), y.ravel(), np.full(400, 0.09))
+    assert weigh([sample], np.zeros(2), np.full(2, 2.0))[0] == pytest.approx(
+        [y.mean(1).var(), y.mean(0).var()], rel=0.2
+    )
+
+
+@pytest.mark.parametrize("name", CAPABILITY_MODELS)
+def test_every_model_fills_predicts_reloads_and_never_sees_hidden_cells(name, tmp_path):
+    hidden = np.random.default_rng(0).random(len(SCORES)) < 0.15
+    later = SCORES.assign(environment="new", score=SCORES["score"] + 50)  # poison, which the trials replace
+    table = pd.concat([SCORES[~hidden].assign(environment="base"), later])
+    model = mgce_ray.fit(table, tmp_path, tags=TAGS, model=name)
+    filled = mgce_ray.predict(tmp_path).query("environment == 'base'").reset_index()
+    limit = {"mgce-gp": 0.08, "mgce": 0.1}.get(name, 0.18 if name in ("svd", "pmf", "mirt", "neuralcdm") else 0.3)
+    assert (filled["score"] - SCORES["score"])[hidden].abs().mean() < limit
+    trials = SCORES.head(16).assign(environment="new").eval("score = score - 0.1")
+    clean = mgce_ray.fit(SCORES[~hidden], tags=TAGS, model=name) if name in ("mgce-gp", "delta", "irt") else model
+    pd.testing.assert_frame_equal(mgce_ray.predict(tmp_path, trials=trials), mgce_ray.predict(clean, trials=trials))
+    if not name.startswith("mgce"):
+        with pytest.raises(UserError, match="cannot give a profile"):
+            mgce_ray.profile(model)
