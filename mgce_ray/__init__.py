@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mgce_ray.pipeline.probes import probe
     from mgce_ray.pipeline.reports import report
     from mgce_ray.pipeline.servers import serve
+    from mgce_ray.pipeline.submissions import submit
 
 __all__ = [
     "CampaignError",
@@ -37,6 +38,7 @@ __all__ = [
     "run",
     "serve",
     "stats",
+    "submit",
 ]
 
 # Imported on first use, so that each command loads only what it needs of torch, numba and Ray.
@@ -52,6 +54,7 @@ _HOMES = {
     "pipeline.main_job": ["run"],
     "pipeline.reports": ["report"],
     "pipeline.servers": ["serve"],
+    "pipeline.submissions": ["submit"],
 }
 
 if not TYPE_CHECKING:

@@ -7,7 +7,7 @@ from scipy.linalg import blas
 from mgce_ray.core.threads import one_blas_thread
 from mgce_ray.models.hybrid import Hybrid
 from mgce_ray.models.mgce import Mgce
-from mgce_ray.models.processes.ground import PRIOR_CHANGE
+from mgce_ray.models.processes.ground import PRIOR_NOISE
 from mgce_ray.models.processes.kernels import Cells
 from mgce_ray.models.processes.shifts import Shift
 
@@ -57,7 +57,7 @@ def probe_plan(model: Hybrid, probes: int | None = None, budget: int | None = No
 
 def _episode_variance(model: Hybrid) -> np.ndarray:
     known = model.ground.episode_variance
-    return np.broadcast_to(PRIOR_CHANGE**2, model.measured.shape) if known is None else known.mean(0)
+    return np.broadcast_to(PRIOR_NOISE**2, model.measured.shape) if known is None else known.mean(0)
 
 
 def _allot(covariance: np.ndarray, noise: np.ndarray, budget: int, least: int, once: bool = False) -> np.ndarray:

@@ -8,6 +8,7 @@ from scipy import special
 
 from mgce_ray.analysis.newcomers import place
 from mgce_ray.core.errors import UserError
+from mgce_ray.core.progress import log
 from mgce_ray.core.scores import CELL
 from mgce_ray.core.threads import one_blas_thread
 from mgce_ray.models.capability import CapabilityModel, Z
@@ -29,6 +30,9 @@ def with_trials(model: M, trials: pd.DataFrame) -> tuple[M, list[str]]:
             f"{trials.attrs['source']}: every trial is in {model.evidence.base!r}, the environment that the model "
             "was fitted to. Give the new environment's name in the environment column."
         )
+    known = model.evidence.cells[model.evidence.cells["environment"].isin(shifted["environment"])]
+    if dropped := len(known.merge(shifted[CELL], how="left_anti", on=CELL)):
+        log.warning("The trials replace the model's own, %d cells of which they lack. To use both, give both.", dropped)
     return model.with_shifts(shifted), list(shifted["environment"].unique())
 
 
@@ -74,7 +78,7 @@ def measured_cells(cells: pd.DataFrame) -> pd.DataFrame:
 def predicted_cells(
     evidence: Evidence, strategy: object, j: np.ndarray, environment: str, mean: np.ndarray, variance: np.ndarray
 ) -> pd.DataFrame:
-    reach = Z * np.sqrt(variance) * np.sign(evidence.span(j))
+    mean, reach = evidence.clipped(mean, j), Z * np.sqrt(variance) * np.sign(evidence.span(j))
     score, low, high = (evidence.in_units(evidence.clipped(mean + r, j), j) for r in (0, -reach, reach))
     values = [strategy, evidence.scale.index[j], environment, score, low, high, "predicted"]
     return pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))

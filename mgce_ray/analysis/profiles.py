@@ -104,7 +104,7 @@ def capability_profile(model: Mgce) -> pd.DataFrame:
         tied[i] = False
         # The errors of predicted cells are taken to go together, and those of measured ones not.
         guessed = (np.sqrt(variance[i]) * ~model.measured[i]) @ shares
-        error = np.sqrt((variance[i] * model.measured[i]) @ shares**2 + guessed**2)
+        error = np.sqrt((variance[i] * model.measured[i]) @ shares**2 + guessed**2 + model.evidence.run_errors[i] ** 2)
         ends = np.clip([theta - reach, theta + reach], 0, 1)
         own = Standing(theta, *ends, scores @ shares, Z * error, covered, scores, tied, field.groups == field.groups[i])  # type: ignore[call-arg]
         rows += field.rows(name, own)

@@ -32,7 +32,7 @@ class Bootstrap:
     def draws(self, i: int) -> np.ndarray:
         """[1 + count, scenario, run], padded with NaN. The first is what was measured."""
         evidence, mean, rng = self.model.evidence, self.model.base_scores[i], np.random.default_rng(i)
-        _, j, scores = evidence.runs[evidence.runs[:, 0] == i].T
+        _, j, _, scores = evidence.runs[evidence.runs[:, 0] == i].T
         j = j.astype(int)
         runs = np.maximum(np.bincount(j, minlength=len(mean)), 1)[:, None]
         values = np.tile(mean[:, None], runs.max())
@@ -41,7 +41,7 @@ class Bootstrap:
         if self.unit != "scenarios":
             picked = np.take_along_axis(drawn, (rng.random(drawn.shape) * runs).astype(int), 2) if len(j) else drawn
             noise = rng.standard_normal((self.count, len(mean), 1)) * np.nan_to_num(self._errors[i, :, None])
-            drawn = picked + noise * (runs == 1)
+            drawn = picked + noise * (runs == 1) + rng.normal(0, evidence.run_errors[i], (self.count, 1, 1))
         return np.where(np.arange(runs.max()) < runs, np.concatenate([values[None], drawn]), np.nan)
 
     def weights(self, scenarios: np.ndarray) -> np.ndarray:
@@ -57,6 +57,8 @@ class Bootstrap:
 
     def interval(self, name: str, values: np.ndarray) -> dict[str, float]:
         low, high = np.quantile(values[1:], [0.05, 0.95])
+        if self.unit == "scenarios" and len(self.model.evidence.scenarios) == 1:
+            return {name: values[0], f"{name}_low": np.nan, f"{name}_high": np.nan}
         if self.unit == "runs":  # a bootstrap of n runs shows only (n − 1) / n of their variance
             middle = np.median(values[1:])
             low, high = middle + (np.array([low, high]) - middle) * self._widening

@@ -25,27 +25,31 @@ UNSEEN_CHANGE = 0.3  # of the range, for a parameter that the data say nothing a
 def predict_unplayed(model: Hybrid, queries: list[Portrait], environments: list[str]) -> pd.DataFrame:
     """Each strategy in each queried scenario. `source` is `extrapolated` outside of the parameters played."""
     evidence = model.evidence
-    by_family: dict[str, tuple[int, list[Portrait]]] = {}
+    by_family: dict[tuple[str, str], tuple[int, list[Portrait]]] = {}
     for query in queries:
         with naming(f"the scenario {query.scenario!r}"):
-            parent, parameters = _resolved(evidence, query)
-        family = evidence.about["family"].iloc[parent]
-        by_family.setdefault(family, (parent, []))[1].append(replace(query, parameters=parameters))
+            if query.environment not in (None, *environments):
+                raise UserError(
+                    f"there is no environment {query.environment!r}. {suggest(query.environment, environments)}"
+                )
+            parent, typical, given = _resolved(evidence, query)
+        for name in [query.environment] if query.environment else environments:
+            if evidence.wanted(name)[0, parent]:
+                # A shift's own values win, as they do in a study.
+                kept = {
+                    k: v for k, v in given.items() if k not in evidence.about["overridden"].iloc[parent].get(name, ())
+                }
+                key = name, evidence.about["family"].iloc[parent]
+                by_family.setdefault(key, (parent, []))[1].append(replace(query, parameters=typical | kept))
     with one_blas_thread():
-        tables = [
-            _family(model, parent, own, environment)
-            for environment in environments
-            for parent, own in by_family.values()
-            if evidence.wanted(environment)[0, parent]
-        ]
+        tables = [_family(model, parent, own, name) for (name, _), (parent, own) in by_family.items()]
     return pd.concat(tables or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
 
 
-def _resolved(evidence: Evidence, query: Portrait) -> tuple[int, dict[str, float | str]]:
-    """The known scenario that it is like, and its parameters. Those it leaves out are typical of that."""
+def _resolved(evidence: Evidence, query: Portrait) -> tuple[int, dict[str, float | str], dict[str, float | str]]:
+    """The known scenario that it is like, the parameters that are typical of that, and its own."""
     about, given = evidence.about, dict(query.parameters)
     like = given.pop(LIKE, None)
-    like = f"{like:g}" if isinstance(like, float) else like
     kin = (about.index == like) if like in about.index else (about["family"] == like).to_numpy()
     if like is None and len(about[["game"]].join(_kinds(evidence)).drop_duplicates()) == 1:
         kin = np.full(len(about), about["family"].nunique() in (1, len(about)))
@@ -56,11 +60,11 @@ def _resolved(evidence: Evidence, query: Portrait) -> tuple[int, dict[str, float
     names = {name for own in about["parameters"][about["game"].isin(about["game"][kin])] for name in own} - {"game"}
     if not names:
         raise UserError("the model knows no parameters. Fit it with --scenarios, or to a run folder.")
-    for name in sorted(set(given) - names)[:1]:
+    for name in sorted(set(given) - names - {"game"})[:1]:
         raise UserError(f"no scenario of its game has the parameter {name!r}. {suggest(name, sorted(names))}")
     typical = {name: v.median() if v.dtype == float else v.mode()[0] for name, v in parameters.items()}
     first = int(kin.argmax())
-    return first, about["parameters"].iloc[first] | typical | given
+    return first, about["parameters"].iloc[first] | typical, given
 
 
 def _kinds(evidence: Evidence) -> pd.DataFrame:
@@ -77,20 +81,27 @@ def _family(model: Hybrid, parent: int, queries: list[Portrait], environment: st
     near = near & family if (near & family).sum() >= ENOUGH_VARIANTS else near
     cells, count = Cells.where(np.tile(near, (len(evidence.strategies), 1))), near.sum()
     mean, variance = model.estimate(cells, None if environment == evidence.base else evidence.cells_in(environment))
-    scores = evidence.in_units(mean, cells.j).reshape(-1, count)
+    before, scores = (evidence.in_units(y, cells.j).reshape(-1, count) for y in (model.estimate(cells)[0], mean))
     played = list(about["parameters"][near])
     features = embed_parameters(played + [query.parameters for query in queries], count).astype(float)
     families = np.append(
         pd.factorize(about["family"])[0][near], [pd.factorize(about["family"])[0][parent]] * len(queries)
     )
-    score, doubt = _regress(scores, features, families)
+    score, doubt = _regress(before, features, families)
+    if environment != evidence.base:  # a few trials cannot show a trend in the change, so none is carried on
+        inside = features.clip(features[:count].min(0), features[:count].max(0))
+        change, more = _regress(scores - before, inside, families)
+        score, doubt = score + change, doubt + more
     doubt += (variance * evidence.span(cells.j) ** 2).reshape(-1, count).mean(1, keepdims=True)
     own = list(about["parameters"][near & family]) if (near & family).sum() > 1 else played
     outside, unseen = np.array([_novelty(query.parameters, own) for query in queries]).T
     span = abs(evidence.span(np.array(parent))) if evidence.declared[parent] else np.ptp(scores) or 1
     reach = Z * np.sqrt(doubt + unseen * (UNSEEN_CHANGE * span) ** 2)
     bounds = evidence.scale.iloc[parent][["low", "high"]] if evidence.declared[parent] else (None, None)
-    ends = {name: np.clip(score + r, *bounds).ravel() for name, r in (("score", 0), ("low", -reach), ("high", reach))}
+    ends = {
+        name: np.clip(np.clip(score, *bounds) + r, *bounds).ravel()
+        for name, r in (("score", 0), ("low", -reach), ("high", reach))
+    }
     index = pd.MultiIndex.from_product([evidence.strategies, [q.scenario for q in queries]], names=COLUMNS[:2])
     source = np.tile(np.where(outside, "extrapolated", "predicted"), len(score))
     return pd.DataFrame({"environment": environment, **ends, "source": source}, index).reset_index()

@@ -9,7 +9,7 @@ from mgce_ray.core.errors import CampaignError, UserError
 
 app = command_group("Evaluate game strategies on Ray. Try: mgce run pursuit --out runs/pursuit")
 for command in (
-    *(campaigns.run, campaigns.check, campaigns.rollout, campaigns.learn),
+    *(campaigns.run, campaigns.check, campaigns.rollout, campaigns.learn, campaigns.submit),
     *(
         models.fit,
         models.profile,

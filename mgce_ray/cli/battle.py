@@ -17,7 +17,9 @@ from mgce_ray.cli.options import (
     Seed,
     Study,
     TrainWorkers,
+    Wandb,
     command_group,
+    given,
 )
 from mgce_ray.cli.output import records, show_comparison, show_explanation, show_model, show_table
 
@@ -42,14 +44,10 @@ def fit(
     battles: Logs, out: ModelOut, model: ModelName = "ensemble", units: Units = None,
     army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: Column = "winner",
     terrain_column: TerrainColumn = None, a_wins: Label = "a", b_wins: Label = "b", draw: Label = "draw",
-    seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, as_json: Json = False,
+    seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, wandb: Wandb = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Fit a battle model to a log of battles."""
-    fitted = mgce_ray.battle.fit(
-        battles, out, model=model, units=units, seed=seed, workers=workers, address=address, army_a=army_a,
-        army_b=army_b, winner=winner, terrain_column=terrain_column, a_wins=a_wins, b_wins=b_wins, draw=draw,
-    )  # fmt: skip
-    show_model(fitted, out, as_json)
+    show_model(mgce_ray.battle.fit(**given(locals())), out, as_json)
 
 
 @app.command()
@@ -58,8 +56,7 @@ def predict(
     army_a: ArmyColumn = None, army_b: ArmyColumn = None, terrain_column: TerrainColumn = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Give the chance that side A wins, for a table of battles or for two armies."""
-    layout = {"army_a": army_a, "army_b": army_b, "terrain_column": terrain_column}
-    show_table(mgce_ray.battle.predict(model, battles, out, a=a, b=b, terrain=terrain, **layout), as_json, out)
+    show_table(mgce_ray.battle.predict(**given(locals())), as_json, out)
 
 
 @app.command()
@@ -94,11 +91,7 @@ def counter(
     as_json: Json = False,
 ) -> None:
     """Find the best armies against an enemy, for a budget."""
-    armies = mgce_ray.battle.counter(
-        model, enemy, enemies=enemies, budget=budget, units=units, allow=allow, max_squads=max_squads, own=own,
-        terrain=terrain, top=top,
-    )  # fmt: skip
-    show_table(armies, as_json)
+    show_table(mgce_ray.battle.counter(**given(locals())), as_json)
 
 
 @app.command()
@@ -117,11 +110,7 @@ def compare(
     seed: Seed = 0, workers: Actors = None, address: Address = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Cross-validate the battle models on a log."""
-    table = mgce_ray.battle.compare(
-        battles, models=models, units=units, folds=folds, seed=seed, workers=workers, address=address, army_a=army_a,
-        army_b=army_b, winner=winner, terrain_column=terrain_column, a_wins=a_wins, b_wins=b_wins, draw=draw,
-    )  # fmt: skip
-    show_comparison(table, as_json)
+    show_comparison(mgce_ray.battle.compare(**given(locals())), as_json)
 
 
 @app.command()

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import mgce_ray
-from mgce_ray.cli.options import Actors, Address, Json, RunOut, Study, given
-from mgce_ray.cli.output import records, show_capabilities, show_model, show_table
+from mgce_ray.cli.options import Actors, Address, Json, RunOut, Study, Wandb, given
+from mgce_ray.cli.output import records, show_capabilities, show_model, show_table, shown
 
 
 def run(
@@ -17,7 +17,7 @@ def run(
     precision: Annotated[float | None, typer.Option(metavar="SHARE", help="Try until intervals are ± this.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Play the predicted cells too, to check them.")] = False,
     verify_episodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="The same, with N a cell.")] = None,
-    workers: Actors = None, address: Address = None, as_json: Json = False,
+    workers: Actors = None, address: Address = None, wandb: Wandb = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Play a study, fit its model, predict its shifts and write a report."""
     options = given(locals())
@@ -33,7 +33,7 @@ def run(
                 )
             )
         else:
-            show_model(result.model, f"{out.rstrip('/')}/model", as_json=False)
+            show_model(result.model, shown(out, "model"), as_json=False)
             show_table(result.balance, as_json=False)
             print(f"Report: {result.report}")
         return
@@ -59,10 +59,33 @@ def check(study: Study, workers: Actors = None, address: Address = None, as_json
         raise typer.Exit(1)
 
 
-def rollout(study: Study, out: RunOut, workers: Actors = None, address: Address = None, as_json: Json = False) -> None:
+def rollout(
+    study: Study,
+    out: RunOut,
+    workers: Actors = None,
+    address: Address = None,
+    wandb: Wandb = None,
+    as_json: Json = False,
+) -> None:
     """Play every cell of a study, shifts included."""
-    scores = mgce_ray.rollout(study, out, workers=workers, address=address)
-    show_table(scores, as_json, f"{out.rstrip('/')}/scores.csv")
+    scores = mgce_ray.rollout(**given(locals()))
+    show_table(scores, as_json, shown(out, "scores.csv"))
+
+
+def submit(
+    command: Annotated[list[str], typer.Argument(help="After --, any other mgce command.")],
+    address: Annotated[str, typer.Option(metavar="URL", envvar="RAY_API_SERVER_ADDRESS", help="Ray's dashboard.")],
+    detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and leave it running.")] = False,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A variable to pass on. Repeat it.")] = None,
+    installed: Annotated[bool, typer.Option("--installed", help="Use the cluster's own mgce-ray.")] = False,
+    pip: Annotated[bool, typer.Option("--pip", help="Have Ray install the libraries on each node.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run a command as a Ray job, and end with its exit status."""
+    submission = mgce_ray.submit(**given(locals()))
+    if as_json or detach:
+        print(json.dumps(vars(submission)) if as_json else submission.job)
+    raise typer.Exit(submission.status or 0)
 
 
 def learn(study: Study, workers: Actors = None, address: Address = None, as_json: Json = False) -> None:

@@ -18,6 +18,7 @@ from mgce_ray.cli.options import (
     ScoreColumn,
     Seed,
     TrainWorkers,
+    Wandb,
     given,
 )
 from mgce_ray.cli.output import show_comparison, show_model, show_table
@@ -40,7 +41,7 @@ def fit(
     scores: Scores, out: ModelOut, tags: Tags = None, scenarios: Scenarios = None, score: ScoreColumn = "score",
     environment: Environment = None, model: ModelName = "mgce-gp", bounds: Bounds = None,
     lower_is_better: Flipped = False, embed: Embed = None, endpoint: Endpoint = None, situation_model: Describer = None,
-    seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, as_json: Json = False,
+    seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, wandb: Wandb = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Fit a capability model to a table of scores."""
     show_model(mgce_ray.fit(**given(locals())), out, as_json)

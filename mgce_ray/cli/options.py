@@ -15,6 +15,7 @@ Actors = Annotated[int | None, typer.Option(metavar="N", help="Rollout actors. D
 TrainWorkers = Annotated[int | None, typer.Option(metavar="N", help="Fit on this many Ray Train workers.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The seed of the fit.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: RAY_ADDRESS, or an embedded Ray.")]
+Wandb = Annotated[str | None, typer.Option(metavar="PROJECT", help="Track the job in Weights & Biases.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 

@@ -11,6 +11,13 @@ if TYPE_CHECKING:
     from mgce_ray.models.model import Model
 
 
+def shown(path: str, *below: str) -> str:
+    """A URI without its secrets."""
+    from mgce_ray.core.storage import without_secrets
+
+    return "/".join([without_secrets(path).rstrip("/"), *below])
+
+
 def records(table: "pd.DataFrame | None") -> list[dict[str, Any]] | None:
     return None if table is None else table.astype(object).where(table.notna(), None).to_dict("records")
 
@@ -19,7 +26,7 @@ def show_table(table: "pd.DataFrame", as_json: bool, written_to: str | None = No
     if as_json:
         print(json.dumps(records(table)))
     elif written_to:
-        print(f"Wrote {len(table):,} rows to {written_to}")
+        print(f"Wrote {len(table):,} rows to {shown(written_to)}")
     else:
         print(table.to_string(index=False, na_rep="", float_format=_number))
 
@@ -38,10 +45,12 @@ def show_capabilities(profile: "pd.DataFrame") -> None:
 def show_model(model: "Model", folder: str, as_json: bool) -> None:
     if as_json:
         print(
-            json.dumps({"model": model.name, "version": model.version, "path": folder, "validation": model.validation})
+            json.dumps(
+                {"model": model.name, "version": model.version, "path": shown(folder), "validation": model.validation}
+            )
         )
     else:
-        print(f"Wrote the {model.name} model {model.version} to {folder}. On held-out data:")
+        print(f"Wrote the {model.name} model {model.version} to {shown(folder)}. On held-out data:")
         for name, value in model.validation.items():
             print(f"  {name:<18} {_number(value)}")
 
@@ -77,7 +86,7 @@ def show_explanation(explanation: "Explanation", folder: str | None) -> None:
             show_table(table, as_json=False)
             print()
     print(
-        f"Heatmaps and curves: {folder.rstrip('/')}/explanation.html"
+        f"Heatmaps and curves: {shown(folder, 'explanation.html')}"
         if folder
         else "For the heatmaps and curves, add --out DIR."
     )

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from mgce_ray.core.resources import Resources
 from mgce_ray.core.spec import Spec
 
 Terrain = Literal["plain", "corridor", "bush"]
@@ -26,5 +27,6 @@ class BattlesSpec(Spec):
 
 class BattleStudy(Spec):
     seed: int = 0
+    resources: Resources = Resources()
     root: str = "."
     battles: BattlesSpec = BattlesSpec.model_validate({})

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydantic import ValidationError
@@ -43,14 +44,17 @@ class Cell:
     scenario: Scenario
     spec: StrategySpec
 
-    @property
+    @cached_property
     def key(self) -> tuple[str, str, str]:
         return self.strategy, self.scenario.name, self.scenario.environment
 
-    @property
+    @cached_property
     def pairing(self) -> tuple[str, str, str]:
         """Cells that differ only in their variant."""
         return self.strategy, self.scenario.family, self.scenario.environment
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Cell, (self.strategy, self.scenario, self.spec)
 
     def __str__(self) -> str:
         return f"strategy {self.strategy!r} in scenario {self.scenario.name!r} ({self.scenario.environment})"

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+from pathlib import Path
+
+from mgce_ray.core.errors import UserError
 
 
 def digest(*parts: object) -> str:
@@ -11,6 +14,14 @@ def digest(*parts: object) -> str:
         data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode()
         hasher.update(len(data).to_bytes(8) + data)
     return hasher.hexdigest()
+
+
+def hash_file(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}. Check its permissions.") from error
 
 
 def derive_seed(*parts: object) -> int:

@@ -12,6 +12,7 @@ from mgce_ray.core.storage import locate
 from mgce_ray.core.tables import NUMBER, TableSource, read_table
 
 _NOT_PARAMETERS = ("scenario", "environment", "description", "image")
+_TEXT = ["game", "like"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def read_portraits(source: TableSource, images: bool = False) -> list[Portrait]:
     keys = table.cells[[column for column in ("scenario", "environment") if column in table]]
     table.reject(keys.duplicated(), "scenario", "appears twice. Keep one row for it.")
     values = table.cells.drop(columns=list(_NOT_PARAMETERS), errors="ignore").astype(object)
-    for column in values:
+    for column in values.columns.difference(_TEXT):
         if values[column].str.fullmatch(r"|[+-]?[\d.,]+").all():
             values[column] = table.numbers(column).astype(object)
     folder = locate(".") if isinstance(source, pd.DataFrame) else locate(source).parent
@@ -39,7 +40,11 @@ def read_portraits(source: TableSource, images: bool = False) -> list[Portrait]:
         Portrait(
             name,
             row.get("environment") or None,
-            {key: _value(value) for key, value in own.items() if value != "" and value == value},
+            {
+                key: value if key in _TEXT else _value(value)
+                for key, value in own.items()
+                if value != "" and value == value
+            },
             row.get("description") or None,
             (folder / row["image"]).read_bytes() if images and row.get("image") else None,
         )

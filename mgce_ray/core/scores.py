@@ -19,7 +19,7 @@ def read_scores(source: TableSource, score: str = "score", environment: str = BA
     """One row per measured cell, with its mean `score`, `episodes`, and `stderr` (NaN if unknown) on
     `freedom` degrees of freedom.
 
-    `runs` holds each training run's mean, where there are several. Rows that name no environment belong to
+    `runs` holds each training run's number and mean, where there are several. Rows that name no environment belong to
     `environment`. `attrs["source"]` names the table for messages, and `attrs["counted"]` is whether it says how much
     its scores rest on.
     """
@@ -30,8 +30,10 @@ def read_scores(source: TableSource, score: str = "score", environment: str = BA
     _refuse_misnamed_environment(table, rows)
     rows["run"] = table.cells.get("run", "")
     rows["score"] = table.numbers(score)
-    rows["paired"] = table.numbers("paired") if score == "score" else np.nan
-    rows = rows.assign(**_precision(table), **_traits(table, rows, score)).dropna(subset="score")
+    if score != "score" and "score" in table:  # the error, the scale and the direction are that column's
+        table = replace(table, cells=table.cells.drop(columns=["stderr", "paired", *TRAITS[1:]], errors="ignore"))
+    rows["paired"] = table.numbers("paired")
+    rows = rows.assign(**_precision(table), **_traits(table, rows)).dropna(subset="score")
     if rows.empty:
         raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with --score.")
     cells = _pool_replicates(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
@@ -67,10 +69,8 @@ def _precision(table: Table) -> dict[str, pd.Series]:
     return {"episodes": episodes.fillna(1), "stderr": stderr}
 
 
-def _traits(table: Table, rows: pd.DataFrame, score: str) -> dict[str, pd.Series]:
+def _traits(table: Table, rows: pd.DataFrame) -> dict[str, pd.Series]:
     blank = pd.Series("", index=rows.index)
-    if score != "score" and "score" in table:  # the declared scale and direction are that column's
-        table = replace(table, cells=table.cells.drop(columns=TRAITS[1:], errors="ignore"))
     flags = table.cells.get("lower_is_better", blank).str.lower()
     table.reject(~flags.isin(["", "true", "false"]), "lower_is_better", "is neither true nor false.")
     traits = {column: table.numbers(column) for column in ("scale_low", "scale_high")}
@@ -87,9 +87,10 @@ def _pool_replicates(rows: pd.DataFrame) -> pd.DataFrame:
     cells = _pool(runs.assign(weight=1.0), CELL)
     cell = runs.groupby(CELL, sort=False).ngroup().to_numpy()
     count, own = np.bincount(cell), np.full(len(cells), None)
-    scores, ends = runs["score"].to_numpy()[cell.argsort(kind="stable")], count.cumsum()
+    label = pd.factorize(runs["run"], sort=True)[0]
+    scores, ends = np.column_stack([label, runs["score"]])[np.lexsort((label, cell))], count.cumsum()
     for n in np.flatnonzero(count > 1):
-        own[n] = np.sort(scores[ends[n] - count[n] : ends[n]])
+        own[n] = scores[ends[n] - count[n] : ends[n]]
     return cells.assign(freedom=np.where(count > 1, count - 1, cells["freedom"]), runs=own)
 
 

@@ -2,10 +2,12 @@
 
 import os
 import posixpath
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import charset_normalizer
 import pyarrow as pa
@@ -36,6 +38,10 @@ class Location:
     def parent(self) -> "Location":
         return replace(self, path=posixpath.dirname(self.path), label=posixpath.dirname(self.label) or ".")
 
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, fs.LocalFileSystem)
+
     def exists(self) -> bool:
         return self._type() != fs.FileType.NotFound
 
@@ -47,7 +53,7 @@ class Location:
 
     def children(self) -> list["Location"]:
         """The visible entries of this folder, by name; none if it does not exist."""
-        with self._explained("list"):
+        with self.explained("list"):
             entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return [self / name for name in sorted(entry.base_name for entry in entries) if name[0] != "."]
 
@@ -55,11 +61,11 @@ class Location:
         if not self.is_file():
             cause = "this is a folder, not a file" if self.is_folder() else "no such file"
             raise UserError(f"{self}: {cause}. Check the path.")
-        with self._explained("read"):
+        with self.explained("read"):
             return self.filesystem.open_input_file(self.path)
 
     def read_bytes(self) -> bytes:
-        with self.open() as file:
+        with self.open() as file, self.explained("read"):
             return file.read()
 
     def read_text(self) -> str:
@@ -70,38 +76,56 @@ class Location:
 
     def write(self, content: bytes | str) -> None:
         """Readers see the old file or the whole new one, whenever the writer dies."""
-        draft = self.parent / f".{uuid.uuid4().hex}.tmp"
+        # In an object store, a write is atomic as it is.
+        draft = self if self._in_object_store else self.parent / f".{uuid.uuid4().hex}.tmp"
         try:
-            with self._explained("write"):
-                self.filesystem.create_dir(self.parent.path)
+            with self.explained("write"):
+                if draft is not self:
+                    self.filesystem.create_dir(self.parent.path)
                 with self.filesystem.open_output_stream(draft.path, compression=None) as stream:
                     stream.write(content.encode() if isinstance(content, str) else content)
-                self.filesystem.move(draft.path, self.path)
-        finally:
-            with suppress(OSError):
-                self.filesystem.delete_file(draft.path)
+                if draft is not self:
+                    self.filesystem.move(draft.path, self.path)
+        except BaseException:
+            if draft is not self:
+                with suppress(OSError):
+                    self.filesystem.delete_file(draft.path)
+            raise
 
     def move_into(self, folder: "Location") -> None:
-        with self._explained("move"):
-            self.filesystem.create_dir(folder.path)
+        with self.explained("move"):
+            if not self._in_object_store:
+                self.filesystem.create_dir(folder.path)
+            elif self.is_folder():  # there, a folder is only a common start of names
+                for child in self.children():
+                    child.move_into(folder / self.name)
+                if self.exists():
+                    self.filesystem.delete_dir(self.path)
+                return
             self.filesystem.move(self.path, (folder / self.name).path)
 
     def delete(self) -> None:
         if self.is_file():
-            with self._explained("delete"):
+            with self.explained("delete"):
                 self.filesystem.delete_file(self.path)
 
+    @property
+    def _in_object_store(self) -> bool:
+        return self.filesystem.type_name in ("s3", "gcs", "abfs")
+
     def _type(self) -> fs.FileType:
-        with self._explained("reach"):
+        with self.explained("reach"):
             return self.filesystem.get_file_info(self.path).type
 
     @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
+    def explained(self, action: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
-            raise UserError(f"{self}: cannot {action} it: {cause}. Check the path and its disk.") from error
+            raise UserError(
+                f"{self}: cannot {action} it: {cause}. Check the path, and its disk or credentials."
+            ) from error
 
 
 PathLike = str | os.PathLike[str] | Location
@@ -117,8 +141,23 @@ def locate(path: PathLike) -> Location:
         return path
     text = os.fspath(path)
     if "://" in text:
-        raise UserError(f"{text}: URIs are not supported. Use a local path.")
+        return _remote(text)
     return Location(fs.LocalFileSystem(), os.path.realpath(os.path.expanduser(text)), text)
+
+
+def without_secrets(path: str) -> str:
+    """A URI's password and options are never shown."""
+    return re.sub(r"(?<=://)[^/@]*:[^@]*@|\?.*", "", path) if "://" in path else path
+
+
+@lru_cache(maxsize=64)
+def _remote(uri: str) -> Location:
+    label = without_secrets(uri).rstrip("/")
+    try:
+        filesystem, path = fs.FileSystem.from_uri(uri.replace(" ", "%20"))
+    except (pa.ArrowException, OSError, ValueError, ImportError) as error:
+        raise UserError(f"{label}: cannot open this URI: {str(error).replace(uri, label)}") from error
+    return Location(filesystem, path.rstrip("/"), label)
 
 
 def output_file(path: PathLike, *inputs: object) -> Location:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from mgce_ray.core import draws
 from mgce_ray.core.encoding import Encoding
 from mgce_ray.core.errors import suggest
+from mgce_ray.core.resources import Resources
 from mgce_ray.core.scores import BASE
 from mgce_ray.core.spec import Spec
 from mgce_ray.core.training import Training
@@ -77,6 +78,8 @@ class Setting(Spec):
     controls: Names | None = Field(None, min_length=1)
     others: StrategySpec | None = None
     horizon: int | None = Field(None, ge=1)
+    description: str | None = None
+    image: str | None = None
 
     @model_validator(mode="after")
     def _others_do_not_learn(self) -> Self:
@@ -95,8 +98,6 @@ class ScenarioSpec(Setting):
     depends: Names = Field(default_factory=list)
     bounds: tuple[float, float] | None = None
     lower_is_better: bool = False
-    description: str | None = None
-    image: str | None = None
 
     @model_validator(mode="after")
     def _bounds_ascend(self) -> Self:
@@ -108,8 +109,6 @@ class ScenarioSpec(Setting):
 class ShiftSpec(Setting):
     game: Name | None = None
     only: Names | None = Field(None, min_length=1)
-    description: str | None = None
-    image: str | None = None
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
@@ -125,6 +124,7 @@ class Study(Spec):
     episodes: int = Field(200, ge=1, le=MAX_EPISODES)
     step_timeout: float = Field(30, gt=0)
     root: str = "."
+    resources: Resources = Resources()
     embed: Encoding = Encoding()
     scenarios: dict[Name, ScenarioSpec] = Field(min_length=1)
     strategies: dict[Name, StrategySpec] = Field(min_length=1)

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from mgce_ray.core.battle_study import BattlesSpec, BattleStudy
 from mgce_ray.core.errors import UserError, explain_invalid, naming, suggest
+from mgce_ray.core.resources import Resources
 from mgce_ray.core.storage import Location, PathLike, locate
 from mgce_ray.core.study import KEYS, StrategySpec, Study
 from mgce_ray.core.training import weights_path
@@ -72,8 +73,10 @@ def read_any_study(file: Location) -> Study | BattleStudy:
     try:
         study = (BattleStudy if isinstance(content, dict) and "battles" in content else Study).model_validate(content)
     except ValidationError as error:
-        raise UserError(f"{file}: {explain_invalid(error, [*KEYS, 'battles', *BattlesSpec.model_fields])}") from error
-    root = os.path.normpath(os.path.join(file.parent.path, study.root))
+        raise UserError(
+            f"{file}: {explain_invalid(error, [*KEYS, *Resources.model_fields, 'battles', *BattlesSpec.model_fields])}"
+        ) from error
+    root = os.path.normpath(os.path.join(file.parent.path if file.is_local else os.getcwd(), study.root))
     if isinstance(study, BattleStudy):
         return study.model_copy(update={"root": root})
     strategies: dict[str, StrategySpec] = {}

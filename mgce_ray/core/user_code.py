@@ -41,6 +41,11 @@ def enter_root(root: str) -> None:
     sys.dont_write_bytecode = True
 
 
+def relative_layout(root: str, paths: Iterable[str]) -> str:
+    """The end of `root` that a copy needs, for those of the `paths` that start with `..` to stay inside it."""
+    return os.path.relpath(root, os.path.commonpath([root, *(os.path.normpath(Path(root, path)) for path in paths)]))
+
+
 def add_to_path(root: str) -> None:
     if root not in sys.path:
         sys.path.insert(0, root)

@@ -1,89 +1,189 @@
-"""A pool of long-lived Ray actors, each of which holds a `Player` or a `Simulation`."""
+"""A pool of long-lived Ray actors, each of which holds a `Player` or a `Simulation`. It follows the cluster's size."""
 
+import os
+import time
+from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import replace
-from types import TracebackType
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
 
 from mgce_ray.core.errors import UserError
-from mgce_ray.core.user_code import enter_root
-from mgce_ray.distributed.runtime import cluster_size
+from mgce_ray.core.progress import log
+from mgce_ray.distributed.bundles import Bundle
+from mgce_ray.distributed.capacity import capacity, live_nodes, ray_options, require_room
+from mgce_ray.distributed.runtime import is_embedded
 from mgce_ray.distributed.tasks import get_result
 from mgce_ray.rollouts.episodes import EpisodeStore
 from mgce_ray.rollouts.player import TaskResult
 from mgce_ray.rollouts.schedule import ATTEMPTS, Schedule
+from mgce_ray.strategies.devices import DEVICE_VARIABLE
+
+QUEUED = 2  # tasks per actor, so that none waits for the driver
+REVIEW_SECONDS = 1.0
+WORTH_A_NODE = 120  # seconds of work left per actor, above which the autoscaler is asked for more
 
 
-@ray.remote(num_cpus=1)
+@ray.remote
 class PlayerActor:
-    def __init__(self, make_player: Callable[[], Any], root: str, store: EpisodeStore | None, driver_node: str) -> None:
-        enter_root(root)
-        self._player = make_player()
-        # Another node's disk is not the driver's, so from there the episodes travel back with the result.
-        self._store = store if ray.get_runtime_context().get_node_id() == driver_node else None
+    def ready(self, kind: Callable[[Any], Any], study: Any, bundle: Bundle) -> str:
+        """Returns the node, once Ray has found the actor one."""
+        if study.resources.gpus:
+            os.environ[DEVICE_VARIABLE] = "cuda"
+        self._player = kind(study.model_copy(update={"root": bundle.enter()}))
+        self._store: EpisodeStore | None = None
+        return ray.get_runtime_context().get_node_id()
 
-    def ready(self) -> None:
-        """Returns once Ray has found the actor a CPU."""
-
-    def work(self, method: str, items: list[Any]) -> TaskResult[Any]:
+    def work(self, method: str, items: list[Any], store: EpisodeStore | None = None) -> TaskResult[Any]:
+        """Episodes go straight to a store that this node can reach, and otherwise back with the result."""
+        if store:
+            self._store = store if store.is_reachable() else None
         result = getattr(self._player, method)(items)
         if result.parquet and self._store:
-            self._store.add(result.parquet)
-            return replace(result, parquet=None)
+            try:
+                return replace(result, parquet=None, file=self._store.add(result.parquet))
+            except UserError:
+                self._store = None
         return result
+
+
+@dataclass
+class Usage:
+    """Where the time of playing went."""
+
+    shards_by_node: Counter[str] = field(default_factory=Counter)
+    tasks: int = 0
+    playing_seconds: float = 0.0
+    actor_seconds: float = 0.0
+    loop_seconds: float = 0.0  # of CPU, in the one thread that hands out work and takes in results
+    driver_seconds: float = 0.0  # of CPU, with the threads of Ray and the progress bar
+
+
+@dataclass(eq=False)
+class _Member:
+    actor: Any
+    node: str | None = None  # None while it starts
+    store: EpisodeStore | None = None  # the last that it was told of
+    tasks: deque[tuple[ray.ObjectRef, list[Any]]] = field(default_factory=deque)
 
 
 class ActorPool:
     """Work goes only to actors that have started, so a cluster with fewer free CPUs is slower but never stuck."""
 
-    def __init__(
-        self, make_player: Callable[[], Any], root: str, store: EpisodeStore | None, workers: int | None
-    ) -> None:
-        self.size = workers or max(cluster_size("CPU"), 1)
-        self._store = store
-        self._arguments = (make_player, root, store, ray.get_runtime_context().get_node_id())
-        self._idle: list[Any] = []
-        self._busy: dict[ray.ObjectRef, tuple[Any, list[Any]]] = {}  # a starting actor has no task
-        self._failed_starts = 0
+    def __init__(self, kind: Callable[[Any], Any], study: Any, bundle: Bundle, workers: int | None) -> None:
+        self._resources, self._workers = study.resources, workers
+        self._setup = kind, ray.put(study), ray.put(bundle)
+        self._members: set[_Member] = set()
+        self._free: deque[_Member] = deque()  # a member stands here once for each further task that it can queue
+        self._awaited: dict[ray.ObjectRef, _Member] = {}  # each member's oldest call
+        self._failed_starts, self.size = 0, 1
 
     def __enter__(self) -> "ActorPool":
-        for _ in range(self.size):
-            self._start_actor()
+        require_room(self._resources)
+        self._resize(None)
         return self
 
-    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        for actor in [*self._idle, *(actor for actor, _ in self._busy.values())]:
-            ray.kill(actor)
+    def __exit__(self, *_: object) -> None:
+        for member in self._members:
+            ray.kill(member.actor)
 
-    def run(self, method: str, schedule: Schedule[Any]) -> None:
-        while schedule or any(task for _, task in self._busy.values()):
-            while self._idle and schedule:
-                actor, task = self._idle.pop(), schedule.next_task(self.size)
-                self._busy[actor.work.remote(method, task)] = actor, task
-            [done], _ = ray.wait(list(self._busy))
-            self._collect(done, schedule)
+    def run(
+        self, method: str, schedule: Schedule[Any], store: EpisodeStore | None = None, usage: Usage | None = None
+    ) -> None:
+        """With a `store` the work is the campaign itself, and actors leave as it runs out."""
+        usage, reviewed, cpu = usage or Usage(), time.monotonic(), (time.thread_time(), time.process_time())
+        self._resize(schedule)
+        while schedule.is_open():
+            self._hand_out(method, schedule, store)
+            for done in self._finished():
+                self._collect(done, schedule, store, usage)
+            if (now := time.monotonic()) - reviewed > REVIEW_SECONDS or not schedule.is_open():
+                usage.actor_seconds += (now - reviewed) * sum(member.node is not None for member in self._members)
+                reviewed = now
+                if schedule:
+                    self._resize(schedule)
+                elif store:
+                    self._dismiss([member for member in self._members if not (member.node and member.tasks)])
+        usage.loop_seconds += time.thread_time() - cpu[0]
+        usage.driver_seconds += time.process_time() - cpu[1]
 
-    def _collect(self, done: ray.ObjectRef, schedule: Schedule[Any]) -> None:
-        actor, task = self._busy.pop(done)
+    def _hand_out(self, method: str, schedule: Schedule[Any], store: EpisodeStore | None) -> None:
+        for _ in range(len(self._free)):
+            if not schedule:
+                return
+            if (member := self._free.popleft()) not in self._members:
+                continue
+            if member.tasks and schedule.seconds_left < 2 * self.size:  # near the end, whoever is free first takes it
+                self._free.append(member)
+                continue
+            task = schedule.next_task(self.size)
+            call = member.actor.work.remote(method, task, None if member.store is store else store)
+            member.store = store
+            member.tasks.append((call, task))
+            self._awaited[member.tasks[0][0]] = member
+
+    def _finished(self) -> list[ray.ObjectRef]:
+        """A wait costs time for each call, so a large pool lets several finish first."""
+        calls = list(self._awaited)
+        if not calls:
+            time.sleep(0.1)
+        if len(calls) > 16:
+            return ray.wait(calls, num_returns=len(calls), timeout=0.1)[0]
+        return ray.wait(calls, timeout=REVIEW_SECONDS)[0]
+
+    def _collect(self, done: ray.ObjectRef, schedule: Schedule[Any], store: EpisodeStore | None, usage: Usage) -> None:
+        member = self._awaited[done]
         try:
             result = get_result(done)
-        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
-            self._failed_starts += not task
-            if self._failed_starts > ATTEMPTS * self.size:
-                raise UserError(f"actors fail to start. Is mgce-ray installed on every node? {error}") from error
-            ray.kill(actor)
-            self._start_actor()
-            schedule.lose(task)
-            return
-        self._idle.append(actor)
-        self._failed_starts = 0
-        if task:
-            if result.parquet and self._store:
-                self._store.add(result.parquet)
-            schedule.finish(task, result)
+        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError) as error:
+            return self._bury(member, schedule, error)
+        del self._awaited[done]
+        task = member.tasks.popleft()[1]
+        if member.tasks:
+            self._awaited[member.tasks[0][0]] = member
+        if member.node is None:
+            member.node, self._failed_starts = result, 0
+            self._free.extendleft([member])
+            self._free.extend([member] * (QUEUED - 1))
+            return None
+        self._free.append(member)
+        if store and (result.parquet or result.file):
+            store.note(result.file or store.add(result.parquet), result.summaries)
+            usage.shards_by_node[member.node] += len(result.summaries)
+        usage.tasks, usage.playing_seconds = usage.tasks + 1, usage.playing_seconds + sum(result.seconds)
+        return schedule.finish(task, result)
 
-    def _start_actor(self) -> None:
-        actor = PlayerActor.remote(*self._arguments)  # type: ignore[attr-defined]
-        self._busy[actor.ready.remote()] = actor, []
+    def _bury(self, member: _Member, schedule: Schedule[Any], error: Exception) -> None:
+        """Only the task that was running can be to blame, and not even that if the whole node went."""
+        node_went = getattr(error, "preempted", False) or (member.node and member.node not in live_nodes())
+        self._failed_starts += member.node is None and not node_went
+        if self._failed_starts > ATTEMPTS * self.size:
+            raise UserError(f"actors fail to start. Are mgce-ray's libraries on every node? {error}") from error
+        for number, (_, task) in enumerate(member.tasks):
+            schedule.lose(task, suspect=number == 0 and not node_went)
+        self._dismiss([member])
+        self._resize(schedule)
+
+    def _dismiss(self, members: list[_Member]) -> None:
+        for member in members:
+            ray.kill(member.actor)
+            self._members.remove(member)
+            if member.tasks:
+                del self._awaited[member.tasks[0][0]]
+
+    def _resize(self, schedule: Schedule[Any] | None) -> None:
+        """Actors that wait for a place are what tells Ray's autoscaler to add nodes."""
+        room = capacity(self._resources)
+        if self.size and not room and schedule is not None:
+            log.warning("No node can hold an actor now. Waiting for one.")
+        self.size = min(self._workers or room, room)
+        long = schedule is not None and not is_embedded() and schedule.seconds_left > WORTH_A_NODE * room
+        wanted = self._workers or max(room + long * (room // 2 + 1), 1)
+        starting = [member for member in self._members if member.node is None]
+        self._dismiss(starting[: max(len(self._members) - wanted, 0)])
+        for _ in range(wanted - len(self._members)):
+            member = _Member(PlayerActor.options(**ray_options(self._resources)).remote())  # type: ignore[attr-defined]
+            member.tasks.append((member.actor.ready.remote(*self._setup), []))
+            self._members.add(member)
+            self._awaited[member.tasks[0][0]] = member

@@ -21,6 +21,7 @@ _EMBEDDED_ENVIRONMENT = {
     # Ray Train otherwise notices that a fit has ended only every two seconds.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
 }
+_embedding = threading.Event()
 
 
 @contextmanager
@@ -29,12 +30,18 @@ def ray_session(address: str | None = None, workers: int | None = None) -> Itera
     address = address or os.environ.get("RAY_ADDRESS")
     if ray.is_initialized():
         yield
+    elif address and address.startswith(("http:", "https:", "ray:")):
+        raise UserError(f"{address}: to use a cluster from outside it, run `mgce submit` with its dashboard's URL.")
     elif address and address != "local":
         with _joined(address):
             yield
     else:
         with _embedded(workers):
             yield
+
+
+def is_embedded() -> bool:
+    return _embedding.is_set()
 
 
 def cluster_size(resource: str) -> int:
@@ -74,8 +81,10 @@ def _embedded(workers: int | None) -> Iterator[None]:
                 )
             finally:
                 started = set(me.children()) - earlier
+        _embedding.set()
         yield
     finally:
+        _embedding.clear()
         _stop(started)
         if threading.current_thread() is threading.main_thread() and on_terminate is not None:
             signal.signal(signal.SIGTERM, on_terminate)

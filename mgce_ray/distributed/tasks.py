@@ -6,26 +6,31 @@ from typing import Any, TypeVar
 import ray
 
 from mgce_ray.core.errors import UserError
-from mgce_ray.distributed.runtime import cluster_size
+from mgce_ray.core.resources import Resources
+from mgce_ray.distributed.capacity import capacity, ray_options, require_room
 
 T = TypeVar("T")
 
 
-@ray.remote(num_cpus=1)
+@ray.remote
 def _stream(function: Callable[..., Iterator[Any]], arguments: tuple[Any, ...]) -> Iterator[Any]:
     yield from function(*arguments)
 
 
 def spread_streams(
-    function: Callable[..., Iterator[T]], calls: list[tuple[Any, ...]], workers: int | None
+    function: Callable[..., Iterator[T]],
+    calls: list[tuple[Any, ...]],
+    workers: int | None,
+    resources: Resources | None = None,
 ) -> Iterator[T]:
     """What the calls yield, as it comes. The function, with whatever it is bound to, is sent once."""
+    require_room(resources := resources or Resources())
     shared, waiting = ray.put(function), calls[::-1]
     running: list[Any] = []
     try:
         while waiting or running:
-            while waiting and len(running) < (workers or max(cluster_size("CPU"), 1)):
-                running.append(_stream.remote(shared, waiting.pop()))
+            while waiting and len(running) < (workers or capacity(resources) + 1):
+                running.append(_stream.options(**ray_options(resources)).remote(shared, waiting.pop()))
             [ready], _ = ray.wait(running)
             if (item := next(ready, None)) is None:  # type: ignore[arg-type]
                 running.remove(ready)

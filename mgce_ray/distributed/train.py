@@ -3,10 +3,11 @@
 import os
 import socket
 import tempfile
-import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import wait
 from contextlib import closing
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -19,43 +20,99 @@ from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from mgce_ray.core.errors import UserError
+from mgce_ray.core.resources import Resources
+from mgce_ray.core.threads import in_thread
+from mgce_ray.distributed.capacity import require_room
+from mgce_ray.distributed.keeper import start_keeper
 from mgce_ray.distributed.runtime import cluster_size
-from mgce_ray.models.fitting import FitJob, Weights, fit_loop
+from mgce_ray.models.fitting import FitJob, Share, Weights, emit_loss, fit_loop
 
 T = TypeVar("T")
 
 
+MOST_FAILURES = 5
+CHECKPOINT_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What one worker does of one job. `job` refers to it with that worker's rows alone."""
+
+    number: int
+    job: Any
+    share: Share | None
+
+
 def fit_on_ray(jobs: list[FitJob], workers: int | None = None) -> list[Weights]:
-    """By default one worker per job, as far as there are GPUs, or else CPUs."""
-    return on_train_workers(_fit_jobs, jobs, workers or min(len(jobs), cluster_size("GPU") or cluster_size("CPU") or 1))
+    """By default one worker per job, as far as there are GPUs, or else CPUs. A lost worker's jobs resume."""
+    workers = workers or min(len(jobs), cluster_size("GPU") or cluster_size("CPU") or 1)
+    parts, keeper = _divide(jobs, workers), start_keeper()
+    try:
+        # On the main thread, Ray Train takes Ctrl-C over for good, and turns it into exit status 0.
+        outcome = in_thread(lambda: on_train_workers(_fit_parts, (parts, keeper, CHECKPOINT_SECONDS), workers))
+        while True:
+            ended = wait([outcome], 0.5).done
+            for number, _, loss in ray.get(keeper.news.remote()):
+                emit_loss(number, loss)
+            if ended:
+                return [outcome.result()[number] for number in range(len(jobs))]
+    finally:
+        ray.kill(keeper)
 
 
-def _fit_jobs(jobs: list[FitJob], device: torch.device, shared: bool) -> list[Weights]:
+def _divide(jobs: list[FitJob], workers: int) -> list[list[_Part]]:
     """Workers take whole jobs if there are enough, since exchanging gradients costs more than a small step."""
-    if not shared or len(jobs) < dist.get_world_size():
-        return [fit_loop(job, device, shared) for job in jobs]
-    workers = dist.get_world_size()
-    parts: list[Any] = [None] * workers
-    dist.all_gather_object(parts, [fit_loop(job, device) for job in jobs[dist.get_rank() :: workers]])
-    return [parts[n % workers][n // workers] for n in range(len(jobs))]
+    parts: list[list[_Part]] = [[] for _ in range(workers)]
+    split = [len(jobs) < workers <= min(job.batch_size, len(job.rows[0])) for job in jobs]
+    for number in sorted(range(len(jobs)), key=lambda number: not split[number]):
+        job = jobs[number]
+        for rank in range(workers) if split[number] else [number % workers]:
+            own = replace(job, rows=tuple(c[rank::workers].clone() for c in job.rows)) if split[number] else job
+            parts[rank].append(
+                _Part(number, ray.put(own), Share(rank, workers, len(job.rows[0])) if split[number] else None)
+            )
+    return parts
+
+
+def _fit_parts(setup: tuple[list[list[_Part]], Any, float], device: torch.device, shared: bool) -> dict[int, Weights]:
+    (parts, keeper, pause), rank = setup, dist.get_rank() if shared else 0
+    checkpoints, fitted = ray.get(keeper.states.remote([part.number for part in parts[rank]])), {}
+    for part in parts[rank]:
+        job, saved = ray.get(part.job), time.monotonic()
+
+        def watch(
+            step: int, loss: float, checkpoint: Callable[[], bytes], part: _Part = part, last: int = job.steps
+        ) -> None:
+            nonlocal saved
+            due = step == last or time.monotonic() - saved > pause
+            saved = time.monotonic() if due else saved
+            keeper.keep.remote(part.number, step, loss, checkpoint() if due else None)
+
+        own = watch if part.share is None or rank == 0 else None
+        fitted[part.number] = fit_loop(job, device, part.share, watch=own, checkpoint=checkpoints.get(part.number))
+    gathered: list[Any] = [fitted] * len(parts)
+    if shared:
+        dist.all_gather_object(gathered, fitted)
+    return {number: weights for own in reversed(gathered) for number, weights in own.items()}
 
 
 def on_train_workers(loop: Callable[[Any, torch.device, bool], T], job: Any, workers: int) -> T:
     """Run `loop` in a process group of `workers`, on GPUs if there is one each, and return rank 0's result."""
     use_gpu = cluster_size("GPU") >= workers
-    if not use_gpu and workers > max(cluster_size("CPU"), 1):
-        raise UserError(f"--workers {workers}: this Ray has only {cluster_size('CPU')} CPUs. Ask for fewer.")
-    # Nothing is checkpointed, so the workers need not share this folder.
+    if not use_gpu:
+        require_room(Resources(), workers, f"--workers {workers}")
+    # Ray Train writes no checkpoint, so the workers need not share this folder.
     with tempfile.TemporaryDirectory(prefix="mgce-train-", ignore_cleanup_errors=True) as storage:
         trainer = TorchTrainer(
             _work,
             train_loop_config={"loop": loop, "job": [ray.put(job)]},
             torch_config=_SelfConnecting(),
             scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=use_gpu),
-            run_config=ray.train.RunConfig(storage_path=storage),
+            run_config=ray.train.RunConfig(
+                storage_path=storage, failure_config=ray.train.FailureConfig(max_failures=MOST_FAILURES)
+            ),
         )
-        return _off_main_thread(trainer.fit).return_value
+        return trainer.fit().return_value  # type: ignore[attr-defined]
 
 
 class _SharedDevices(Backend):
@@ -90,7 +147,9 @@ def _join_group(rank: int, size: int, device: torch.device) -> None:
         host, port = broadcast_from_rank_zero(listener.getsockname()[:2])
         descriptor = listener.detach() if rank == 0 else None
     store = dist.TCPStore(host, port, size, rank == 0, timedelta(minutes=5), master_listen_fd=descriptor)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
+    dist.init_process_group(
+        "nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size, timeout=timedelta(days=1)
+    )
 
 
 def _use_interface_of(host: str) -> None:
@@ -98,17 +157,3 @@ def _use_interface_of(host: str) -> None:
         if any(address.address == host for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-
-
-def _off_main_thread(call: Callable[[], Any]) -> Any:
-    """On the main thread, Ray Train takes Ctrl-C over for good, and turns it into exit status 0."""
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return outcome.result()

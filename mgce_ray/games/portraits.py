@@ -15,7 +15,7 @@ from mgce_ray.core.errors import UserError, naming
 from mgce_ray.core.hashing import derive_seed
 from mgce_ray.core.portraits import Portrait, plain_parameters
 from mgce_ray.core.storage import locate
-from mgce_ray.core.user_code import enter_root, import_reference
+from mgce_ray.core.user_code import import_reference
 from mgce_ray.games.catalog import BUILT_IN, GYMNASIUM, game_factory, make_arena
 from mgce_ray.games.parallel_env import draw
 
@@ -36,7 +36,6 @@ def sketch(scenario: Scenario) -> Portrait:
 
 def paint(scenarios: list[Scenario], root: str) -> Iterator[Portrait]:
     """With pictures. It runs users' games, so it belongs in a worker."""
-    enter_root(root)
     for scenario in scenarios:
         with naming(scenario.place):
             if scenario.spec.image:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
@@ -27,6 +28,7 @@ class Lesson:
     cells: list[Cell]  # the game's variants in the base environment; shifts are never learnt from
     seed: int
     identity: str
+    files: set[Path]  # the user's own, which it needs
 
     def arena(self, cell: Cell) -> Arena:
         """Learning follows rewards, so an episode goes on after a success unless the game ends it."""
@@ -80,4 +82,6 @@ def lessons(study: Study) -> Iterator[Lesson]:
     for strategy, spec in study.strategies.items():
         for game in dict.fromkeys(scenario.game for scenario in study.scenarios.values()):
             if spec.learn:
-                yield Lesson(strategy, game, spec.learn, study.root, *planner.schooling(strategy, game))
+                yield Lesson(
+                    strategy, game, spec.learn, study.root, *planner.schooling(strategy, game), planner.own_files()
+                )

@@ -14,7 +14,8 @@ from mgce_ray.models.mgce import Mgce
 from mgce_ray.models.model import Model
 from mgce_ray.models.trivial import TRIVIAL
 
-CAPABILITY_MODELS: dict[str, type[CapabilityModel]] = {k.name: k for k in (Hybrid, Mgce, *DIAGNOSES, *TRIVIAL)}
+_KINDS: list[type[CapabilityModel]] = [Hybrid, Mgce, *DIAGNOSES, *TRIVIAL]
+CAPABILITY_MODELS = {kind.name: kind for kind in _KINDS}
 M = TypeVar("M")
 
 

@@ -15,6 +15,7 @@ from mgce_ray.core.scores import BASE, CELL
 from mgce_ray.embedding.features import PARAMETERS, scenario_features
 
 MIN_STRATEGIES = 3
+UNCOUNTED_EPISODES = 200  # what a table that does not say is taken to rest on
 MAX_TABLE = 10_000_000
 OVERALL = "overall"
 _MEASURES = ["score", "stderr", "episodes", "freedom", "paired"]
@@ -28,10 +29,12 @@ class Evidence:
     capabilities: list[str]
     scale: pd.DataFrame  # by scenario: low, high, declared, lower_is_better
     tags: np.ndarray  # the paper's Q: [scenario, capability]
-    about: pd.DataFrame  # by scenario: family, game, parameters
+    about: pd.DataFrame  # by scenario: family, game, parameters, and by environment those overridden
     modalities: list[str]
     features: dict[str, np.ndarray]  # [scenario, modality, feature], for the base and the shifts that have their own
-    runs: np.ndarray  # [run, 3]: strategy number, scenario number and score, of base cells with several runs
+    runs: (
+        np.ndarray
+    )  # [run, 4]: strategy number, scenario number, run number and score, of base cells with several runs
     cells: pd.DataFrame  # every environment's, with strategy number i and scenario number j
     column: str  # the one that the scores were read from
     scopes: dict[str, list[str]] = field(default_factory=dict)  # the scenarios of shifts that have only some
@@ -60,7 +63,7 @@ class Evidence:
         """Of a typical base cell."""
         return int(self.cells_in(self.base)["episodes"].median())
 
-    def span(self, j: np.ndarray) -> np.ndarray:
+    def span(self, j: np.ndarray | slice) -> np.ndarray:
         """The score that one normalised unit is worth; negative where lower is better."""
         return self._spans[j]
 
@@ -104,6 +107,19 @@ class Evidence:
         # A few equal values do not show that there is no noise.
         own = cells["stderr"].notna() & ((cells["stderr"] > 0) | (cells["freedom"] >= 10))
         return cells.assign(stderr=cells["stderr"].where(own, borrowed), freedom=cells["freedom"].where(own, freedom))
+
+    @cached_property
+    def run_errors(self) -> np.ndarray:
+        """By strategy, normalised: the error that all its cells share, because a run can be good or bad everywhere."""
+        i, j, run = self.runs[:, :3].T.astype(int)
+        runs = pd.DataFrame({"i": i, "j": j, "run": run, "y": self.normalised(self.runs[:, 3], j)})
+        runs["y"] -= runs.groupby(["i", "j"])["y"].transform("mean")
+        each = runs.groupby(["i", "run"])["y"].agg(["mean", "sem"]).dropna()
+        excess = (each["mean"] ** 2 - each["sem"] ** 2).groupby("i").agg(["sum", "size"]).query("size > 1")
+        # A few runs hardly show their own spread, so the other strategies' count for four more.
+        pooled = excess["sum"].sum() / max((excess["size"] - 1).sum(), 1)
+        variance = ((excess["sum"] + 4 * pooled) / (excess["size"] + 3) / excess["size"]).clip(lower=0)
+        return np.sqrt(variance.reindex(range(len(self.strategies)), fill_value=0).to_numpy(float))
 
     def numbered(self, cells: pd.DataFrame) -> pd.DataFrame:
         """Check cells against the vocabulary and the declared bounds, and number them."""
@@ -187,6 +203,8 @@ def gather_evidence(
     """`cells` and `tags` are as `read_scores` and `read_tags` return them."""
     source = cells.attrs["source"]
     base = _base_environment(cells, base, source)
+    if not cells.attrs["counted"]:
+        cells = cells.assign(episodes=UNCOUNTED_EPISODES)
     # Sorted, so that the order of a table's rows never moves a result.
     own = cells[cells["environment"] == base].sort_values(["scenario", "strategy"])
     strategies = sorted(own["strategy"].unique())
@@ -201,11 +219,13 @@ def gather_evidence(
     about, features, scopes = _described(own.groupby("scenario")["game"].first(), base, portraits, modalities)
     capabilities, matrix = _tag_matrix(tags, list(scale.index))
     evidence = Evidence(
-        base, strategies, capabilities, scale, matrix, about, list(modalities), features, np.zeros((0, 3)), own,
+        base, strategies, capabilities, scale, matrix, about, list(modalities), features, np.zeros((0, 4)), own,
         cells.attrs["column"], scopes,
     )  # fmt: skip
     numbered = evidence.numbered(own)
-    runs = numbered[["i", "j"]].assign(score=own["runs"].to_numpy()).dropna().explode("score").to_numpy(float)
+    several = numbered[["i", "j"]].assign(runs=own["runs"].to_numpy()).dropna()
+    owners = several[["i", "j"]].to_numpy(float).repeat([len(runs) for runs in several["runs"]], 0)
+    runs = np.hstack([owners, np.vstack([np.zeros((0, 2)), *several["runs"]])])
     return replace(evidence, cells=numbered, runs=runs).with_shifts(cells[cells["environment"] != base])
 
 
@@ -228,11 +248,16 @@ def _described(
             "family": games.index.str.replace(r"(?<=.)[/_\-. ]?\d+$", "", regex=True),  # the name without its number
             "game": [str(portrait.parameters["game"]) for portrait in own],
             "parameters": [portrait.parameters for portrait in own],
+            "overridden": [{name: _changed(p, shift.get(p.scenario, p)) for name, shift in found.items()} for p in own],
         },
         index=games.index,
     )
     scopes = {name: list(shift) for name, shift in found.items() if name != base}
     return about, dict(zip(found, features, strict=True)), scopes
+
+
+def _changed(before: Portrait, after: Portrait) -> list[str]:
+    return [name for name, value in after.parameters.items() if before.parameters.get(name) != value]
 
 
 def _base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str:

@@ -142,7 +142,8 @@ def _rows(evidence: Evidence, cells: pd.DataFrame, rng: np.random.Generator) -> 
     y = evidence.normalised(cells["score"].to_numpy(), j)
     noise = np.nan_to_num(evidence.standard_errors(cells)["stderr"].to_numpy() / np.abs(evidence.span(j)))
     # Opposite draws in pairs leave the ensemble's mean on the measured score.
-    draws = rng.standard_normal((len(cells), MEMBERS // 2))
-    targets = to_response(evidence, y + np.concatenate([draws, -draws], 1).T * noise, j).clip(0, 1).T
+    draws = rng.standard_normal((len(cells), MEMBERS // 2)) * noise[:, None]
+    draws += (rng.standard_normal((len(evidence.strategies), MEMBERS // 2)) * evidence.run_errors[:, None])[i]
+    targets = to_response(evidence, y + np.concatenate([draws, -draws], 1).T, j).clip(0, 1).T
     weight = (cells["episodes"] / cells["episodes"].mean()).to_numpy()[:, None] * rng.exponential(size=shape)
     return torch.tensor(i), torch.tensor(j), torch.tensor(targets).float(), torch.tensor(weight).float()

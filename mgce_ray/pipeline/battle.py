@@ -14,6 +14,7 @@ from mgce_ray.analysis.explanations import Explanation, balance_table, explain_m
 from mgce_ray.core.battle_logs import Layout, read_log
 from mgce_ray.core.battles import MAX_COUNT, MAX_SQUADS, Army, Battles, parse_battles
 from mgce_ray.core.errors import UserError, suggest
+from mgce_ray.core.events import emit
 from mgce_ray.core.model_folder import model_destination
 from mgce_ray.core.progress import log, progress_bar
 from mgce_ray.core.storage import PathLike, output_file, output_folder
@@ -25,6 +26,7 @@ from mgce_ray.models.catalog import choose, load_battle_model
 from mgce_ray.models.model import Model
 from mgce_ray.pipeline.options import check_workers, fitter, in_range, split_names
 from mgce_ray.pipeline.simulations import fight, simulate
+from mgce_ray.tracking import tracked
 
 __all__ = ["balance", "compare", "counter", "explain", "fight", "fit", "predict", "simulate"]
 
@@ -41,6 +43,7 @@ def fit(
     seed: int = 0,
     workers: int | None = None,
     address: str | None = None,
+    wandb: str | None = None,
     **layout: Any,
 ) -> BattleModel:
     """Fit a battle model to one log or several. Its `validation` holds figures on battles that it did not learn from.
@@ -50,11 +53,13 @@ def fit(
     choose(model, dict.fromkeys(NAMES))
     destination = None if out is None else model_destination(out)
     battle_log, table = _read(battles, units, layout)
-    with fitter(workers, address) as fit_jobs:
-        log.info("Fitting %s to %s battles.", model, f"{len(battle_log):,}")
-        fitted = BattleModel.fit(battle_log, model, table, fit_jobs, seed)
-    if destination:
-        fitted.save(destination)
+    with tracked(wandb, "battle fit", {"model": model, "seed": seed, "battles": len(battle_log)}):
+        with fitter(workers, address) as fit_jobs:
+            log.info("Fitting %s to %s battles.", model, f"{len(battle_log):,}")
+            fitted = BattleModel.fit(battle_log, model, table, fit_jobs, seed)
+        if destination:
+            fitted.save(destination)
+        emit({"model": fitted})
     return fitted
 
 

@@ -2,13 +2,16 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Self
 
 import pandas as pd
 
 from mgce_ray.core.cells import scenarios_of
+from mgce_ray.core.claims import claimed
 from mgce_ray.core.errors import CampaignError, UserError, naming
+from mgce_ray.core.events import emit
 from mgce_ray.core.portraits import portrait_table
 from mgce_ray.core.progress import log
 from mgce_ray.core.run_folder import RunFolder
@@ -16,13 +19,15 @@ from mgce_ray.core.scores import BASE, CELL
 from mgce_ray.core.storage import PathLike
 from mgce_ray.core.study_file import dump_study, find_study, read_study
 from mgce_ray.core.tables import write_table
-from mgce_ray.distributed.pool import ActorPool
+from mgce_ray.distributed.bundles import Bundle
+from mgce_ray.distributed.pool import ActorPool, Usage
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.games.portraits import sketch
 from mgce_ray.pipeline.options import check_workers
 from mgce_ray.rollouts.campaign import Campaign, Key
 from mgce_ray.rollouts.episodes import EpisodeStore
 from mgce_ray.rollouts.player import Player
+from mgce_ray.tracking import tracked
 
 
 def check(study: PathLike, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
@@ -33,22 +38,26 @@ def check(study: PathLike, *, workers: int | None = None, address: str | None = 
     """
     check_workers(workers)
     campaign = load_campaign(study)
-    with ray_session(address, workers), _players(campaign, None, workers) as pool:
+    with ray_session(address, workers), _players(campaign, workers) as pool:
         return _checked(campaign, pool, study)
 
 
-def rollout(study: PathLike, out: PathLike, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
+def rollout(
+    study: PathLike, out: PathLike, *, workers: int | None = None, address: str | None = None, wandb: str | None = None
+) -> pd.DataFrame:
     """Play every cell that the folder `out` does not hold yet, and return the scores.
 
     Raises `CampaignError`, after writing the rest, if any cell failed.
     """
-    job = CampaignJob(study, out, workers)
-    job.campaign.want(job.campaign.cells)
-    if job.campaign.missing():
-        with ray_session(address, workers):
-            job.play("Playing")
-    scores = job.write_scores()
-    job.raise_failures()
+    with CampaignJob(study, out, workers) as job, tracked(wandb, "rollout", job.settings):
+        job.campaign.want(job.campaign.cells)
+        if job.campaign.missing():
+            with ray_session(address, workers):
+                job.play("Playing")
+        scores = job.write_scores()
+        if (job.folder / "predictions.csv").is_file():
+            log.warning("The folder's model and report are an earlier `mgce run`'s. Run that again to renew them.")
+        job.raise_failures()
     return scores
 
 
@@ -66,32 +75,45 @@ def load_campaign(study: PathLike) -> Campaign:
         return Campaign(declared)
 
 
-class CampaignJob:
-    """A campaign and its folder. Nothing is written until the study has passed its check."""
+class CampaignJob(ExitStack):
+    """A campaign and its folder, which is its own until the `with` block ends. Nothing
+    is written until the study has passed its check.
+    """
 
     def __init__(self, study: PathLike, out: PathLike, workers: int | None) -> None:
+        super().__init__()
         check_workers(workers)
         self.campaign, self.folder = load_campaign(study), RunFolder.for_writing(out)
         self._source, self._workers, self._store = study, workers, EpisodeStore(self.folder / "episodes")
-        self.campaign.resume(self._store.held())
+        self.usage, self.settings = Usage(), self.campaign.study.model_dump(mode="json", exclude={"root"})
         self._checked = self._opened = False
+
+    def __enter__(self) -> Self:
+        with ExitStack() as undo:
+            undo.push(self)
+            if self.folder.exists():
+                self._claim()
+            self.campaign.resume(self._store.held())
+            undo.pop_all()
+        return self
 
     def play(self, label: str) -> None:
         """What the campaign wants and the folder lacks."""
         if self.campaign.missing():
-            with self._pool(self._store) as pool:
+            with self._pool() as pool:
                 self._open()
-                self.campaign.play(pool, label)
+                self.campaign.play(partial(pool.run, "play", store=self._store, usage=self.usage), label)
 
     def play_apart(self, cells: set[Key], episodes: range) -> pd.DataFrame:
         """The scores of other episodes, which are kept in `verification/`."""
-        store, other = EpisodeStore(self.folder / "verification"), copy.copy(self.campaign)
+        store, other = EpisodeStore(self.folder / "verification", self._store.claim), copy.copy(self.campaign)
         other.resume(store.held())
         other.want([cell for cell in other.cells if cell.key in cells], episodes)
         store.keep_only({shard.name for shard in other.shards})
         if other.missing():
-            with self._pool(store) as pool:
-                other.play(pool, "Verifying")
+            with self._pool() as pool:
+                other.play(partial(pool.run, "play", store=store), "Verifying")
+            store.keep_only({shard.name for shard in other.shards})
         return other.scores()
 
     def scores(self) -> pd.DataFrame:
@@ -119,6 +141,7 @@ class CampaignJob:
         else:
             write_table(tags, self.folder / "tags.csv")
         self._write_record(note)
+        emit({"scores": scores})
         self.check_bounds(scores)
         return scores
 
@@ -134,16 +157,21 @@ class CampaignJob:
             raise CampaignError(failures)
 
     @contextmanager
-    def _pool(self, store: EpisodeStore) -> Iterator[ActorPool]:
-        with _players(self.campaign, store, self._workers) as pool:
+    def _pool(self) -> Iterator[ActorPool]:
+        with _players(self.campaign, self._workers) as pool:
             if not self._checked:
                 _checked(self.campaign, pool, self._source)
                 self._checked = True
             yield pool
 
+    def _claim(self) -> None:
+        if not self._store.claim:
+            self._store.claim = self.folder.root, self.enter_context(claimed(self.folder.root))
+
     def _open(self) -> None:
         if self._opened:
             return
+        self._claim()
         self.folder.begin(self.campaign.identity, dump_study(self.campaign.study))
         # Trials are planned later, so any that may be wanted again stay for now.
         unplanned = {identity for key, identity in self.campaign.identities.items() if key not in self.campaign.wanted}
@@ -155,18 +183,19 @@ class CampaignJob:
         self.folder.write_record(
             campaign=self.campaign.identity,
             note=note,
+            usage=vars(self.usage),
             failures=self.campaign.failures().to_dict("records"),
         )
 
 
-def _players(campaign: Campaign, store: EpisodeStore | None, workers: int | None) -> ActorPool:
-    return ActorPool(partial(Player, campaign.study), campaign.study.root, store, workers)
+def _players(campaign: Campaign, workers: int | None) -> ActorPool:
+    return ActorPool(Player, campaign.study, Bundle.of(campaign.study.root, campaign.files), workers)
 
 
 def _checked(campaign: Campaign, pool: ActorPool, study: PathLike) -> pd.DataFrame:
     with naming(study):
         pairings = campaign.check(pool)
-    seconds = pairings["seconds"].sum() / pool.size
+    seconds = pairings["seconds"].sum() / max(pool.size, 1)
     log.info(
         "Checked %d pairings. Playing all that is left takes about %s on %d worker(s).",
         len(pairings),

@@ -17,6 +17,7 @@ from mgce_ray.analysis.profiles import capability_profile, caveats
 from mgce_ray.analysis.statistics import aggregate_scores, improvement
 from mgce_ray.analysis.unplayed import predict_unplayed
 from mgce_ray.core.errors import UserError, suggest
+from mgce_ray.core.events import emit
 from mgce_ray.core.model_folder import model_destination
 from mgce_ray.core.portraits import read_portraits
 from mgce_ray.core.progress import log
@@ -30,6 +31,7 @@ from mgce_ray.models.mgce import Mgce
 from mgce_ray.models.model import Model
 from mgce_ray.pipeline.options import fitter, in_range
 from mgce_ray.pipeline.sources import read_sources
+from mgce_ray.tracking import tracked
 
 MAX_BUDGET = 10**12
 
@@ -42,6 +44,7 @@ def fit(
     seed: int = 0,
     workers: int | None = None,
     address: str | None = None,
+    wandb: str | None = None,
     **table: Any,
 ) -> CapabilityModel:
     """Fit a capability model to the base environment of a score table or run folder. Other environments become known
@@ -55,10 +58,13 @@ def fit(
     evidence = gather(cells)
     if table.get("tags") is None and evidence.tags.shape[1] == 1:
         log.warning("No scenario has capability tags, so there is a single capability, %r.", evidence.capabilities[0])
-    with fitter(workers, address) as fit_jobs:
-        fitted = kind.fit(evidence, fit_jobs, seed)
-    if destination:
-        fitted.save(destination)
+    with tracked(wandb, "fit", {"model": model, "seed": seed, "score": evidence.column, "cells": len(cells)}):
+        with fitter(workers, address) as fit_jobs:
+            fitted = kind.fit(evidence, fit_jobs, seed)
+        if destination:
+            fitted.save(destination)
+        if wandb:
+            emit({"model": fitted, "profile": capability_profile(fitted) if isinstance(fitted, Mgce) else None})
     _warn(fitted)
     return fitted
 

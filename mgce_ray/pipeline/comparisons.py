@@ -51,6 +51,8 @@ def compare(
     if ablation and not set(PRETRAINED) <= set(evidence.modalities):
         raise UserError(f"--ablation needs all of {', '.join(PRETRAINED)}. Leave out --embed.")
     shifted = cells[cells["environment"] != evidence.base]
+    if shifted.empty and len(cells) < len(evidence.strategies) + len(evidence.scenarios) + 2:
+        raise UserError(f"{cells.attrs['source']}: it has no shift, and too few cells to hide any. Add scenarios.")
     for name, own in shifted.groupby("environment"):
         if own["strategy"].nunique() < 2 or own["episodes"].median() < evidence.episodes / 2:
             raise UserError(f"{cells.attrs['source']}: {name!r} has only trials. Measure it in full: `mgce rollout`.")

@@ -27,15 +27,19 @@ def chosen_encoding(embed: Any, **options: str | None) -> Encoding:
 
 def study_portraits(study: "Study", encoding: Encoding, workers: int | None, address: str | None) -> list[Portrait]:
     from mgce_ray.core.cells import expand, scenarios_of
+    from mgce_ray.distributed.bundles import Bundle
     from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.distributed.tasks import spread_streams
     from mgce_ray.games.portraits import paint, sketch
+    from mgce_ray.rollouts.shards import study_files
 
     scenarios = scenarios_of(expand(study))
     if not {"image", "situation"} & set(encoding.modalities):
         return embedded([sketch(scenario) for scenario in scenarios], encoding, workers, address)
     with ray_session(address, workers):
-        return embedded(list(spread_streams(paint, [(scenarios, study.root)], workers)), encoding, workers, address)
+        bundle = Bundle.of(study.root, study_files(study))
+        portraits = spread_streams(lambda: paint(scenarios, bundle.enter()), [()], workers)
+        return embedded(list(portraits), encoding, workers, address)
 
 
 def embedded(portraits: list[Portrait], encoding: Encoding, workers: int | None, address: str | None) -> list[Portrait]:

@@ -1,7 +1,9 @@
 """Training a study's learnt strategies."""
 
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from mgce_ray.core.storage import Location, PathLike, locate
 from mgce_ray.core.study_file import find_study, read_study
 from mgce_ray.core.tables import read_table, write_table
 from mgce_ray.core.training import weights_path
-from mgce_ray.core.user_code import enter_root
+from mgce_ray.distributed.bundles import Bundle
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.tasks import spread_streams
 from mgce_ray.learning.lessons import Lesson, lessons
@@ -39,9 +41,11 @@ def learn(study: PathLike, *, workers: int | None = None, address: str | None = 
         if not importlib.util.find_spec("torchrl"):
             raise UserError('learning needs TorchRL. In a clone of mgce-ray, run: pip install ".[learn]"')
         with ray_session(address, workers):
+            bundle = Bundle.of(declared.root, wanted[-1].files)
+            spread = partial(spread_streams, workers=workers, resources=declared.resources)
             with naming(study):
-                list(spread_streams(_check, [(lesson,) for lesson in missing], workers))
-            failures = _train_all(missing, workers)
+                list(spread(partial(_check, bundle), [(lesson,) for lesson in missing]))
+            failures = _train_all(missing, partial(spread, partial(_train, bundle)))
     curves = _curves([lesson for lesson in wanted if _is_learnt(lesson)])
     (locate(declared.root) / "learned" / "curves.html").write(learning_page(curves))
     if failures:
@@ -61,25 +65,24 @@ def _is_learnt(lesson: Lesson) -> bool:
     return learnt_identity(Path(_file(lesson).path)) == lesson.identity
 
 
-def _check(lesson: Lesson) -> Iterator[None]:
-    enter_root(lesson.root)
-    lesson.roster()
+def _check(bundle: Bundle, lesson: Lesson) -> Iterator[None]:
+    replace(lesson, root=bundle.enter()).roster()
     yield
 
 
-def _train(lesson: Lesson, checkpoint: bytes | None) -> Iterator[Any]:
+def _train(bundle: Bundle, lesson: Lesson, checkpoint: bytes | None) -> Iterator[Any]:
     from mgce_ray.learning.loop import train
 
-    enter_root(lesson.root)
     try:
-        yield from train(lesson, checkpoint)
+        for progress in train(replace(lesson, root=bundle.enter()), checkpoint):
+            yield replace(progress, lesson=lesson)
     except UserError:
         raise
     except Exception as error:
         yield lesson.strategy, lesson.game, BASE, describe_failure(error)
 
 
-def _train_all(missing: list[Lesson], workers: int | None) -> list[tuple[str, ...]]:
+def _train_all(missing: list[Lesson], spread: Callable[[list[Any]], Iterator[Any]]) -> list[tuple[str, ...]]:
     calls = [
         (lesson, _checkpoint(lesson).read_bytes() if _checkpoint(lesson).is_file() else None) for lesson in missing
     ]
@@ -87,7 +90,7 @@ def _train_all(missing: list[Lesson], workers: int | None) -> list[tuple[str, ..
         log.info("%d training(s) go on from a checkpoint.", resumed)
     failures, shown = [], dict.fromkeys((lesson.identity for lesson in missing), 0)
     with progress_bar("Learning", sum(lesson.training.steps for lesson in missing)) as advance:
-        for progress in spread_streams(_train, calls, workers):
+        for progress in spread(calls):
             if isinstance(progress, tuple):
                 failures.append(progress)
                 continue

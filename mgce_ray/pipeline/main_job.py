@@ -7,7 +7,9 @@ import pandas as pd
 from mgce_ray.analysis.profiles import capability_profile, caveats
 from mgce_ray.core.battle_logs import read_log
 from mgce_ray.core.battle_study import BattleStudy
+from mgce_ray.core.claims import claimed
 from mgce_ray.core.errors import UserError
+from mgce_ray.core.events import emit
 from mgce_ray.core.hashing import digest
 from mgce_ray.core.progress import log
 from mgce_ray.core.run_folder import RunFolder
@@ -33,6 +35,7 @@ from mgce_ray.pipeline.options import check_workers, in_range
 from mgce_ray.pipeline.reports import report, run_predictions
 from mgce_ray.pipeline.simulations import load_simulation, simulated
 from mgce_ray.pipeline.trials import Effort, try_shifts, verification
+from mgce_ray.tracking import tracked
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ def run(
     verify: bool | int = False,
     workers: int | None = None,
     address: str | None = None,
+    wandb: str | None = None,
 ) -> RunResult | BattleRunResult:
     """Play the base environment, fit a model, play planned trials in each shift, predict the rest, and report.
 
@@ -75,7 +79,7 @@ def run(
     if isinstance(read_any_study(find_study(study)), BattleStudy):
         if (model, budget, precision, verify) != (Hybrid.name, None, None, False):
             raise UserError(f"{study}: a study of battles has no shifts. Leave out the options for those.")
-        return _run_battles(study, out, workers, address)
+        return _run_battles(study, out, workers, address, wandb)
     kind = choose(model, {kind.name: kind for kind in (Hybrid, Mgce)})
     effort = Effort(budget if budget is None else in_range("--budget", budget, 1, MAX_BUDGET), precision)
     if precision is not None and not (0 < precision < 1 and kind is Hybrid):
@@ -83,23 +87,27 @@ def run(
             f"--precision is a share of the scores' range, such as 0.05, and needs the model {Hybrid.name}."
         )
     in_range("--verify-episodes", int(verify), 0, MAX_EPISODES)
-    job = CampaignJob(study, out, workers)
-    with ray_session(address, workers):
-        fitted, note = _evaluate(job, kind, effort, workers)
-        scores = job.write_scores(note)
-        if fitted:
-            fitted.save(job.folder / "model")
-        predictions = run_predictions(job.folder, fitted, job.campaign.failures())
-        write_table(predictions, job.folder / "predictions.csv")
-        (job.folder / "verification.csv").delete()
-        episodes = job.campaign.study.episodes if verify is True else verify
-        verified = verification(job, predictions, episodes) if verify else None
-    for message in caveats(fitted) if fitted else [note]:
-        log.warning("%s", message)
-    profile = fitted and capability_profile(fitted)
-    result = RunResult(scores, predictions, fitted, profile, verified, report(job.folder.root))
-    job.raise_failures()
+    with CampaignJob(study, out, workers) as job, tracked(wandb, "run", job.settings | vars(effort) | {"model": model}):
+        with ray_session(address, workers):
+            result = _conclude(job, *_evaluate(job, kind, effort, workers), verify)
+        job.raise_failures()
     return result
+
+
+def _conclude(job: CampaignJob, model: Mgce | None, note: str | None, verify: bool | int) -> RunResult:
+    scores = job.write_scores(note)
+    if model:
+        model.save(job.folder / "model")
+    predictions = run_predictions(job.folder, model, job.campaign.failures())
+    write_table(predictions, job.folder / "predictions.csv")
+    (job.folder / "verification.csv").delete()
+    episodes = job.campaign.study.episodes if verify is True else verify
+    verified = verification(job, model, predictions, episodes) if verify else None
+    for message in caveats(model) if model else [note]:
+        log.warning("%s", message)
+    profile = model and capability_profile(model)
+    emit({"model": model, "profile": profile, "predictions": predictions, "verification": verified})
+    return RunResult(scores, predictions, model, profile, verified, report(job.folder.root))
 
 
 def _evaluate(
@@ -127,17 +135,24 @@ def _evaluate(
     return try_shifts(job, kind.fit(evidence, fit_on_ray, campaign.study.seed), effort), None
 
 
-def _run_battles(study: PathLike, out: PathLike, workers: int | None, address: str | None) -> BattleRunResult:
+def _run_battles(
+    study: PathLike, out: PathLike, workers: int | None, address: str | None, wandb: str | None
+) -> BattleRunResult:
     check_workers(workers)
     simulation, folder = load_simulation(study), RunFolder.for_writing(out)
     in_range(f"{study}: battles.count", simulation.study.battles.count, MIN_BATTLES, 10**8)
-    folder.begin(digest([shard.name for shard in simulation.shards]), dump_study(simulation.study))
-    with ray_session(address, workers):
-        battles = simulated(simulation, folder / "episodes", workers, address)
-        write_table(battles, folder / "battles.csv")
-        log.info("Fitting the battle model with Ray Train.")
-        battle_log = read_log(battles)
-        units = units_for(simulation.units, battle_log.vocabulary.units)
-        model = BattleModel.fit(battle_log, DEFAULT, units, fit_on_ray, simulation.study.seed)
-    model.save(folder / "model")
-    return BattleRunResult(battles, model, balance(model), report(folder.root))
+    with (
+        claimed(folder.root) as token,
+        tracked(wandb, "run", simulation.study.model_dump(mode="json", exclude={"root"})),
+    ):
+        folder.begin(digest([shard.name for shard in simulation.shards]), dump_study(simulation.study))
+        with ray_session(address, workers):
+            battles = simulated(simulation, folder / "episodes", (folder.root, token), workers, address)
+            write_table(battles, folder / "battles.csv")
+            log.info("Fitting the battle model with Ray Train.")
+            battle_log = read_log(battles)
+            units = units_for(simulation.units, battle_log.vocabulary.units)
+            model = BattleModel.fit(battle_log, DEFAULT, units, fit_on_ray, simulation.study.seed)
+        model.save(folder / "model")
+        emit({"model": model, "balance": (table := balance(model))})
+        return BattleRunResult(battles, model, table, report(folder.root))

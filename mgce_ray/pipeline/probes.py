@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 
 from mgce_ray.core.cells import Cell, expand
-from mgce_ray.core.errors import PlayError, UserError, suggest
+from mgce_ray.core.errors import PlayError, UserError, explain_invalid, suggest
 from mgce_ray.core.run_folder import RunFolder
 from mgce_ray.core.storage import PathLike
 from mgce_ray.core.study import StrategySpec, Study
@@ -37,7 +38,10 @@ def probe(policy: Any, study: PathLike, plan: TableSource, *, name: str = "new",
     """
     run = RunFolder.at(study)
     declared = read_study(run / "study.yaml" if run.exists() else find_study(study))
-    base = declared.model_copy(update={"shifts": {}, "strategies": {name: StrategySpec(policy=name, **options)}})
+    try:
+        base = declared.model_copy(update={"shifts": {}, "strategies": {name: StrategySpec(policy=name, **options)}})
+    except ValidationError as error:
+        raise UserError(explain_invalid(error, StrategySpec.model_fields)) from error
     cells = {cell.scenario.name: cell for cell in expand(base)}
     table = read_table(plan, ["scenario"], "plan")
     counts = table.numbers("episodes").fillna(declared.episodes)

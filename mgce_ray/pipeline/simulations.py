@@ -1,6 +1,5 @@
 """The battle simulator's public functions. They import numba and Ray only when called."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +9,7 @@ from mgce_ray.analysis.battles import parse_matches
 from mgce_ray.core.battle_logs import read_queries
 from mgce_ray.core.battle_study import BattleStudy
 from mgce_ray.core.battles import Army
+from mgce_ray.core.claims import claimed
 from mgce_ray.core.errors import UserError, naming
 from mgce_ray.core.hashing import derive_seed
 from mgce_ray.core.progress import progress_bar
@@ -31,8 +31,9 @@ def simulate(study: PathLike, out: PathLike, *, workers: int | None = None, addr
     shards = target.parent / f"{target.name}.shards"
     if target.exists() and not shards.is_folder():
         raise UserError(f"{target}: it exists, and was not written by a simulation. Give --out another name.")
-    battles = simulated(simulation, shards, workers, address)
-    write_table(battles, target)
+    with claimed(shards) as token:
+        battles = simulated(simulation, shards, (shards, token), workers, address)
+        write_table(battles, target)
     return battles
 
 
@@ -78,20 +79,24 @@ def load_simulation(study: PathLike) -> "Simulation":
         return Simulation(declared)
 
 
-def simulated(simulation: "Simulation", folder: Location, workers: int | None, address: str | None) -> pd.DataFrame:
+def simulated(
+    simulation: "Simulation", folder: Location, claim: tuple[Location, str], workers: int | None, address: str | None
+) -> pd.DataFrame:
     """The log, after fighting the shards that `folder` lacks."""
+    from mgce_ray.distributed.bundles import Bundle
     from mgce_ray.distributed.pool import ActorPool
     from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.rollouts.episodes import EpisodeStore, Summary
     from mgce_ray.rollouts.schedule import Schedule
+    from mgce_ray.rollouts.shards import study_files
 
-    store = EpisodeStore(folder)
-    store.keep_only({shard.name for shard in simulation.shards})
+    study, store, names = simulation.study, EpisodeStore(folder, claim), {shard.name for shard in simulation.shards}
+    store.keep_only(names)
     held = store.held()
     if missing := [shard for shard in simulation.shards if shard.name not in held]:
         with (
             ray_session(address, workers),
-            ActorPool(partial(type(simulation), simulation.study), simulation.study.root, store, workers) as pool,
+            ActorPool(type(simulation), study, Bundle.of(study.root, study_files(study)), workers) as pool,
             progress_bar("Fighting", sum(len(shard.battles) for shard in missing)) as advance,
         ):
 
@@ -100,5 +105,6 @@ def simulated(simulation: "Simulation", folder: Location, workers: int | None, a
                     raise RuntimeError(f"the simulator failed: {result}")
                 advance(result.episodes)
 
-            pool.run("play", Schedule(missing, receive, lambda shard: ("battles", len(shard.battles))))
+            pool.run("play", Schedule(missing, receive, lambda shard: ("battles", len(shard.battles))), store)
+        store.keep_only(names)
     return store.read(["battle"])[LOG_COLUMNS]

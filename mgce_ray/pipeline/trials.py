@@ -14,7 +14,7 @@ from mgce_ray.models.capability import Z
 from mgce_ray.models.mgce import Mgce
 from mgce_ray.pipeline.campaigns import CampaignJob
 
-FIRST_ROUND = 10  # episodes per scenario, on the way to a precision
+FIRST_ROUND = 20  # episodes per scenario or per strategy, whichever is more, on the way to a precision
 FRESH = 2**30  # no campaign plays this episode or a later one
 
 
@@ -57,7 +57,7 @@ def _next_step(job: CampaignJob, model: Mgce, name: str, spent: int, effort: Eff
         return min(effort.budget or scenarios * episodes, everything) - spent
     if spent and _reach(model, name) <= effort.precision:
         return 0
-    return min(spent or FIRST_ROUND * scenarios, min(effort.budget or everything, everything) - spent)
+    return min(spent or FIRST_ROUND * max(wanted.shape[0], scenarios), min(effort.budget or everything, everything) - spent)
 
 
 def _reach(model: Mgce, name: str) -> float:
@@ -76,7 +76,7 @@ def _taught(job: CampaignJob, model: Mgce, shifts: list[str]) -> Mgce:
     return model.with_shifts(read_scores(trials)) if len(trials) else model
 
 
-def verification(job: CampaignJob, predictions: pd.DataFrame, episodes: int) -> pd.DataFrame:
+def verification(job: CampaignJob, model: Mgce | None, predictions: pd.DataFrame, episodes: int) -> pd.DataFrame:
     """Play the predicted cells on fresh episodes. Returns each environment's error and coverage.
 
     Those episodes have their own `noise`: the error that even the true scores would show. So a score counts as
@@ -86,10 +86,12 @@ def verification(job: CampaignJob, predictions: pd.DataFrame, episodes: int) -> 
     truth = job.play_apart(set(predicted[CELL].itertuples(index=False, name=None)), range(FRESH, FRESH + episodes))
     both = predicted.merge(truth.rename(columns={"score": "measured"})[[*CELL, "measured", "stderr", "episodes"]])
     write_table(both, job.folder / "verification.csv")
+    ranges = dict(zip(model.evidence.scenarios, np.abs(model.evidence.span(slice(None))), strict=True)) if model else {}
     error, noise = both["measured"] - both["score"], both["stderr"].fillna(0)
     reach = (both["high"] - both["score"]).where(error > 0, both["score"] - both["low"])
     figures = {
         "mae": error.abs(),
+        "share_of_range": error.abs() / both["scenario"].map(ranges),
         "noise": noise * np.sqrt(2 / np.pi),
         "coverage": error.abs() <= np.hypot(reach, Z * noise),
     }

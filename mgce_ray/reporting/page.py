@@ -8,6 +8,8 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from mgce_ray.core.events import emit
+
 MAX_TABLE_ROWS = 2000
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999"]
@@ -30,6 +32,7 @@ def label(name: str) -> str:
 
 
 def render(title: str, sections: list[Section]) -> str:
+    emit({f"figures/{s.title} {n}": figure for s in sections for n, figure in enumerate(s.figures, 1)})
     return _TEMPLATES.get_template("page.html.j2").render(
         title=title,
         sections=sections,

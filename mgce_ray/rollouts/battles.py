@@ -81,7 +81,7 @@ class Simulation:
             )
             seconds.append(time.perf_counter() - start)
         parquet = to_parquet(pa.Table.from_pandas(pd.concat(frames), preserve_index=False), summaries)
-        return TaskResult(list(summaries.values()), seconds, parquet)
+        return TaskResult(list(summaries.values()), seconds, parquet, summaries)
 
     def fight(self, battles: Battles, seeds: np.ndarray) -> np.ndarray:
         return battle.fight(self.units, battles.units, battles.counts, battles.terrain, seeds)

@@ -1,7 +1,7 @@
 """A study's shards: which are played, which cells failed, and the scores so far."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -28,9 +28,10 @@ class Campaign:
 
     def __init__(self, study: Study) -> None:
         self.study, self.cells = study, expand(study)
-        self.identities = dict(zip((cell.key for cell in self.cells), identify(study, self.cells), strict=True))
+        identities, self.files = identify(study, self.cells)
+        self.identities = dict(zip((cell.key for cell in self.cells), identities, strict=True))
         check_built_in(study, self.cells)
-        self.identity = digest(study.model_dump(exclude={"root"}), list(self.identities.values()))
+        self.identity = digest(study.model_dump(exclude={"root", "resources"}), list(self.identities.values()))
         self._failed: dict[Key, str] = {}
         self._rates: dict[Key, float] = {}
         self.resume({})
@@ -88,7 +89,7 @@ class Campaign:
                     log.warning("%s: %s", cell, _caveat(probe))
         return pd.DataFrame(rows, columns=[*CELL, "status", "seconds", "note"])
 
-    def play(self, workers: Workers, label: str) -> None:
+    def play(self, run: Callable[[Schedule[Shard]], None], label: str) -> None:
         shards = self.missing()
         with progress_bar(label, sum(len(shard.episodes) for shard in shards)) as advance:
 
@@ -103,7 +104,7 @@ class Campaign:
                 return shard.cell.pairing, len(shard.episodes)
 
             schedule = Schedule(shards, receive, measure, self._rates, lambda s: s.cell.key in self._failed)
-            workers.run("play", schedule)
+            run(schedule)
 
     def failures(self) -> pd.DataFrame:
         causes = self._failed | self._unreported()

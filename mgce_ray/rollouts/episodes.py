@@ -1,8 +1,9 @@
 """A run's episodes: one Parquet file per task, with its shards' summaries in the footer."""
 
+import hashlib
 import json
-import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from mgce_ray.core.claims import is_claimed_by
+from mgce_ray.core.errors import UserError
 from mgce_ray.core.progress import log
 from mgce_ray.core.scores import CELL
 from mgce_ray.core.storage import Location
@@ -71,79 +74,100 @@ def to_parquet(table: pa.Table, summaries: dict[str, Summary]) -> bytes:
 
 
 class EpisodeStore:
-    """`folder` holds each shard of the current study at most once. Other shards are set aside, never deleted."""
+    """`folder` holds each shard of the current study at most once. Other shards are set aside, never deleted.
 
-    def __init__(self, folder: Location) -> None:
-        self.folder = folder
-        self._footers: dict[str, dict[str, Summary]] = {}  # a file never changes
+    A file is named by a hash of its content, which shows any damage. `claim` is the folder that the campaign claimed,
+    and its token.
+    """
+
+    def __init__(self, folder: Location, claim: tuple[Location, str] | None = None) -> None:
+        self.folder, self.claim = folder, claim
+        self._shards: dict[str, dict[str, Summary]] = {}  # by path; empty for a damaged file
 
     def __reduce__(self) -> tuple[object, ...]:
-        return EpisodeStore, (self.folder,)
+        return EpisodeStore, (self.folder, self.claim)
 
-    def add(self, parquet: bytes) -> None:
-        (self.folder / f"{uuid.uuid4().hex}.parquet").write(parquet)
+    def is_reachable(self) -> bool:
+        """Whether this machine sees the campaign's own folder, and not just one at the same path."""
+        return self.claim is not None and is_claimed_by(*self.claim)
+
+    def add(self, parquet: bytes) -> str:
+        (file := self.folder / _name(parquet)).write(parquet)
+        self._shards.pop(file.path, None)
+        return file.name
+
+    def note(self, name: str, summaries: dict[str, Summary]) -> None:
+        """What a new file holds, so that it need not be read."""
+        self._shards[(self.folder / name).path] = summaries
 
     def held(self) -> dict[str, Summary]:
         """Every shard that need not be played again. Changes nothing."""
-        files = [*_files(self.folder / SUPERSEDED), *_files(self.folder)]
-        return {name: summary for file in files for name, summary in self._footer(file).items()}
+        files = [*self._contents(self.folder / SUPERSEDED), *self._contents(self.folder)]
+        return {name: summary for _, shards in files for name, summary in shards.items()}
+
+    def current(self) -> set[str]:
+        return {name for _, shards in self._contents(self.folder) for name in shards}
 
     def keep_only(self, wanted: Collection[str]) -> None:
         """Each step is atomic, and running it again finishes an interrupted one."""
         missing, aside = set(wanted), self.folder / SUPERSEDED
-        for file in _files(self.folder):
-            names = set(self._footer(file))
-            if names and names <= missing:
-                missing -= names
+        for file, shards in self._contents(self.folder):
+            if shards and shards.keys() <= missing:
+                missing.difference_update(shards)
             else:
-                if not names:
+                if not shards:
                     log.warning("%s is damaged. It is set aside, and its episodes are played again.", file)
-                file.move_into(aside)
-        for file in _files(aside) if missing else ():
-            if found := {name: summary for name, summary in self._footer(file).items() if name in missing}:
+                file.move_into(aside if shards else aside / "damaged")
+        for file, shards in self._contents(aside) if missing else ():
+            if found := {name: summary for name, summary in shards.items() if name in missing}:
                 table = _read(file)
                 self.add(to_parquet(table.filter(pc.is_in(table["shard"], pa.array(list(found)))), found))
-                missing -= set(found)
-
-    def current(self) -> set[str]:
-        return {name for file in _files(self.folder) for name in self._footer(file)}
+                missing.difference_update(found)
 
     def totals(self, wanted: pd.DataFrame) -> pd.Series:
         """For each row of `wanted`, the summed score of its cell's episodes from `start` and before `stop`."""
         totals, numbered = np.zeros(len(wanted)), wanted.assign(row=np.arange(len(wanted)))
-        for file in _files(self.folder):  # one at a time, so that memory does not grow with the campaign
-            both = _read(file).select([*CELL, "episode", "score"]).to_pandas().merge(numbered, on=CELL)
+        for table in self._tables():  # one at a time, so that memory does not grow with the campaign
+            both = table.select([*CELL, "episode", "score"]).to_pandas().merge(numbered, on=CELL)
             both = both.query("start <= episode < stop")
             totals += np.bincount(both["row"], both["score"], len(totals))
         return pd.Series(totals, wanted.index)
 
     def has_episodes(self) -> bool:
-        return bool(_files(self.folder))
+        return bool(self._contents(self.folder))
 
     def read(self, order: list[str]) -> pd.DataFrame:
-        episodes = pa.concat_tables(_read(file) for file in _files(self.folder)).to_pandas()
-        return episodes.sort_values(order, ignore_index=True)
+        return pa.concat_tables(self._tables()).to_pandas().sort_values(order, ignore_index=True)
 
-    def _footer(self, file: Location) -> dict[str, Summary]:
-        if file.name not in self._footers:
-            self._footers[file.name] = _footer(file)
-        return self._footers[file.name]
+    def _tables(self) -> Iterator[pa.Table]:
+        """Each shard once, even in the folder of a campaign that was killed before it could tidy up."""
+        seen: set[str] = set()
+        for file, shards in self._contents(self.folder):
+            if not shards:
+                raise UserError(f"{file} is damaged. Run the campaign again, which plays only its episodes.")
+            table, repeated = _read(file), list(seen.intersection(shards))
+            yield table.filter(pc.invert(pc.is_in(table["shard"], pa.array(repeated)))) if repeated else table
+            seen.update(shards)
+
+    def _contents(self, folder: Location) -> list[tuple[Location, dict[str, Summary]]]:
+        files = [file for file in folder.children() if file.name.endswith(".parquet")]
+        unread = [file for file in files if file.path not in self._shards]
+        with ThreadPoolExecutor(8) as pool:
+            self._shards |= dict(zip((file.path for file in unread), pool.map(_summaries, unread), strict=True))
+        return [(file, self._shards[file.path]) for file in files]
 
 
-def _files(folder: Location) -> list[Location]:
-    return [file for file in folder.children() if file.name.endswith(".parquet")]
+def _name(parquet: bytes) -> str:
+    return f"{hashlib.sha256(parquet).hexdigest()[:32]}.parquet"
 
 
 def _read(file: Location) -> pa.Table:
-    with file.open() as stream:
-        return pq.ParquetFile(stream).read()
+    return pq.ParquetFile(pa.BufferReader(file.read_bytes())).read()
 
 
-def _footer(file: Location) -> dict[str, Summary]:
+def _summaries(file: Location) -> dict[str, Summary]:
     """Empty for a damaged file."""
-    with file.open() as stream:
-        try:
-            summaries = json.loads((pq.read_metadata(stream).metadata or {})[_FOOTER_KEY])
-        except (pa.ArrowException, OSError, KeyError, ValueError):
-            return {}
-    return {name: Summary(*values) for name, values in summaries.items()}
+    if _name(content := file.read_bytes()) != file.name:
+        return {}
+    footer = pq.read_metadata(pa.BufferReader(content)).metadata[_FOOTER_KEY]
+    return {name: Summary(*values) for name, values in json.loads(footer).items()}

@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -44,6 +44,8 @@ class TaskResult(Generic[T]):
     values: list[T | Failure]  # one per item
     seconds: list[float]
     parquet: bytes | None = None
+    summaries: dict[str, Summary] = field(default_factory=dict)  # of the shards in it
+    file: str | None = None  # its name, if the actor has stored it
 
 
 class Player:
@@ -72,7 +74,7 @@ class Player:
             return summaries.setdefault(shard.name, played[-1].summary())
 
         result = self._each(shards, play_shard, lambda shard: shard.cell.key)
-        return TaskResult(result.values, result.seconds, encode(played, summaries) if played else None)
+        return TaskResult(result.values, result.seconds, encode(played, summaries) if played else None, summaries)
 
     def _each(self, items: list[Any], work: Callable[[Any], T], owner: Callable[[Any], object] = id) -> TaskResult[T]:
         """One item's failure spoils only the later items of the same `owner`."""

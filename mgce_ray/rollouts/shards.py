@@ -1,16 +1,16 @@
 """Shards: fixed blocks of a cell's episodes, named by a hash of all that decides their results."""
 
 import glob
-import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+from mgce_ray.core.battle_study import BattleStudy
 from mgce_ray.core.cells import Cell, Scenario, expand
 from mgce_ray.core.errors import UserError, naming
-from mgce_ray.core.hashing import derive_seed, digest
+from mgce_ray.core.hashing import derive_seed, digest, hash_file
 from mgce_ray.core.scores import BASE
 from mgce_ray.core.study import StrategySpec, Study
 from mgce_ray.core.user_code import named_files
@@ -62,21 +62,40 @@ def shard_size(cell: Cell) -> int:
     return BUILT_IN_EPISODES if cell.scenario.spec.game in BUILT_IN else USER_EPISODES
 
 
-def identify(study: Study, cells: list[Cell]) -> list[str]:
-    """Each cell's identity. Also refuses a study that names a game, module or file that does not exist."""
+def study_files(study: Study | BattleStudy) -> set[Path]:
+    """The user's own files that the study needs."""
+    if isinstance(study, Study):
+        return identify(study, expand(study))[1]
+    units = Path(study.root, study.battles.units or "")
+    return {units} if units.is_file() and units.is_relative_to(study.root) else set()
+
+
+def identify(study: Study, cells: list[Cell]) -> tuple[list[str], set[Path]]:
+    """Each cell's identity, and the user's own files. Refuses a game, module or file that does not exist."""
     if sum(-(-study.episodes // shard_size(cell)) for cell in cells) > MAX_SHARDS:
         raise UserError(f"episodes: the campaign is over the limit of {MAX_SHARDS:,} shards. Play fewer.")
-    return list(Planner(study).identities(cells))
+    planner = Planner(study)
+    return list(planner.identities(cells)), planner.own_files()
 
 
 class Planner:
     def __init__(self, study: Study) -> None:
         self.study = study
-        self._hash_file = cache(_hash_file)
+        self._hash_file = cache(hash_file)
         self._game_files, self._policy_files = cache(game_files), cache(policy_files)
         self._players: dict[tuple[str, str], str] = {}
+        self._seen: set[Path] = set()
         package = Path(__file__).parents[1]
         self._code = self._contents(f for d in ("games", "strategies", "rollouts") for f in (package / d).rglob("*.py"))
+
+    def own_files(self) -> set[Path]:
+        """Of the files that have decided anything so far, those that the study names from its folder."""
+        root, package = self.study.root, Path(__file__).parents[1]
+        images = (spec.image for spec in [*self.study.scenarios.values(), *self.study.shifts.values()] if spec.image)
+        files = self._seen | {file for image in images if (file := Path(root, image)).is_file()}
+        return {
+            f for f in files if f.is_relative_to(root) and not (f.is_relative_to(package) or "site-packages" in f.parts)
+        }
 
     def identities(self, cells: Iterable[Cell]) -> Iterator[str]:
         scenario, setting = None, ""
@@ -135,12 +154,5 @@ class Planner:
 
     def _contents(self, files: Iterable[Path]) -> str:
         """Folders do not count, so that a study can move."""
+        self._seen |= (files := set(files))
         return digest(sorted({(file.name, self._hash_file(file)) for file in files}))
-
-
-def _hash_file(file: Path) -> str:
-    try:
-        with file.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
-    except OSError as error:
-        raise UserError(f"cannot read {file}: {error.strerror}. Check its permissions.") from error

@@ -8,6 +8,7 @@ import onnxruntime
 
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat
+from mgce_ray.strategies.devices import wants_gpu
 from mgce_ray.strategies.network_policy import Input, Network, NetworkPolicy
 from mgce_ray.strategies.policy import Policy
 
@@ -22,7 +23,8 @@ def _network(path: Path) -> Network:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # an actor has one core
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    cuda = [name for name in onnxruntime.get_available_providers() if wants_gpu() and name == "CUDAExecutionProvider"]
+    session = onnxruntime.InferenceSession(path, options, providers=[*cuda, "CPUExecutionProvider"])
     declared = session.get_inputs()
     sizes = [tuple(size if isinstance(size, int) else None for size in given.shape) for given in declared]
     inputs = [Input(given.name, shape[1:], _dtype(given.type)) for given, shape in zip(declared, sizes, strict=True)]

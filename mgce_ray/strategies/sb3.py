@@ -18,6 +18,7 @@ from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.batches import leaves, map_leaves, shape_of
 from mgce_ray.strategies.checked import checked_actions, matching_action_space, rescaled
 from mgce_ray.strategies.checkpoints import NO_STATISTICS, statistics_beside
+from mgce_ray.strategies.devices import torch_device
 from mgce_ray.strategies.memory import Memory
 from mgce_ray.strategies.network_policy import OutputPolicy
 from mgce_ray.strategies.policy import Policy
@@ -77,13 +78,13 @@ class Sb3Policy(OutputPolicy):
         tensor = self._network.obs_to_tensor(observations)[0]
         if self._values:
             values = self._values(tensor)
-            return (values.mean(1) if values.ndim == 3 else values).numpy()
+            return (values.mean(1) if values.ndim == 3 else values).numpy(force=True)
         head = self._network.get_distribution(tensor)
         parts = getattr(head, "distributions", None) or head.distribution
         logits = torch.cat([part.logits for part in parts], 1) if isinstance(parts, list) else parts.logits
         if isinstance(parts, torch.distributions.Bernoulli):
             logits = torch.stack([torch.zeros_like(logits), logits], 2).flatten(1)
-        return logits.numpy()
+        return logits.numpy(force=True)
 
 
 def _channels_first(leaf: Any) -> Any:
@@ -105,7 +106,7 @@ def _network(path: Path) -> tuple[Any, bool | None]:
     raw, seen = data.get("_last_original_obs"), data.get("_last_obs")
     pairs = [] if raw is None or seen is None else leaves(data["observation_space"], raw, seen)
     differs = any(a.shape == b.shape and not np.array_equal(a, b) for _, a, b in pairs)
-    return network.eval(), differs if seen is not None else None
+    return network.eval().to(torch_device()), differs if seen is not None else None
 
 
 def _statistics(file: Path, seat: Seat) -> VecNormalize:

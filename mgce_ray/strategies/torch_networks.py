@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat
+from mgce_ray.strategies.devices import torch_device
 from mgce_ray.strategies.network_policy import CHUNK, Input, Network, NetworkPolicy
 from mgce_ray.strategies.policy import Policy
 
@@ -45,7 +46,7 @@ def module_policy(module: torch.nn.Module, spec: StrategySpec, seat: Seat) -> Po
     else:
         parameters = inspect.signature(module.forward).parameters.values()
         arguments = {p.name: str(p.annotation) for p in parameters if p.default is p.empty}
-    module, space = module.eval(), seat.observation_space
+    module, space = module.eval().to(torch_device()), seat.observation_space
     if isinstance(space, spaces.Dict) and ["dict" in kind.lower() for kind in arguments.values()] == [True]:
         network = Network(
             _runner(lambda *parts: module(dict(zip(space, parts, strict=True)))), [Input(key) for key in space]
@@ -56,10 +57,12 @@ def module_policy(module: torch.nn.Module, spec: StrategySpec, seat: Seat) -> Po
 
 
 def _runner(function: Callable[..., Any]) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    device = torch_device()
+
     def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
         with torch.inference_mode():
-            outputs = function(*(torch.from_numpy(np.ascontiguousarray(values)) for values in inputs))
-        return [output.numpy() for output in pytree.tree_leaves(outputs) if output is not None]
+            outputs = function(*(torch.as_tensor(np.ascontiguousarray(values), device=device) for values in inputs))
+        return [output.numpy(force=True) for output in pytree.tree_leaves(outputs) if output is not None]
 
     return run
 
@@ -67,7 +70,7 @@ def _runner(function: Callable[..., Any]) -> Callable[[list[np.ndarray]], list[n
 @lru_cache(maxsize=16)
 def _exported(path: Path) -> Network:
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        program = torch.export.passes.move_to_device_pass(torch.export.load(file), "cpu")
+        program = torch.export.passes.move_to_device_pass(torch.export.load(file), torch_device())
     if any(_is_training(node) for node in program.graph.nodes):
         raise UserError("it was exported in training mode, with dropout or batch statistics. Call eval() first.")
     names, structure = program.graph_signature.user_inputs, program.call_spec.in_spec
@@ -81,7 +84,8 @@ def _exported(path: Path) -> Network:
         )
         for (path, name), example in zip(paths, examples, strict=True)
     ]
-    plain, fused = _flat(program).forward, _fused(_flat(program)).forward
+    plain = _flat(program).forward
+    fused = _fused(_flat(program)).forward if torch_device() == "cpu" else plain
 
     def call(*parts: torch.Tensor) -> Any:
         return (plain if len(parts[0]) < FUSED_ROWS else fused)(*parts)

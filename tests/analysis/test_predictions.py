@@ -67,6 +67,16 @@ def test_parameters_that_were_never_played_are_answered_and_extrapolation_is_mar
         mgce_ray.predict(model, scenarios=asked.rename(columns={"speed": "sped"}))
 
 
+def test_a_few_episodes_are_noisy_even_if_the_base_table_states_no_error():
+    truth = SCORES.assign(score=SCORES["score"].clip(0, 1))
+    model = mgce_ray.fit(truth, bounds=(0, 1))
+    trials = mgce_ray.plan(model, budget=600).merge(truth)
+    trials["score"] = np.random.default_rng(0).binomial(trials["episodes"], trials["score"]) / trials["episodes"]
+    predictions = mgce_ray.predict(model, trials=trials)
+    assert (predictions["score"] - truth["score"]).abs().mean() < 0.05
+    assert truth["score"].between(predictions["low"], predictions["high"]).mean() > 0.85
+
+
 def test_intervals_widen_where_runs_are_few():
     rng = np.random.default_rng(0)
     runs = pd.concat(
@@ -93,8 +103,9 @@ def test_a_shift_that_changes_nothing_predicts_the_measured_scores(capability_mo
 
 
 def test_trials_are_read_from_the_column_that_was_fitted():
-    table = SCORES.assign(time=100 - 50 * SCORES["score"])
+    table = SCORES.assign(time=100 - 50 * SCORES["score"], stderr=1e-6)
     model = mgce_ray.fit(table, score="time")
+    assert model.evidence.cells["stderr"].isna().all()  # that error is the other column's
     assert mgce_ray.predict(model, trials=table.head(16))["score"].between(40, 110).all()
 
 

@@ -73,15 +73,25 @@ def test_one_more_strategy_leaves_the_others_where_they_were():
 def test_statistics_agree_with_their_definitions_and_resample_runs_not_episodes():
     rng = np.random.default_rng(0)
     runs = pd.concat(SCORES.assign(run=run, score=SCORES["score"] + rng.normal(0, 0.1, 128)) for run in range(3))
-    episodes = runs.loc[runs.index.repeat(1)].merge(pd.DataFrame({"noise": np.linspace(-0.01, 0.01, 50)}), how="cross")
+    episodes = runs.merge(pd.DataFrame({"noise": np.linspace(-0.01, 0.01, 50)}), how="cross")
     model = mgce_ray.fit(episodes.eval("score = score + noise"), **BOUNDED)
     row = mgce_ray.stats(model).set_index("strategy").loc["s00"]
-    a, b = ((runs.query("strategy == @s").pivot(index="scenario", columns="run", values="score").to_numpy() + 1) / 3 for s in ("s00", "s01"))  # fmt: skip
+    wide = (runs.pivot(index=["strategy", "scenario"], columns="run", values="score") + 1) / 3
+    a, b = wide.loc["s00"].to_numpy(), wide.loc["s01"].to_numpy()
     assert row["iqm"] == pytest.approx(trim_mean(a.ravel(), 0.25)) and row["resampled"] == "runs"
     assert row["median"] == pytest.approx(np.median(a.mean(1)))
     assert (row["mean_high"] - row["mean_low"]) / 2 == pytest.approx(1.645 * 0.1 / 3 / 48**0.5, rel=0.3)
     chance = mgce_ray.stats(model, against="s01").set_index("strategy").loc["s00", "probability"]
     assert chance == pytest.approx((a[:, :, None] > b[:, None]).mean())
+
+
+def test_a_run_that_is_good_everywhere_is_one_piece_of_evidence():
+    rng, (scores, _, _) = np.random.default_rng(0), known_scores(strategies=40, scenarios=20)
+    runs = pd.concat(scores.assign(run=run, luck=rng.normal(0, 0.05, 40).repeat(20)) for run in range(3))
+    runs["score"] += runs["luck"] + rng.normal(0, 0.02, len(runs))
+    table = mgce_ray.stats(mgce_ray.fit(runs, bounds=(-1, 2), model="delta")).set_index("strategy").sort_index()
+    truth = (scores.groupby("strategy")["score"].mean() + 1) / 3
+    assert 0.8 < truth.between(table["mean_low"], table["mean_high"]).mean() < 1
 
 
 def test_lower_is_better_flips_the_ranking_and_groups_are_not_ranked_together():

@@ -1,18 +1,22 @@
 import copy
+import os
+import signal
+import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import ray
 import torch
 import torch.distributed as dist
 from helpers import known_battles, known_scores
 
 from mgce_ray.core.battle_logs import read_log
 from mgce_ray.core.scores import read_scores, read_tags
-from mgce_ray.distributed.train import on_train_workers
+from mgce_ray.distributed import train
 from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.models.evidence import gather_evidence
-from mgce_ray.models.fitting import fit_loop
+from mgce_ray.models.fitting import FitJob, Learner, fit_loop
 from mgce_ray.models.mgce import Mgce
 
 
@@ -34,17 +38,19 @@ def short_jobs():
 
 
 @pytest.mark.usefixtures("ray_running")
-def test_two_workers_agree_with_each_other_and_with_one():
-    def every_workers_weights(jobs, device, shared):
+def test_two_workers_with_their_own_rows_agree_with_each_other_and_with_one():
+    def every_workers_weights(parts, device, shared):
         import psutil
 
-        gathered = [None] * dist.get_world_size()
+        gathered, own = [None] * dist.get_world_size(), [part[dist.get_rank()][0] for part in parts]
         listening = [c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"]
-        dist.all_gather_object(gathered, ([fit_loop(job, device, shared) for job in jobs], listening))
+        dist.all_gather_object(gathered, ([fit_loop(ray.get(p.job), device, p.share) for p in own], listening))
         return gathered
 
     jobs = short_jobs()
-    (first, listening), (second, _) = on_train_workers(every_workers_weights, jobs, 2)
+    parts = [train._divide([job], 2) for job in jobs]
+    assert [len(ray.get(own[0].job).rows[0]) for own in parts[0]] == [50, 49]
+    (first, listening), (second, _) = train.on_train_workers(every_workers_weights, parts, 2)
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
     for job, own, other in zip(jobs, first, second, strict=True):
         alone, start = fit_loop(job, torch.device("cpu")), job.learner.weights()
@@ -52,3 +58,26 @@ def test_two_workers_agree_with_each_other_and_with_one():
         for name in alone:
             np.testing.assert_array_equal(own[name], other[name])
             np.testing.assert_allclose(own[name], alone[name], atol=1e-7)
+
+
+@pytest.mark.usefixtures("ray_running")
+def test_a_worker_killed_midway_resumes_from_its_checkpoint(tmp_path, monkeypatch):
+    class Line(Learner):
+        def __init__(self):
+            super().__init__()
+            self.slope = torch.nn.Parameter(torch.zeros(1, dtype=torch.float64))
+
+        def losses(self, x):
+            if dist.is_initialized() and dist.get_rank() == 1:
+                time.sleep(0.01)
+                with open(tmp_path / "steps", "a") as steps:
+                    steps.write(".")
+                if (tmp_path / "steps").stat().st_size == 60:
+                    os.kill(os.getpid(), signal.SIGKILL)
+            return (self.slope * x - x.sin()).square()
+
+    monkeypatch.setattr(train, "CHECKPOINT_SECONDS", 0)
+    job = FitJob(Line(), (torch.linspace(0, 2, 64, dtype=torch.float64),), steps=100, batch_size=16, peak_rate=0.01)
+    [resumed] = train.fit_on_ray([job], 2)
+    assert 100 < (tmp_path / "steps").stat().st_size < 120
+    np.testing.assert_allclose(resumed["slope"], fit_loop(job, torch.device("cpu"))["slope"], rtol=1e-9)

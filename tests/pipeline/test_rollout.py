@@ -1,9 +1,13 @@
+import subprocess
+
 import pandas as pd
 import pytest
 from helpers import write_study
 
 import mgce_ray
 from mgce_ray import UserError
+from mgce_ray.core.claims import claimed
+from mgce_ray.core.storage import locate
 
 pytestmark = pytest.mark.usefixtures("ray_running")
 
@@ -41,7 +45,11 @@ def test_a_rerun_plays_only_what_is_missing_or_damaged(tmp_path):
     mgce_ray.rollout(study, run)
     assert files(run) == before
     lost = run / "episodes" / before.popitem()[0]
-    lost.write_bytes(lost.read_bytes()[:100])
+    content = bytearray(lost.read_bytes())
+    content[len(content) // 3] ^= 1
+    lost.write_bytes(content)
+    with pytest.raises(UserError, match="damaged"):
+        mgce_ray.episodes(run)
     mgce_ray.rollout(study, run)
     assert before and before.items() <= files(run).items()
     pd.testing.assert_frame_equal(mgce_ray.episodes(run), episodes)
@@ -57,6 +65,40 @@ def test_a_changed_study_neither_mixes_nor_loses_results(tmp_path, monkeypatch):
     monkeypatch.setattr("mgce_ray.pipeline.campaigns.ActorPool", None)  # so nothing can be played
     pd.testing.assert_frame_equal(mgce_ray.rollout(write_study(tmp_path, **STUDY), run), first)
     assert len(pd.read_parquet(run / "episodes")) == 8 * 2100
+
+
+def test_more_episodes_and_strategies_play_only_what_is_new(tmp_path):
+    small, run = STUDY | {"episodes": 30, "strategies": {"naive": "naive"}}, tmp_path / "run"
+    mgce_ray.rollout(write_study(tmp_path, **small), run)
+    before = files(run)
+    grown = mgce_ray.rollout(study := write_study(tmp_path, **STUDY | {"episodes": 70}), run)
+    assert before.items() < files(run).items() and len(pd.read_parquet(run / "episodes")) == 8 * 70
+    pd.testing.assert_frame_equal(grown, mgce_ray.rollout(study, tmp_path / "fresh"))
+
+
+def test_a_folder_in_use_and_a_request_that_no_node_can_meet_are_refused(tmp_path, monkeypatch):
+    study = write_study(tmp_path, **STUDY)
+    with claimed(locate(tmp_path / "run")), pytest.raises(UserError, match="another campaign"):
+        mgce_ray.rollout(study, tmp_path / "run")
+    with pytest.raises(UserError, match="room for 0 worker.* 1 GPUs and 2.0GB"):
+        mgce_ray.rollout(write_study(tmp_path, **STUDY, resources={"gpus": 1, "memory": "2GB"}), tmp_path / "run")
+
+
+def test_a_full_disk_is_a_message_and_loses_nothing(tmp_path):
+    study, disk = write_study(tmp_path, **STUDY | {"episodes": 20_000}), tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "none", disk], check=False).returncode:
+        pytest.skip("a small disk cannot be mounted")
+    try:
+        with pytest.raises(UserError, match="No space left"):
+            mgce_ray.rollout(study, disk / "run")
+        before = files(disk / "run")
+        subprocess.run(["mount", "-o", "remount,size=50m", disk], check=True)
+        mgce_ray.rollout(study, disk / "run")
+        assert before.items() <= files(disk / "run").items()
+        assert pd.read_parquet(disk / "run/episodes").groupby("shard").size().tolist() == [2000] * 80
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 def test_a_bad_study_or_a_foreign_folder_is_refused_with_nothing_written(tmp_path):

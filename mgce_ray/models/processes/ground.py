@@ -13,6 +13,7 @@ from mgce_ray.models.processes.table import Table
 
 # How large a cell's change is likely to be: powers of its scenario's range, its height, and its room to improve.
 SIZINGS = ((0.5, 0.0, 0.0), (0.5, 0.0, 0.5), (0.25, 0.5, 0.25), (0.25, 0.75, 0.0), (1.0, 0.0, 0.0))
+PRIOR_NOISE = 0.4  # of one episode, as a share of the range, where nothing shows it
 PRIOR_CHANGE = 0.25  # of a typical scenario's range
 
 
@@ -97,7 +98,7 @@ class Ground:
         """The variance of means of `episodes`. A few hardly show their `own` variance, so the `expected` stands in."""
         stated = ~np.isnan(own)
         if expected is None:  # with no error stated anywhere, scores are noisy only if they rest on fewer episodes
-            expected = own[stated].mean() if stated.any() else PRIOR_CHANGE**2 * (episodes < self.evidence.episodes)
+            expected = own[stated].mean() if stated.any() else PRIOR_NOISE**2 * (episodes < self.evidence.episodes)
         trust = stated * (freedom >= 10) * freedom / (freedom + 10)
         return (expected + trust * (np.where(stated, own, 0) - expected)) / episodes
 

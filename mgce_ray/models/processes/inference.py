@@ -112,6 +112,11 @@ def weigh(samples: list[Sample], scaled: np.ndarray, leeway: np.ndarray) -> tupl
     found = optimize.minimize(
         cost, np.zeros(len(spread)), jac=True, method="L-BFGS-B", bounds=[(-5, 5)] * len(spread), options=options
     )
+    if scaled.any():  # a few noisy measurements leave the factor open, and its likeliest value would be too sure
+        offsets = np.linspace(-1, 1, 9)
+        costs = np.array([cost(found.x + offset * np.eye(len(spread))[-1])[0] for offset in offsets])
+        deviation = np.average(np.exp(offsets * spread[-1] / 2), weights=np.exp(costs.min() - costs))
+        found.x[-1] += 2 * np.log(deviation) / spread[-1]
     return multipliers(found.x), -float(found.fun)
 
 

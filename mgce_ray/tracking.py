@@ -1,0 +1,87 @@
+"""Weights & Biases. Nothing that goes wrong here may fail the job."""
+
+import numbers
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pandas as pd
+
+from mgce_ray.core import events
+from mgce_ray.core.progress import log
+from mgce_ray.core.threads import in_thread
+from mgce_ray.models.model import Model
+
+MOST_ROWS = 10_000
+FINISH_SECONDS = 120
+
+
+@contextmanager
+def tracked(project: str | None, job: str, config: dict[str, Any]) -> Iterator[None]:
+    """Send what the body emits to one new run in `project`, which may be `ENTITY/PROJECT`."""
+    if project is None:
+        yield
+        return
+    tracker, status = _Tracker(project, job, config), 1
+    events.listeners.append(tracker.log)
+    try:
+        yield
+        status = 0
+    finally:
+        events.listeners.remove(tracker.log)
+        tracker.finish(status)
+
+
+class _Tracker:
+    def __init__(self, project: str, job: str, config: dict[str, Any]) -> None:
+        self._run: Any = None
+        self._warned = False
+        with self._shielded():
+            import wandb
+
+            entity, _, project = project.rpartition("/")
+            # Only results go out: no console, code, git state or description of the machine.
+            settings = wandb.Settings(
+                silent=True, console="off", init_timeout=30, login_timeout=30, disable_git=True, save_code=False,
+                x_disable_meta=True, x_disable_stats=True, x_save_requirements=False,
+            )  # fmt: skip
+            self._run = wandb.init(
+                entity or None, project, job_type=job, config=config, settings=settings, reinit="create_new"
+            )
+            log.info("Tracking in Weights & Biases: %s", self._run.dir if self._run.offline else self._run.url)
+
+    def log(self, values: dict[str, Any]) -> None:
+        if self._run:
+            with self._shielded():
+                self._run.log(
+                    {name: self._converted(name, value) for name, value in values.items() if value is not None}
+                )
+
+    def finish(self, status: int) -> None:
+        if self._run:  # with its server gone, the client would retry for days
+            with self._shielded():
+                in_thread(lambda: self._run.finish(status)).result(FINISH_SECONDS)
+
+    def _converted(self, name: str, value: Any) -> Any:
+        import wandb
+
+        if isinstance(value, pd.DataFrame):
+            return wandb.Table(dataframe=value.head(MOST_ROWS).reset_index(drop=True))
+        if isinstance(value, Model):
+            with tempfile.TemporaryDirectory() as folder:
+                value.save(folder)
+                artifact = wandb.Artifact(name, "model", metadata={"version": value.version, **value.validation})
+                artifact.add_dir(folder)
+                self._run.log_artifact(artifact)
+            return {"version": value.version, **value.validation}
+        return value if isinstance(value, numbers.Number) else wandb.Plotly(value)
+
+    @contextmanager
+    def _shielded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._warned:
+                log.warning("Weights & Biases failed, and the job goes on: %s", error)
+            self._warned = True
