@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mgce_ray.client import ServiceError, connect
     from mgce_ray.core.errors import CampaignError, UserError
     from mgce_ray.games.parallel_env import parallel_env
     from mgce_ray.models.catalog import load_model
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CampaignError",
+    "ServiceError",
     "UserError",
     "battle",
     "check",
     "compare",
+    "connect",
     "episodes",
     "fit",
     "learn",
@@ -43,6 +46,7 @@ __all__ = [
 
 # Imported on first use, so that each command loads only what it needs of torch, numba and Ray.
 _HOMES = {
+    "client": ["ServiceError", "connect"],
     "core.errors": ["CampaignError", "UserError"],
     "games.parallel_env": ["parallel_env"],
     "models.catalog": ["load_model"],

@@ -15,11 +15,24 @@ STRATEGIES = {f"{name}{n}": name for name in ("naive", "voronoi", "interceptor",
 
 
 def campaign(variants: int) -> None:
-    scenarios = {"s": {"game": "pursuit", "score": "speed", "variants": variants, "params": {"evader_speed": {"uniform": [0.6, 1.2]}}}}
+    scenarios = {
+        "s": {
+            "game": "pursuit",
+            "score": "speed",
+            "variants": variants,
+            "params": {"evader_speed": {"uniform": [0.6, 1.2]}},
+        }
+    }
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "study.yaml").write_text(yaml.safe_dump({"episodes": 1000, "scenarios": scenarios, "strategies": STRATEGIES}))
+        Path(folder, "study.yaml").write_text(
+            yaml.safe_dump({"episodes": 1000, "scenarios": scenarios, "strategies": STRATEGIES})
+        )
         start, memory = time.perf_counter(), 0
-        driver = psutil.Popen([sys.executable, "-m", "mgce_ray", "rollout", "study.yaml", "--out", "run"], cwd=folder, stdout=subprocess.DEVNULL)
+        driver = psutil.Popen(
+            [sys.executable, "-m", "mgce_ray", "rollout", "study.yaml", "--out", "run"],
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
+        )
         while driver.poll() is None:
             with suppress(psutil.Error):
                 memory = max(memory, driver.memory_info().rss)

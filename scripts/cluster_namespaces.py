@@ -42,7 +42,10 @@ if __name__ == "__main__":
         study = study_with_a_module(folder / "laptop")
         mgce_ray.rollout(study, folder / "alone", workers=1)
         hidden = ["sh", "-c", f'mount -t tmpfs none {folder} && exec "$@"', "-"]
-        hosts = [(f"10.77.0.{n + 1}", ["ip", "netns", "exec", name, *hidden * bool(n)]) for n, name in enumerate(namespaces(stack))]
+        hosts = [
+            (f"10.77.0.{n + 1}", ["ip", "netns", "exec", name, *hidden * bool(n)])
+            for n, name in enumerate(namespaces(stack))
+        ]
         record = submit_and_lose_a_node(stack.enter_context(Cluster(hosts)), study, folder / "run")
         assert (folder / "run/scores.csv").read_text() == (folder / "alone/scores.csv").read_text()
         print(f"The same scores.csv. Shards by node: {list(record['usage']['shards_by_node'].values())}")

@@ -57,7 +57,10 @@ def main(folder: Path) -> None:
     driver.wait()
     mgce_ray.rollout(study, folder / "run")
     mgce_ray.rollout(study, folder / "calm")
-    stormy, calm = (pd.read_parquet(folder / name / "episodes").sort_values(["shard", "episode"], ignore_index=True) for name in ("run", "calm"))
+    stormy, calm = (
+        pd.read_parquet(folder / name / "episodes").sort_values(["shard", "episode"], ignore_index=True)
+        for name in ("run", "calm")
+    )
     pd.testing.assert_frame_equal(stormy, calm)
     assert (folder / "run/scores.csv").read_text() == (folder / "calm/scores.csv").read_text()
     assert kept <= {file.name for file in (folder / "run/episodes").rglob("*.parquet")}

@@ -28,8 +28,12 @@ def test_every_group_is_a_valid_pod(name, key):
 
 
 def test_the_service_and_the_launcher_file_fit_rays_schemas():
-    assert ServeDeploySchema.model_validate(yaml.safe_load(read("rayservice.yaml")["spec"]["serveConfigV2"])).applications
-    jsonschema.validate(read("vm.yaml"), json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text()))
+    assert ServeDeploySchema.model_validate(
+        yaml.safe_load(read("rayservice.yaml")["spec"]["serveConfigV2"])
+    ).applications
+    jsonschema.validate(
+        read("vm.yaml"), json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text())
+    )
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="ShellCheck is not installed")

@@ -1,5 +1,6 @@
 """The how-to's examples, run as it says."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -39,3 +40,11 @@ def test_the_learning_example(tmp_path):
     assert mgce("rollout", "study.yaml", "--out", "run", cwd=tmp_path).returncode == 0
     quick, random = pd.read_csv(tmp_path / "run/scores.csv")["score"]
     assert quick > 5 * random
+
+
+def test_ray_tune_picks_a_policy_from_probes(tmp_path):
+    said = subprocess.check_output(
+        [sys.executable, DOCS / "examples/tuning/choose_policy.py", tmp_path, "8"], text=True
+    )
+    picked, best, median = map(float, re.findall(r"\d\.\d{3}", said.splitlines()[-1]))
+    assert median <= picked <= best and "Probes took 1,200 episodes, and playing everything 57,600." in said

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.analysis.armies import dense, matched, squads_of
-from mgce_ray.analysis.battles import Z
 from mgce_ray.core.battles import army_texts
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.progress import log
 from mgce_ray.models.battles.model import BattleModel
+from mgce_ray.models.capability import Z
 
 ROUNDS, PARENTS = 5, 40
 CANDIDATES = 600  # a round

@@ -113,12 +113,17 @@ def report(
 
 def serve(
     models: Annotated[list[str], Argument(help="Model or run folders, each as PATH or NAME=PATH.")],
-    port: Annotated[int, Option(metavar="P", help="The port on 127.0.0.1; 0 picks a free one.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Any other than 127.0.0.1 needs MGCE_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="P", help="0 picks a free one.")] = 8000,
+    replicas: Annotated[int, Option(metavar="N")] = 1,
+    max_replicas: Annotated[int | None, Option(metavar="N", help="Add replicas under load, up to N.")] = None,
+    metrics_port: Annotated[int | None, Option(metavar="P", help="Where Ray offers Prometheus metrics.")] = None,
     address: Address = None,
     as_json: Json = False,
 ) -> None:
     """Answer predictions over HTTP until Ctrl-C."""
-    with mgce_ray.serve(*models, port=port, address=address) as url:
+    options = given(locals())
+    with mgce_ray.serve(*options.pop("models"), **options) as url:
         print(json.dumps({"url": url}) if as_json else f"Serving on {url} (routes: {url}/docs)", flush=True)
         while True:
             signal.pause()

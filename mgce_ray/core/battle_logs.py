@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mgce_ray.core.battles import SIDES, Battles, Vocabulary, army_text, parse_battles
+from mgce_ray.core.battles import SIDES, Battles, Match, Vocabulary, armies_counts, army_text, parse_battles
 from mgce_ray.core.errors import UserError, listing, suggest
 from mgce_ray.core.progress import log
 from mgce_ray.core.storage import Location, locate
@@ -88,20 +88,31 @@ def read_queries(
     terrain: str | None = None,
 ) -> tuple[Table, Battles]:  # fmt: skip
     """`terrain` is for a table that has none of its own."""
-    one = _open(source, layout or Layout(), units, [])
+    one = _queries(source, vocabulary.terrains, layout or Layout(), units, terrain)
+    return one.table, parse_battles(one.texts, one.reject, vocabulary)
+
+
+def read_matches(source: TableSource, terrains: Sequence[str], terrain: str | None) -> tuple[Table, list[Match]]:
+    """The same, for a model that is elsewhere."""
+    one = _queries(source, terrains, Layout(), None, terrain)
+    a, b = (armies_counts(one.texts[side], side, one.reject) for side in SIDES)
+    return one.table, list(zip(a, b, one.texts.get("terrain", [None] * len(a)), strict=True))
+
+
+def _queries(
+    source: TableSource, terrains: Sequence[str], layout: Layout, units: pd.DataFrame | None, terrain: str | None
+) -> Log:
+    one = _open(source, layout, units, [])
     if "terrain" in one.origins:
         if terrain:
             raise UserError(f"{one.table.source}: it has terrains of its own. Leave out --terrain.")
-    elif terrain or (one.table.source.endswith(".pt") and one.stem in vocabulary.terrains):
+    elif terrain or (one.table.source.endswith(".pt") and one.stem in terrains):
         one.texts["terrain"] = terrain or one.stem
     else:  # a column of the model's terrains, under another name, would otherwise be passed over
-        for column in [
-            c
-            for c in one.table.cells
-            if all(vocabulary.terrains) and one.table.cells[c].isin(vocabulary.terrains).all()
-        ][:1]:
-            one.texts["terrain"], one.origins["terrain"] = one.table.cells[column], column
-    return one.table, parse_battles(one.texts, one.reject, vocabulary)
+        cells = one.table.cells
+        for column in [name for name in cells if all(terrains) and cells[name].isin(terrains).all()][:1]:
+            one.texts["terrain"], one.origins["terrain"] = cells[column], column
+    return one
 
 
 def _open(source: TableSource, layout: Layout, units: pd.DataFrame | None, required: list[str]) -> Log:

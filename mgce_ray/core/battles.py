@@ -1,15 +1,16 @@
 """Battles as arrays. An army is a short padded list of squads, not a vector over all units."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mgce_ray.core.errors import suggest
+from mgce_ray.core.errors import UserError, suggest
 
 SIDES = ("army_a", "army_b")
 MAX_COUNT = 10**9
@@ -17,6 +18,7 @@ MAX_SQUADS = 64
 SQUAD = r"^(?P<unit>[^=]+)=(?P<count>\d{1,10})(?:\.00?)?$"
 
 Army = str | Mapping[str, int]
+Match = tuple[Army, Army, str | None]  # the two sides, and the terrain
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,21 @@ def army_text(army: Army) -> str:
     return army if isinstance(army, str) else " ".join(f"{unit}={count}" for unit, count in army.items())
 
 
+def army_counts(army: Army, place: str) -> dict[str, int]:
+    def reject(position: int, column: str, problem: str) -> NoReturn:
+        raise UserError(f"{place}: {army!r:.80} {problem}")
+
+    return dict(army) if isinstance(army, Mapping) else armies_counts(pd.Series([army]), place, reject)[0]
+
+
+def armies_counts(texts: pd.Series, column: str, reject: Reject) -> list[dict[str, int]]:
+    armies: list[dict[str, int]] = [{} for _ in range(len(texts))]
+    squads = _squads(texts, column, reject)
+    for battle, unit, count in zip(*(squads[key].tolist() for key in ("battle", "unit", "count")), strict=True):
+        armies[battle][unit] = armies[battle].get(unit, 0) + count
+    return armies
+
+
 def army_texts(units: np.ndarray, counts: np.ndarray, vocabulary: Vocabulary) -> list[str]:
     """From [army, squad] arrays."""
     return [
@@ -97,8 +114,39 @@ def parse_battles(cells: pd.DataFrame, reject: Reject, vocabulary: Vocabulary | 
     for row in np.flatnonzero((terrain_id < 0) & (terrain != ""))[:1]:
         remedy = suggest(terrain.iloc[row], filter(None, vocabulary.terrains))
         reject(row, "terrain", f"is not a terrain that the model knows. {remedy}")
-    units, counts = _padded(squads, len(cells), len(vocabulary.units), reject)
+    army, unit, count = (
+        (squads["battle"] * 2 + squads["side"]).to_numpy(),
+        squads["id"].to_numpy(),
+        squads["count"].to_numpy(),
+    )
+    units, counts = _padded(army, unit, count, len(cells), reject)
     return Battles(vocabulary, units, counts, terrain_id, np.full(len(cells), np.nan))
+
+
+def parse_matches(matches: Sequence[Match], vocabulary: Vocabulary, place: str = "--{field}") -> Battles:
+    """`place` names a `{field}` of match `{n}` in messages."""
+
+    def reject(position: int, column: str, problem: str) -> NoReturn:
+        field = place.format(n=position, field=column.removeprefix("army_"))
+        raise UserError(f"{field}: {match_table(matches[position : position + 1])[column].item()!r:.80} {problem}")
+
+    # Armies that are already known names with plain counts need not go through text, which costs milliseconds.
+    with suppress(KeyError, AttributeError):
+        ids, terrains = {name: n for n, name in enumerate(vocabulary.units)}, {"": -1}
+        terrains |= {name: n for n, name in enumerate(vocabulary.terrains)}
+        armies: list[Any] = [army for match in matches for army in match[:2]]
+        unit, count = [ids[name] for army in armies for name in army.keys()], [n for a in armies for n in a.values()]  # noqa: SIM118
+        terrain = np.array([terrains[match[2] or ""] for match in matches], np.int64)
+        if all(type(n) is int and 0 <= n <= MAX_COUNT for n in count):
+            army = np.arange(len(armies)).repeat([len(army) for army in armies])
+            padded = _padded(army, np.array(unit, np.int64), np.array(count), len(matches), reject)
+            return Battles(vocabulary, *padded, terrain, np.full(len(matches), np.nan))
+    return parse_battles(match_table(matches), reject, vocabulary)
+
+
+def match_table(matches: Sequence[Match]) -> pd.DataFrame:
+    rows = [(army_text(a), army_text(b), terrain or "") for a, b, terrain in matches]
+    return pd.DataFrame(rows, columns=[*SIDES, "terrain"], dtype="str")
 
 
 def _squads(armies: pd.Series, column: str, reject: Reject) -> pd.DataFrame:
@@ -120,15 +168,17 @@ def _squads(armies: pd.Series, column: str, reject: Reject) -> pd.DataFrame:
     return pd.DataFrame({"battle": battle, "unit": parts.field("unit").to_pandas(), "count": count})
 
 
-def _padded(squads: pd.DataFrame, battles: int, kinds: int, reject: Reject) -> tuple[np.ndarray, np.ndarray]:
-    squads = squads[squads["count"] > 0]
-    keys = ((squads["battle"] * 2 + squads["side"]) * kinds + squads["id"]).to_numpy(np.int64)
-    keys, repeats = np.unique(keys, return_inverse=True)
-    army, unit = np.divmod(keys, max(kinds, 1))
+def _padded(
+    army: np.ndarray, unit: np.ndarray, count: np.ndarray, battles: int, reject: Reject
+) -> tuple[np.ndarray, np.ndarray]:
+    """From one entry per squad. Battle n has the armies 2n and 2n + 1."""
+    kinds, present = unit.max(initial=0) + 1, count > 0
+    keys, repeats = np.unique((army.astype(np.int64) * kinds + unit)[present], return_inverse=True)
+    army, unit = np.divmod(keys, kinds)
     place = np.arange(len(army)) - np.searchsorted(army, army)
     for bad in army[place >= MAX_SQUADS][:1]:
         reject(bad // 2, SIDES[bad % 2], f"has more than the limit of {MAX_SQUADS} unit types.")
     shape = (battles * 2, place.max(initial=0) + 1)
     units, counts = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
-    units[army, place], counts[army, place] = unit, np.bincount(repeats, squads["count"])
+    units[army, place], counts[army, place] = unit, np.bincount(repeats, count[present])
     return units.reshape(battles, 2, shape[1]), counts.reshape(battles, 2, shape[1])

@@ -49,6 +49,10 @@ def listing(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(texts[:limit]) + rest
 
 
+def split_names(names: Iterable[str] | str) -> list[str]:
+    return names.replace(",", " ").split() if isinstance(names, str) else list(names)
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """The remedy for an unknown name: the nearest known one, or else the choices."""
     choices = {choice.lower(): choice for choice in known}

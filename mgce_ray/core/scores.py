@@ -15,7 +15,9 @@ TRAITS = ["game", "scale_low", "scale_high", "lower_is_better"]
 MANY = 1000
 
 
-def read_scores(source: TableSource, score: str = "score", environment: str = BASE) -> pd.DataFrame:
+def read_scores(
+    source: TableSource, score: str = "score", environment: str = BASE, kind: str = "scores"
+) -> pd.DataFrame:
     """One row per measured cell, with its mean `score`, `episodes`, and `stderr` (NaN if unknown) on
     `freedom` degrees of freedom.
 
@@ -23,8 +25,23 @@ def read_scores(source: TableSource, score: str = "score", environment: str = BA
     `environment`. `attrs["source"]` names the table for messages, and `attrs["counted"]` is whether it says how much
     its scores rest on.
     """
+    table, rows = score_rows(source, score, environment, kind)
+    cells = _pool_replicates(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
+    counted = "episodes" in table and (table.cells["episodes"] != "").any()
+    cells.attrs = {
+        "source": table.source,
+        "column": column_key(score),
+        "counted": counted or "run" in table or len(cells) < len(rows),
+    }
+    return cells
+
+
+def score_rows(
+    source: TableSource, score: str, environment: str = BASE, kind: str = "scores"
+) -> tuple[Table, pd.DataFrame]:
+    """The rows that have a score, checked but not pooled."""
     score = column_key(score)
-    table = read_table(source, ["strategy", "scenario", score], "scores")
+    table = read_table(source, ["strategy", "scenario", score], kind)
     rows = pd.DataFrame({column: table.names(column) for column in ("strategy", "scenario")})
     rows["environment"] = table.names("environment") if "environment" in table else environment
     _refuse_misnamed_environment(table, rows)
@@ -36,14 +53,7 @@ def read_scores(source: TableSource, score: str = "score", environment: str = BA
     rows = rows.assign(**_precision(table), **_traits(table, rows)).dropna(subset="score")
     if rows.empty:
         raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with --score.")
-    cells = _pool_replicates(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
-    counted = "episodes" in table and (table.cells["episodes"] != "").any()
-    cells.attrs = {
-        "source": table.source,
-        "column": score,
-        "counted": counted or "run" in table or len(cells) < len(rows),
-    }
-    return cells
+    return table, rows
 
 
 def read_tags(source: TableSource) -> pd.DataFrame:

@@ -45,6 +45,9 @@ class Table:
     def __contains__(self, column: str) -> bool:
         return column in self.cells
 
+    def as_written(self) -> pd.DataFrame:
+        return self.cells.reset_index(drop=True).set_axis(self.headers, axis=1)
+
     def reject(self, bad: pd.Series | np.ndarray, column: str, problem: str) -> None:
         """Refuse the table at the first of the `bad` rows, if there is one."""
         rows = np.flatnonzero(bad)

@@ -25,7 +25,9 @@ _embedding = threading.Event()
 
 
 @contextmanager
-def ray_session(address: str | None = None, workers: int | None = None) -> Iterator[None]:
+def ray_session(
+    address: str | None = None, workers: int | None = None, metrics_port: int | None = None
+) -> Iterator[None]:
     """An embedded Ray offers at least `workers` CPUs."""
     address = address or os.environ.get("RAY_ADDRESS")
     if ray.is_initialized():
@@ -36,7 +38,7 @@ def ray_session(address: str | None = None, workers: int | None = None) -> Itera
         with _joined(address):
             yield
     else:
-        with _embedded(workers):
+        with _embedded(workers, metrics_port):
             yield
 
 
@@ -61,7 +63,7 @@ def _joined(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _embedded(workers: int | None) -> Iterator[None]:
+def _embedded(workers: int | None, metrics_port: int | None) -> Iterator[None]:
     cpus = workers if workers and workers > (os.cpu_count() or 1) else None
     me, earlier = psutil.Process(), set(psutil.Process().children())
     on_terminate = signal.getsignal(signal.SIGTERM)
@@ -77,7 +79,12 @@ def _embedded(workers: int | None) -> Iterator[None]:
         ):
             try:
                 ray.init(
-                    "local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False
+                    "local",
+                    _metrics_export_port=metrics_port,
+                    num_cpus=cpus,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
                 )
             finally:
                 started = set(me.children()) - earlier

@@ -9,8 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+import mgce_ray
 from mgce_ray.core.hashing import digest
 from mgce_ray.core.model_folder import StoredModel
+from mgce_ray.core.tables import TableSource
 from mgce_ray.models.evidence import Evidence
 from mgce_ray.models.fitting import Fitter, Weights, fit_here
 from mgce_ray.models.model import Model
@@ -41,6 +43,23 @@ class CapabilityModel(Model):
     @classmethod
     @abstractmethod
     def from_parts(cls, evidence: Evidence, stored: StoredModel) -> "CapabilityModel": ...
+
+    def profile(self, *, scores: TableSource | None = None) -> pd.DataFrame:
+        """`mgce_ray.profile` of this model. A served one has the same three methods."""
+        return mgce_ray.profile(self, scores=scores)
+
+    def predict(self, *, trials: TableSource | None = None, scores: TableSource | None = None) -> pd.DataFrame:
+        return mgce_ray.predict(self, trials=trials, scores=scores)
+
+    def plan(
+        self,
+        *,
+        budget: int | None = None,
+        trials: TableSource | None = None,
+        environment: str | None = None,
+        probes: int | None = None,
+    ) -> pd.DataFrame:
+        return mgce_ray.plan(self, budget=budget, trials=trials, environment=environment, probes=probes)
 
     def with_shifts(self, cells: pd.DataFrame) -> Self:
         """The model that knows these cells, in place of all that it knew of their environments."""

@@ -2,9 +2,9 @@
 
 from typing import TypeVar
 
-from mgce_ray.core.errors import UserError, suggest
-from mgce_ray.core.model_folder import read_model
-from mgce_ray.core.storage import PathLike
+from mgce_ray.core.errors import UserError, naming, suggest
+from mgce_ray.core.model_folder import StoredModel, read_model
+from mgce_ray.core.storage import PathLike, locate
 from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.models.battles.recipes import NAMES
 from mgce_ray.models.capability import CapabilityModel
@@ -30,10 +30,17 @@ def load_model(source: Model | PathLike) -> Model:
     if isinstance(source, Model):
         return source
     stored = read_model(source)
+    with naming(locate(source)):
+        return from_stored(stored)
+
+
+def from_stored(stored: StoredModel) -> Model:
     kinds: dict[str, type[Model]] = {**CAPABILITY_MODELS, **dict.fromkeys(NAMES, BattleModel)}
     if stored.model not in kinds:
-        raise UserError(f"{source}: this release does not know the model {stored.model!r}. Upgrade mgce-ray.")
-    return kinds[stored.model].from_stored(stored)
+        raise UserError(f"this release does not know the model {stored.model!r}. Upgrade mgce-ray.")
+    model = kinds[stored.model].from_stored(stored)
+    vars(model)["version"] = stored.version  # hashing it all again would take as long as loading
+    return model
 
 
 def load_capability_model(source: Model | PathLike) -> CapabilityModel:

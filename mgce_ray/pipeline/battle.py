@@ -8,12 +8,12 @@ import pandas as pd
 
 from mgce_ray.analysis.armies import dense, unit_costs
 from mgce_ray.analysis.battle_comparison import Contest, summarise
-from mgce_ray.analysis.battles import parse_matches, predict_matches, predict_table
+from mgce_ray.analysis.battles import asked_battles, outcomes
 from mgce_ray.analysis.counters import Request, best_armies
 from mgce_ray.analysis.explanations import Explanation, balance_table, explain_model
 from mgce_ray.core.battle_logs import Layout, read_log
-from mgce_ray.core.battles import MAX_COUNT, MAX_SQUADS, Army, Battles, parse_battles
-from mgce_ray.core.errors import UserError, suggest
+from mgce_ray.core.battles import MAX_COUNT, MAX_SQUADS, Army, Battles, parse_battles, parse_matches
+from mgce_ray.core.errors import UserError, split_names, suggest
 from mgce_ray.core.events import emit
 from mgce_ray.core.model_folder import model_destination
 from mgce_ray.core.progress import log, progress_bar
@@ -24,7 +24,7 @@ from mgce_ray.models.battles.model import MIN_BATTLES, BattleModel, check_log
 from mgce_ray.models.battles.recipes import DEFAULT, NAMES, PARTS, PREDICTORS
 from mgce_ray.models.catalog import choose, load_battle_model
 from mgce_ray.models.model import Model
-from mgce_ray.pipeline.options import check_workers, fitter, in_range, split_names
+from mgce_ray.pipeline.options import check_workers, fitter, in_range
 from mgce_ray.pipeline.simulations import fight, simulate
 from mgce_ray.tracking import tracked
 
@@ -75,12 +75,9 @@ def predict(
 ) -> pd.DataFrame:
     """The chance `p_a` that side A wins, with its 90% interval: for each row of `battles`, or for `a` against `b`."""
     destination = None if out is None else output_file(out, battles)
-    if battles is not None and a is None and b is None:
-        predictions = predict_table(load_battle_model(model), battles, Layout(**layout), terrain)
-    elif battles is None and a is not None and b is not None:
-        predictions = predict_matches(load_battle_model(model), [(a, b, terrain)])
-    else:
-        raise UserError("give either a table of battles, or both --a and --b.")
+    fitted = load_battle_model(model)
+    rows, asked = asked_battles(fitted.vocabulary, battles, a, b, terrain, Layout(**layout), fitted.setup.units)
+    predictions = rows.assign(**outcomes(fitted, asked))
     if destination:
         write_table(predictions, destination)
     return predictions
@@ -106,12 +103,10 @@ def explain(
     fitted = load_battle_model(model)
     if (a is None) != (b is None):
         raise UserError("give both --a and --b, or neither.")
-    battle = parse_matches([(a or "", b or "", terrain)], fitted.vocabulary)[1]
+    battle = parse_matches([(a or "", b or "", terrain)], fitted.vocabulary)
     units = None if only is None else np.flatnonzero(_named(fitted, only, "--only"))
-    (
-        in_range("--size", size, 1, MAX_COUNT),
-        in_range("--only: the number of units", 1 if units is None else len(units), 1, 100),
-    )
+    in_range("--size", size, 1, MAX_COUNT)
+    in_range("--only: the number of units", 1 if units is None else len(units), 1, 100)
     explanation = explain_model(fitted, size, int(battle.terrain[0]), units, None if a is None else battle)
     if folder:
         (folder / "explanation.html").write(explanation_page(explanation, size))
@@ -129,6 +124,7 @@ def counter(
     enemies: TableSource | None = None,
     budget: float | None = None,
     units: TableSource | None = None,
+    costs: Mapping[str, float] | None = None,
     allow: Sequence[str] | str | None = None,
     max_squads: int | None = None,
     own: Army | None = None,
@@ -137,21 +133,25 @@ def counter(
 ) -> pd.DataFrame:
     """The best armies against one `enemy`, several, or a table of `enemies` with `army` and optionally `weight`.
 
-    `budget` buys new units. By default it brings what is `own`ed up to the enemies' mean cost.
+    `budget` buys new units. By default it brings what is `own`ed up to the enemies' mean cost. `costs`, by unit,
+    stands in for a `units` table.
     """
     fitted = load_battle_model(model)
-    costs = unit_costs(fitted, None if units is None else read_units(units))
+    if costs is not None:
+        _named(fitted, list(costs), "costs")
+        units = pd.DataFrame({"unit": list(costs), "cost": list(costs.values())})
+    prices = unit_costs(fitted, None if units is None else read_units(units))
     opposed, weights = _enemies(fitted, enemy, enemies, terrain)
-    owned = dense(parse_matches([(own or "", "", None)], fitted.vocabulary, "--own")[1])[0, 0]
+    owned = dense(parse_matches([(own or "", "", None)], fitted.vocabulary, "--own"))[0, 0]
     armies = dense(opposed)[:, 0]
-    budget = max(np.average(armies @ costs, weights=weights) - owned @ costs, 0) if budget is None else budget
+    budget = max(np.average(armies @ prices, weights=weights) - owned @ prices, 0) if budget is None else budget
     request = Request(
         armies,
         weights,
         opposed.terrain,
-        costs,
-        in_range("--budget", budget, 0, MAX_COUNT * costs.min()),
-        np.ones(len(costs), bool) if allow is None else _named(fitted, allow, "--allow"),
+        prices,
+        in_range("--budget", budget, 0, MAX_COUNT * prices.min()),
+        np.ones(len(prices), bool) if allow is None else _named(fitted, allow, "--allow"),
         owned,
         MAX_SQUADS if max_squads is None else in_range("--max-squads", max_squads, 1, MAX_SQUADS),
     )
@@ -161,7 +161,7 @@ def counter(
 def balance(model: Model | PathLike, *, units: TableSource | None = None, terrain: str | None = None) -> pd.DataFrame:
     """Which units win more, or less, than their cost should, and the cost at which each would be fair."""
     fitted = load_battle_model(model)
-    ground = parse_matches([("", "", terrain)], fitted.vocabulary)[1].terrain[0]
+    ground = parse_matches([("", "", terrain)], fitted.vocabulary).terrain[0]
     return balance_table(fitted, unit_costs(fitted, None if units is None else read_units(units)), int(ground))
 
 
@@ -233,7 +233,7 @@ def _enemies(
     parse_matches([("", "", terrain)], model.vocabulary)
     if enemies is None:
         opposed, weights = (
-            parse_matches([(army, "", terrain) for army in listed], model.vocabulary, "--enemy")[1],
+            parse_matches([(army, "", terrain) for army in listed], model.vocabulary, "--enemy"),
             np.ones(len(listed)),
         )
     else:

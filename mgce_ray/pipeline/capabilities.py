@@ -113,7 +113,9 @@ def plan(
     if budget is None:
         raise UserError("give --budget, the number of episodes to spend; or --probes, for a new strategy.")
     if trials is not None:
-        fitted, tried = with_trials(fitted, read_scores(trials, fitted.evidence.column, environment or UNNAMED_SHIFT))
+        fitted, tried = with_trials(
+            fitted, read_scores(trials, fitted.evidence.column, environment or UNNAMED_SHIFT, "trials")
+        )
         if environment is None and len(tried) > 1:
             raise UserError("the trials are in several environments. Say which to plan for with --environment.")
         environment = environment or tried[0]
@@ -141,7 +143,9 @@ def predict(
     if scores is not None and scenarios is not None:
         raise UserError("give --scores or --scenarios, not both. To ask both, fit the new strategy with the rest.")
     if trials is not None:
-        fitted, environments = with_trials(fitted, read_scores(trials, score or fitted.evidence.column, UNNAMED_SHIFT))
+        fitted, environments = with_trials(
+            fitted, read_scores(trials, score or fitted.evidence.column, UNNAMED_SHIFT, "trials")
+        )
     if scores is not None:
         hybrid = offering(fitted, Hybrid, "a new strategy's scores")
         return _written(predict_newcomers(hybrid, *_probes(fitted, scores, score), environments), destination)

@@ -7,14 +7,14 @@ import pandas as pd
 
 from mgce_ray.analysis.comparison import ABLATIONS, Split, summarise
 from mgce_ray.core.encoding import PRETRAINED
-from mgce_ray.core.errors import UserError
+from mgce_ray.core.errors import UserError, split_names
 from mgce_ray.core.progress import progress_bar
 from mgce_ray.core.storage import PathLike, output_folder
 from mgce_ray.core.tables import TableSource, write_table
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.tasks import spread_streams
 from mgce_ray.models.catalog import CAPABILITY_MODELS, choose
-from mgce_ray.pipeline.options import check_workers, in_range, split_names
+from mgce_ray.pipeline.options import check_workers, in_range
 from mgce_ray.pipeline.sources import read_sources
 from mgce_ray.reporting.comparison_page import comparison_page
 

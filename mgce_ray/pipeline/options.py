@@ -1,7 +1,7 @@
 """Options that several public functions share."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
@@ -19,10 +19,6 @@ def in_range(what: str, value: N, low: float, high: float) -> N:
     if not low <= value <= high:
         raise UserError(f"{what} is {value:,}. It must be from {low:,.0f} to {high:,.0f}.")
     return value
-
-
-def split_names(names: Sequence[str] | str) -> list[str]:
-    return names.replace(",", " ").split() if isinstance(names, str) else list(names)
 
 
 def check_workers(workers: int | None) -> None:

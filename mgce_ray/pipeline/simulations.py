@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mgce_ray.analysis.battles import parse_matches
-from mgce_ray.core.battle_logs import read_queries
+from mgce_ray.analysis.battles import asked_battles
 from mgce_ray.core.battle_study import BattleStudy
 from mgce_ray.core.battles import Army
 from mgce_ray.core.claims import claimed
@@ -53,13 +52,7 @@ def fight(
     from mgce_ray.games.battle import MAX_UNITS
 
     simulation = load_simulation(study)
-    if battles is not None and a is None and b is None:
-        table, given = read_queries(battles, simulation.vocabulary, terrain=terrain)
-        rows = table.cells.reset_index(drop=True)
-    elif battles is None and a is not None and b is not None:
-        rows, given = parse_matches([(a, b, terrain)], simulation.vocabulary)
-    else:
-        raise UserError("give either a table of battles, or both --a and --b.")
+    rows, given = asked_battles(simulation.vocabulary, battles, a, b, terrain)
     in_range("the number of units on a side", int(given.counts.sum(2).max()), 0, MAX_UNITS)
     repeated = given[np.repeat(np.arange(len(given)), in_range("--repeats", repeats, 1, 10**7 // len(given)))]
     grounds = [simulation.vocabulary.terrains.index(name) for name in simulation.study.battles.terrains]

@@ -57,7 +57,9 @@ def _next_step(job: CampaignJob, model: Mgce, name: str, spent: int, effort: Eff
         return min(effort.budget or scenarios * episodes, everything) - spent
     if spent and _reach(model, name) <= effort.precision:
         return 0
-    return min(spent or FIRST_ROUND * max(wanted.shape[0], scenarios), min(effort.budget or everything, everything) - spent)
+    return min(
+        spent or FIRST_ROUND * max(wanted.shape[0], scenarios), min(effort.budget or everything, everything) - spent
+    )
 
 
 def _reach(model: Mgce, name: str) -> float:

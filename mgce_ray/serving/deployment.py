@@ -1,42 +1,102 @@
-"""The routes as a Ray Serve application."""
+"""The service as a Ray Serve application: `api` takes the requests, and `searches` does the slow ones."""
 
-import logging
-import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+import os
+from typing import Any
 
+import torch
+from pydantic import Field
 from ray import serve
+from ray.exceptions import RayActorError
+from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.schema import LoggingConfig
 
+from mgce_ray.client import TOKEN_VARIABLE
 from mgce_ray.core.errors import UserError
-from mgce_ray.models.model import Model
-from mgce_ray.serving.routes import build_app
+from mgce_ray.core.model_folder import StoredModel
+from mgce_ray.core.spec import Spec
+from mgce_ray.core.threads import one_blas_thread
+from mgce_ray.serving import answers
+from mgce_ray.serving.answers import ROUTES, Reply
+from mgce_ray.serving.routes import Service, token_hash
+from mgce_ray.serving.shelf import RefusalError, Shelf
 
-HOST = "127.0.0.1"
-APPLICATION = "mgce"
-
-
-def free_port(port: int) -> int:
-    """Ray Serve would retry a taken port for minutes, so find out first."""
-    try:
-        with socket.create_server((HOST, port)) as probe:
-            return probe.getsockname()[1]
-    except (OSError, OverflowError) as error:
-        raise UserError(f"--port {port}: cannot listen there ({error}). Choose another port.") from error
+QUIET = LoggingConfig(log_level="ERROR", enable_access_log=False)
+# At once, and waiting, in each replica. Beyond that a request gets 503.
+QUICK_REQUESTS, SLOW_REQUESTS = (256, 256), (3, 32)
 
 
-@contextmanager
-def deployed(models: dict[str, Model], port: int) -> Iterator[str]:
-    # A running Serve keeps its own host and port, which could expose the models, and is not ours to shut down.
-    if serve.status().proxies:
-        raise UserError("this Ray already runs Ray Serve. Stop that first, or serve without --address.")
-    logging.getLogger("ray.serve").setLevel(logging.ERROR)
-    quiet = LoggingConfig(log_level="ERROR", enable_access_log=False)
-    try:
-        serve.start(proxy_location="HeadOnly", http_options={"host": HOST, "port": port}, logging_config=quiet)
-        ingress = serve.ingress(lambda: build_app(models))()
-        deployment = serve.deployment(ingress, name="models", logging_config=quiet, ray_actor_options={"num_cpus": 0})
-        serve.run(deployment.bind(), name=APPLICATION)
-        yield f"http://{HOST}:{port}"
-    finally:
-        serve.shutdown()
+class Settings(Spec):
+    models: dict[str, str] = Field(min_length=1)  # each name's folder
+    replicas: int = Field(default=1, ge=1, le=1000)
+    max_replicas: int | None = Field(default=None, ge=1, le=1000)
+
+
+def application(settings: Settings) -> serve.Application:
+    """For `serve run` and RayService. They decide the host, so it always takes a token."""
+    if not (token := os.environ.get(TOKEN_VARIABLE, "").strip()):
+        raise UserError(f"set {TOKEN_VARIABLE} to the bearer token that callers must send.")
+    return build(settings, token, {}, {"num_cpus": 0.5})
+
+
+def build(
+    settings: Settings, token: str | None, spares: dict[str, StoredModel], actor: dict[str, Any]
+) -> serve.Application:
+    def options(limits: tuple[int, int], busy: int) -> dict[str, Any]:
+        most = max(settings.max_replicas or 0, settings.replicas)
+        scaling = {
+            "min_replicas": settings.replicas,
+            "max_replicas": most,
+            "target_ongoing_requests": busy,
+            "upscale_delay_s": 5,
+        }
+        return ({"autoscaling_config": scaling} if most > settings.replicas else {"num_replicas": most}) | {
+            "max_ongoing_requests": limits[0], "max_queued_requests": limits[1], "health_check_period_s": 1,
+            "graceful_shutdown_wait_loop_s": 0.1, "graceful_shutdown_timeout_s": 10, "logging_config": QUIET,
+            "ray_actor_options": actor,
+        }  # fmt: skip
+
+    searches = serve.deployment(Searches, name="searches", **options(SLOW_REQUESTS, 2)).bind(settings.models, spares)
+    api = serve.deployment(Api, name="api", **options(QUICK_REQUESTS, 8))
+    return api.bind(settings.models, spares, searches, token and token_hash(token))
+
+
+def _shelf(paths: dict[str, str], spares: dict[str, StoredModel]) -> Shelf:
+    one_blas_thread()  # for good, so that threads which set and restore it cannot race
+    return Shelf(paths, spares)
+
+
+@serve.ingress()
+class Api:
+    def __init__(
+        self, paths: dict[str, str], spares: dict[str, StoredModel], searches: Any, token: bytes | None
+    ) -> None:
+        torch.set_num_threads(1)
+        self._searches, self._service = searches, Service(_shelf(paths, spares), self._search, token)
+
+    def __serve_build_asgi_app__(self) -> Any:
+        return self._service.app()
+
+    async def _search(self, route: str, name: str, body: bytes) -> Reply:
+        try:
+            return await self._searches.answer.remote(route, name, body)
+        except (BackPressureError, DeploymentUnavailableError, RayActorError) as error:
+            raise RefusalError(503, "the server is busy, or recovering. Try again.") from error
+
+
+class Searches:
+    def __init__(self, paths: dict[str, str], spares: dict[str, StoredModel]) -> None:
+        self._shelf = _shelf(paths, spares)
+
+    async def answer(self, route: str, name: str, body: bytes) -> Reply:
+        return await asyncio.to_thread(self._answer, route, name, body)
+
+    def _answer(self, route: str, name: str, body: bytes) -> Reply:
+        try:
+            asked = answers.parsed(route, body)
+            if asked.version:  # another replica may have seen it first
+                self._shelf.refresh(name)
+            model = self._shelf.find(name, ROUTES[route].kind, asked.version)
+            return answers.replied(model, ROUTES[route].call(model, asked))
+        except (UserError, RefusalError) as error:
+            return answers.refused(error)

@@ -1,85 +1,158 @@
-"""The HTTP routes. Each is a thin call of the function that the library uses."""
+"""The HTTP application. It answers small battles and profiles itself, and hands what may be slow to another process."""
 
-from typing import Any, TypeVar
+import asyncio
+import hashlib
+import hmac
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
 
-import pandas as pd
-from fastapi import FastAPI, HTTPException, Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.middleware.trustedhost import TrustedHostMiddleware
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI, Request, Response
+from pydantic.json_schema import models_json_schema
+from starlette.requests import ClientDisconnect
 
-from mgce_ray.analysis.battles import predict_matches
-from mgce_ray.analysis.predictions import UNNAMED_SHIFT, predict_cells, with_trials
-from mgce_ray.analysis.profiles import capability_profile
-from mgce_ray.core.errors import UserError, suggest
-from mgce_ray.core.scores import read_scores
+from mgce_ray.core import requests
+from mgce_ray.core.errors import UserError
 from mgce_ray.models.battles.model import BattleModel
-from mgce_ray.models.mgce import Mgce
-from mgce_ray.models.model import Model
-from mgce_ray.serving import schemas
+from mgce_ray.serving import answers
+from mgce_ray.serving.answers import ROUTES, Reply
+from mgce_ray.serving.shelf import RefusalError, Shelf
 
-M = TypeVar("M", bound=Model)
+QUICK_BYTES = 16_384
+LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+Slow = Callable[[str, str, bytes], Awaitable[Reply]]
+_REFUSALS = {
+    401: "The bearer token is missing or wrong.", 404: "No such model answers this route.",
+    409: "The pinned version is not served.", 413: "The body is too large.", 415: "The body is not JSON.",
+    422: "A field is wrong.", 503: "The server is overloaded. Try again.",
+}  # fmt: skip
 
 
-def build_app(models: dict[str, Model]) -> FastAPI:
-    app = FastAPI(title="mgce-ray", redoc_url=None)
-    # Without this, a web page could read the answers by pointing its own host name at 127.0.0.1.
-    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
-    app.add_exception_handler(UserError, _refusal)
-    app.add_exception_handler(RequestValidationError, _refusal)
+def token_hash(token: str) -> bytes:
+    return hashlib.sha256(f"bearer {token}".encode()).digest()
 
-    def find(name: str, kind: type[M]) -> M:
-        fitting = {name: model for name, model in models.items() if isinstance(model, kind)}
-        if name not in fitting:
-            remedy = suggest(name, fitting) if fitting else "See /v1/models."
-            raise HTTPException(404, f"no model {name!r} answers this route. {remedy}")
-        return fitting[name]
 
-    @app.get("/healthz")
-    async def health() -> dict[str, str]:
+class Batcher:
+    """Battles that arrive together are answered in one call of the model. A lone request never waits for others."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[BattleModel, list[tuple[Any, asyncio.Future[Any]]]] = {}
+
+    async def ask(self, model: Any, request: Any) -> dict[str, Any]:
+        loop = asyncio.get_running_loop()
+        if model not in self._waiting:
+            loop.call_soon(self._answer, model)
+        self._waiting.setdefault(model, []).append((request, outcome := loop.create_future()))
+        return await outcome or answers.battles(model, request)
+
+    def _answer(self, model: BattleModel) -> None:
+        waiting = self._waiting.pop(model)
+        try:
+            found: list[Any] = answers.battles_at_once(model, [request for request, _ in waiting])
+        except Exception:  # each then asks alone, so that only the one at fault is refused
+            found = [None] * len(waiting)
+        for (_, outcome), answer in zip(waiting, found, strict=True):
+            if not outcome.cancelled():
+                outcome.set_result(answer)
+
+
+class Service:
+    def __init__(self, shelf: Shelf, slow: Slow, token: bytes | None) -> None:
+        self._shelf, self._slow, self._token, self._batcher = shelf, slow, token, Batcher()
+
+    def app(self) -> FastAPI:
+        app = FastAPI(title="mgce-ray", version="1", redoc_url=None, redirect_slashes=False)
+        app.add_exception_handler(RefusalError, lambda _, error: _response(answers.refused(error)))
+        refusals: dict[Any, Any] = {
+            n: {"model": requests.Refusal, "description": text} for n, text in _REFUSALS.items()
+        }
+        for name, route in ROUTES.items():
+            schema = {"$ref": f"#/components/schemas/{route.request.__name__}"}
+            described = {
+                "parameters": [{"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}],
+                "requestBody": {"content": {"application/json": {"schema": schema}}},
+            }
+            app.post(
+                f"/v1/{name}/{{model}}", name=name, description=route.call.__doc__, response_model=route.answer,
+                responses=refusals, openapi_extra=described,
+            )(self._endpoint(name))  # fmt: skip
+        app.get("/v1/models", response_model=requests.ModelsAnswer, responses={401: refusals[401]})(self.models)
+        app.get("/healthz")(self.health)
+        document = app.openapi()
+        bodies: Any = [(route.request, "validation") for route in ROUTES.values()]
+        document["components"]["schemas"] |= models_json_schema(bodies, ref_template="#/components/schemas/{model}")[1][
+            "$defs"
+        ]
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}] * bool(self._token)
+        app.openapi = lambda: document  # type: ignore[method-assign]
+        return app
+
+    async def health(self) -> dict[str, str]:
         return {"status": "ok"}
 
-    @app.get("/v1/models", response_model=schemas.ModelsAnswer)
-    async def served_models() -> Any:
-        return {"models": [{"name": n, "model": m.name, "version": m.version} for n, m in models.items()]}
+    async def models(self, request: Request) -> Any:
+        """The models being served."""
+        self._admit(request)
+        listed = []
+        for name, entry in self._shelf.entries.items():
+            model, stale = entry.versions[0], entry.refused_at is not None
+            about = {"name": name, "model": model.name, "version": model.version, "stale": stale}
+            if isinstance(model, BattleModel):
+                listed.append(about | {"kind": "battle"} | vars(model.vocabulary))
+            else:
+                listed.append(about | {"kind": "capability", "score_column": model.evidence.column})  # type: ignore[attr-defined]
+        return {"models": listed}
 
-    @app.post("/v1/battles/{model}", response_model=schemas.BattlesAnswer)
-    def battles(model: str, request: schemas.BattlesRequest) -> Any:
-        """The chance that side A wins each battle."""
-        found = find(model, BattleModel)
-        matches = [(battle.a, battle.b, battle.terrain) for battle in request.battles]
-        answer = predict_matches(found, matches, "battles.{n}.{field}")
-        return answer.iloc[:, 3:].dropna(axis=1).to_dict("list") | {"version": found.version}
+    def _endpoint(self, route: str) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            self._admit(request)
+            try:
+                return _response(await self._reply(route, request.path_params["model"], await _body(request)))
+            except UserError as error:
+                return _response(answers.refused(error))
 
-    @app.post("/v1/performance/{model}", response_model=schemas.PerformanceAnswer)
-    def performance(model: str, request: schemas.PerformanceRequest | None = None) -> Any:
-        """Every cell's score: in the trials' environment, or without trials in the model's own."""
-        found, trials = find(model, Mgce), None
-        if request and request.trials:
-            trials = pd.DataFrame([trial.model_dump() for trial in request.trials], dtype=object)
-            trials["environment"] = trials["environment"].fillna(UNNAMED_SHIFT)
-        return {
-            "predictions": predict_cells(
-                *((found,) if trials is None else with_trials(found, read_scores(trials)))
-            ).to_dict("records"),
-            "version": found.version,
-        }
+        return endpoint
 
-    @app.post("/v1/profile/{model}", response_model=schemas.ProfileAnswer)
-    def profile(model: str, request: schemas.Request | None = None) -> Any:
-        """Each strategy's capabilities."""
-        found = find(model, Mgce)
-        return {"profile": capability_profile(found).to_dict("records"), "version": found.version}
+    async def _reply(self, route: str, name: str, body: bytes) -> Reply:
+        model = self._shelf.find(name, ROUTES[route].kind, None)
+        if route in ("battles", "profile") and len(body) <= QUICK_BYTES:
+            asked = answers.parsed(route, body)
+            if asked.version in (None, model.version):
+                if route == "battles":
+                    return answers.replied(model, await self._batcher.ask(model, asked))
+                if answers.plain_probes(model, asked):
+                    return answers.replied(model, answers.profile(model, asked))  # type: ignore[arg-type]
+        return await self._slow(route, name, body)
 
-    return app
+    def _admit(self, request: Request) -> None:
+        if self._token:
+            scheme, _, token = request.headers.get("authorization", "").partition(" ")
+            if not (scheme.lower() == "bearer" and hmac.compare_digest(token_hash(token.strip()), self._token)):
+                raise RefusalError(401, "Authorization: send the header `Authorization: Bearer TOKEN`.")
+        # Without this, a web page could read the answers by pointing its own host name at 127.0.0.1.
+        elif re.sub(r":\d+$", "", request.headers.get("host", "").lower()) not in LOOPBACK:
+            raise RefusalError(400, "Host: without a token, the server answers only as 127.0.0.1 or localhost.")
 
 
-def _refusal(_: Request, error: Exception) -> JSONResponse:
-    """One sentence that names the field. The input is not echoed: NaN would not encode."""
-    message = str(error)
-    if isinstance(error, RequestValidationError):
-        problem = error.errors()[0]
-        message = f"{'.'.join(map(str, problem['loc'][1:])) or 'body'}: {problem['msg']}"
-        if isinstance(problem.get("input"), bytes):
-            message = "body: send JSON, with the header Content-Type: application/json."
-    return JSONResponse({"detail": message.encode(errors="replace").decode()}, 422)
+async def _body(request: Request) -> bytes:
+    too_large = RefusalError(413, f"body: it is over the limit of {requests.MAX_BODY_BYTES:,} bytes. Send it in parts.")
+    if int(request.headers.get("content-length", 0)) > requests.MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async for part in request.stream():
+            body += part
+            if len(body) > requests.MAX_BODY_BYTES:
+                raise too_large
+    except ClientDisconnect:
+        raise RefusalError(400, "body: it was cut short.") from None
+    # A web page can send other types to any address without asking.
+    if body and not request.headers.get("content-type", "").lower().startswith("application/json"):
+        raise RefusalError(415, "body: send JSON, with the header Content-Type: application/json.")
+    return bytes(body)
+
+
+def _response(reply: Reply) -> Response:
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(reply[0])
+    return Response(reply[1], reply[0], headers, "application/json")

@@ -1,6 +1,8 @@
 """A battle model: a calibrated blend of predictors, with what it knows of its log."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,14 +10,17 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from mgce_ray.core.battles import Battles, Vocabulary
+import mgce_ray
+from mgce_ray.core.battles import Army, Battles, Vocabulary
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.hashing import derive_seed, digest
 from mgce_ray.core.model_folder import StoredModel
+from mgce_ray.core.tables import TableSource
 from mgce_ray.core.units import require_columns
 from mgce_ray.models.battles.assessment import assess, canonical, folds, log_loss, reliability
-from mgce_ray.models.battles.predictor import Predictor, Setup
+from mgce_ray.models.battles.predictor import Predictor, Setup, in_chunks
 from mgce_ray.models.battles.recipes import DEFAULT, PREDICTORS, recipe
+from mgce_ray.models.battles.squad_networks import ContextNetwork, together
 from mgce_ray.models.battles.support import Support
 from mgce_ray.models.fitting import FitJob, Fitter, fit_here, seeded
 from mgce_ray.models.model import Model
@@ -72,6 +77,20 @@ class BattleModel(Model):
         bins = reliability(logits, battles.outcome[judged]).to_dict("records")
         return cls(name, setup, members, examples, data_hash, len(battles), assess(logits, battles[judged]), bins)
 
+    def predict(
+        self,
+        battles: TableSource | None = None,
+        *,
+        a: Army | None = None,
+        b: Army | None = None,
+        terrain: str | None = None,
+    ) -> pd.DataFrame:
+        """`mgce_ray.battle.predict` of this model. A served one has this method and `counter` too."""
+        return mgce_ray.battle.predict(self, battles, a=a, b=b, terrain=terrain)
+
+    def counter(self, enemy: Army | Sequence[Army], **options: Any) -> pd.DataFrame:
+        return mgce_ray.battle.counter(self, enemy, **options)
+
     def logits(self, battles: Battles) -> np.ndarray:
         """The log odds that side A wins, on each battle's terrain."""
         return self.logits_and_doubt(battles)[0]
@@ -82,8 +101,11 @@ class BattleModel(Model):
         # One order of the sides for both ways of asking makes the answers exact opposites, whatever the rounding.
         sign = (keys[:, 0] < keys[:, 1]).astype(float) - (keys[:, 0] > keys[:, 1])
         ordered = battles.swapped(sign < 0)
-        each = np.array([member.predictor.logits(ordered) for member in self.members]).reshape(len(self.members), -1)
-        weights = np.array([member.weight for member in self.members])
+        members = sorted(self.members, key=lambda member: not isinstance(member.predictor, ContextNetwork))
+        networks = [member.predictor for member in members if isinstance(member.predictor, ContextNetwork)]
+        joint = [in_chunks(partial(together, networks), len(networks), ordered)] if networks else []
+        each = np.vstack(joint + [member.predictor.logits(ordered) for member in members[len(networks) :]])
+        weights = np.array([member.weight for member in members])
         blend = weights @ each
         if self.name != DEFAULT:
             return sign * blend, np.full(len(blend), np.nan)

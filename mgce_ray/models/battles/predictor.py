@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -73,6 +74,7 @@ class NetworkPredictor(Learner, Predictor):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.terrains, self.kinds = setup.terrains, len(setup.support.typical)
+        self._frozen: dict[str, Tensor] | None = None
         self.register_buffer("typical", torch.tensor(setup.support.typical), persistent=False)
 
     def learn(self, battles: Battles, seed: int) -> FitJob:
@@ -84,6 +86,18 @@ class NetworkPredictor(Learner, Predictor):
             self, rows, math.ceil(seen / batch), batch, self.peak_rate, self.weight_decay, seed, largest_gradient=1.0
         )
 
+    def load(self, weights: Weights) -> Self:
+        self._frozen = {}
+        return super().load(weights)
+
+    def table(self, make: Callable[[], Tensor]) -> Tensor:
+        """What depends on the weights alone is worked out once, when they are final."""
+        if self._frozen is None:
+            return make()
+        if make.__name__ not in self._frozen:
+            self._frozen[make.__name__] = make()
+        return self._frozen[make.__name__]
+
     def rows(self, battles: Battles, rng: np.random.Generator) -> tuple[Tensor, ...]:
         return *tensors(battles), torch.tensor(battles.outcome).float()
 
@@ -91,16 +105,21 @@ class NetworkPredictor(Learner, Predictor):
         *battles, outcome = batch
         return binary_cross_entropy_with_logits(self(*battles), outcome, reduction="none")
 
-    @torch.inference_mode()
     def logits(self, battles: Battles) -> np.ndarray:
-        """Battles of like size go together, so that little of the work is padding."""
-        squads = np.count_nonzero(battles.counts, axis=2).max(axis=1, initial=1)
-        logits, order = np.zeros(len(battles)), np.argsort(squads, kind="stable")
-        for start in range(0, len(battles), 2048):
-            rows = order[start : start + 2048]
-            units, counts, terrain = tensors(battles[rows])
-            logits[rows] = self(units[..., : squads[rows[-1]]], counts[..., : squads[rows[-1]]], terrain).numpy()
-        return logits
+        return in_chunks(lambda *chunk: [self(*chunk)], 1, battles)[0]
+
+
+@torch.inference_mode()
+def in_chunks(networks: Callable[..., list[Tensor]], count: int, battles: Battles) -> np.ndarray:
+    """[network, battle] log odds. Battles of like size go together, so that little of the work is padding."""
+    squads = np.count_nonzero(battles.counts, axis=2).max(axis=1, initial=1)
+    logits, order = np.zeros((count, len(battles))), np.argsort(squads, kind="stable")
+    for start in range(0, len(battles), 2048):
+        rows = order[start : start + 2048]
+        units, counts, terrain = tensors(battles[rows])
+        width = squads[rows[-1]]
+        logits[:, rows] = torch.stack(networks(units[..., :width], counts[..., :width], terrain)).numpy()
+    return logits
 
 
 def tensors(battles: Battles) -> tuple[Tensor, Tensor, Tensor]:

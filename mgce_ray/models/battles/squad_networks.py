@@ -4,6 +4,7 @@ Inside, tensors are [side, squad, battle, ...], so that the short sums over squa
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +18,22 @@ from mgce_ray.models.fitting import FitJob
 FACT_SHARE = 0.12  # of the battles, that also teach a fact which the log may never show
 GROWN, OUTNUMBERED, REINFORCED = 1, 2, 3
 ROUNDS, RANK = 5, 16
+FEW_BATTLES = 300
 BLIND_EVERY = 10  # steps, in which a battle is judged without its context, so that context is not over-trusted
+
+
+class Squads(NamedTuple):
+    """A batch, as every network of a model sees it."""
+
+    rows: Tensor  # of the tables, by terrain and unit
+    sizes: Tensor  # relative to the unit's typical squad
+    pairs: Tensor  # [side, squad, enemy squad, battle]
+    # The squads that are not padding: their places, and then for each its row, army, character and mass.
+    real: Tensor
+    real_rows: Tensor
+    army: Tensor
+    character: Tensor
+    mass: Tensor
 
 
 class ContextLayer(nn.Module):
@@ -53,22 +69,27 @@ class ContextNetwork(NetworkPredictor):
         dense = {*self.layers.parameters(), *self.head.parameters()}
         return {1.0: [p for p in trained if p not in dense], 0.3: [p for p in trained if p in dense]}
 
-    def traits(self, rows: Tensor, sizes: Tensor) -> Tensor:
-        """[output, side, squad, battle], from each squad's row of the tables and its relative size."""
-        _, squads, battles = sizes.shape
-        real = sizes.flatten().nonzero()[:, 0]
-        size, army = sizes.flatten()[real, None], real // (squads * battles) * battles + real % battles
-        base, slope = (self.embedding() + self.terrain).flatten(0, 1).index_select(0, rows.flatten()[real]).chunk(2, 1)
-        # Counts far beyond the log's change a squad's mass but no longer its character.
-        hidden, mass = base + slope * size.log().clamp(-4, 2.5), size.sqrt().clamp(max=3.5)
+    def traits(self, squads: Squads) -> Tensor:
+        """[output, side, squad, battle]"""
+        base, slope = self.table(self._embeddings).index_select(0, squads.real_rows).chunk(2, 1)
+        hidden, sizes = base + slope * squads.character, squads.sizes
         for layer in self.layers:
-            hidden = layer(hidden, mass, army, 2 * battles)
+            hidden = layer(hidden, squads.mass, squads.army, 2 * sizes.shape[-1])
         traits = self.head(hidden).T
-        return traits.new_zeros(len(traits), sizes.numel()).index_copy(1, real, traits).view(-1, *sizes.shape)
+        return traits.new_zeros(len(traits), sizes.numel()).index_copy_(1, squads.real, traits).view(-1, *sizes.shape)
 
-    def arranged(self, units: Tensor, counts: Tensor, terrain: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def arranged(self, units: Tensor, counts: Tensor, terrain: Tensor) -> Squads:
         units = units.permute(1, 2, 0).contiguous()
-        return units, terrain * self.kinds + units, counts.permute(1, 2, 0).contiguous() / self.typical[units]
+        rows, sizes = terrain * self.kinds + units, counts.permute(1, 2, 0).contiguous() / self.typical[units]
+        real, (_, width, battles) = sizes.flatten().nonzero()[:, 0], sizes.shape
+        size, army = sizes.flatten()[real, None], real // (width * battles) * battles + real % battles
+        # Counts far beyond the log's change a squad's mass but no longer its character.
+        character, mass = size.log().clamp(-4, 2.5), size.sqrt().clamp(max=3.5)
+        pairs = units[:, :, None] * self.kinds + units.flip(0)[:, None]
+        return Squads(rows, sizes, pairs, real, rows.flatten()[real], army, character, mass)
+
+    def _embeddings(self) -> Tensor:
+        return (self.embedding() + self.terrain).flatten(0, 1)
 
     def learn(self, battles: Battles, seed: int) -> FitJob:
         """The smaller the log, the harder the weights are pulled in."""
@@ -123,8 +144,11 @@ class SquadNetwork(ContextNetwork):
 
     def forward(self, units: Tensor, counts: Tensor, terrain: Tensor, heeded: Tensor | float = 1.0) -> Tensor:
         """Context is all that it has, so it always heeds it."""
-        _, rows, sizes = self.arranged(units, counts, terrain)
-        strength = (self.traits(rows, sizes)[0] * sizes.sqrt().clamp(max=3.5)).sum(1)
+        return self.weigh(self.arranged(units, counts, terrain))
+
+    def weigh(self, squads: Squads) -> Tensor:
+        sizes = squads.sizes
+        strength = (self.traits(squads)[0] * sizes.sqrt().clamp(max=3.5)).sum(1)
         strength = strength + 4 * softplus(self.numbers) * (sizes.sum(1) + 1e-3).log()
         return strength[0] - strength[1]
 
@@ -146,32 +170,50 @@ class Attrition(ContextNetwork):
         self.shared = nn.Parameter(torch.zeros(4))
 
     def forward(self, units: Tensor, counts: Tensor, terrain: Tensor, heeded: Tensor | float = 1.0) -> Tensor:
-        units, rows, sizes = self.arranged(units, counts, terrain)
-        own = lookup(self.own().flatten(0, 1), rows).movedim(-1, 0)
-        traits = own[:6] + 0.3 * heeded * self.traits(rows, sizes)
-        fire, toughness, exposure, value, reach, decisive = (4 * (traits / 4).tanh()).unbind()
-        # The powers of its numbers with which a squad fires, draws fire, and spreads the damage.
-        firing, drawing = 0.3 + (self.shared[0] + own[6]).sigmoid(), (self.shared[1] + own[7]).sigmoid()
-        spreading = 1 - 0.5 * (own[8] - 1).sigmoid()
-        damage, preference = self._pair_terms(units)
-        present, alive = sizes > 0, (sizes + 1e-6).log()
-        for done in range(ROUNDS):
-            targets = ((exposure + drawing * alive).exp() * present).flip(0)
-            early = reach * (0.5 - done / (ROUNDS - 1))
-            shots = (
-                (fire + firing * alive + early - 1.5).exp() * present / ((preference * targets[:, None]).sum(2) + 1e-3)
-            )
-            taken = ((damage * shots[:, :, None]).sum(1) * targets).flip(0)
-            alive = alive - (taken * (-toughness - spreading * alive).exp()).log1p().clamp(max=4)
-        left, total = (((value + alive).exp() * present).sum(1) + 1e-4).log(), sizes.sum((0, 1)) + 1e-6
-        sharpness = (decisive.tanh() * sizes).sum((0, 1)) / total + 0.2 * self.shared[2] * total.log().clamp(-2, 3)
-        return (self.shared[3] + 0.7 + sharpness).exp() * (left[0] - left[1])
+        return _fight(*self.muster(self.arranged(units, counts, terrain), heeded))
 
-    def _pair_terms(self, units: Tensor) -> tuple[Tensor, Tensor]:
-        """[side, squad, enemy squad, battle]: the damage that fire aimed at it does, and the wish to aim there."""
-        pairs = units[:, :, None] * self.kinds + units.flip(0)[:, None]
+    def muster(self, squads: Squads, heeded: Tensor | float = 1.0) -> tuple[Tensor, ...]:
+        """All that a fight needs of this network, with the battles last."""
+        own = lookup(self.table(self._own_traits), squads.rows).movedim(-1, 0)
+        pairs = (lookup(table, squads.pairs) for table in self.table(self._pair_terms))
+        shared = self.shared[:, None].expand(-1, own.shape[-1])
+        return squads.sizes, own, 0.3 * heeded * self.traits(squads), *pairs, shared
+
+    def _own_traits(self) -> Tensor:
+        return self.own().flatten(0, 1)
+
+    def _pair_terms(self) -> Tensor:
+        """[2, pair of units]: the damage that fire aimed at the second does, and the wish to aim there."""
         damage, preference = (6 * (self.attack @ self.defence.mT / 6).tanh()).exp().flatten(1)
-        return lookup(damage * preference, pairs), lookup(preference, pairs)
+        return torch.stack([damage * preference, preference])
+
+
+def _fight(sizes: Tensor, own: Tensor, context: Tensor, damage: Tensor, preference: Tensor, shared: Tensor) -> Tensor:
+    fire, toughness, exposure, value, reach, decisive = (4 * ((own[:6] + context) / 4).tanh()).unbind()
+    # The powers of its numbers with which a squad fires, draws fire, and spreads the damage.
+    firing, drawing = 0.3 + (shared[0] + own[6]).sigmoid(), (shared[1] + own[7]).sigmoid()
+    spreading = 1 - 0.5 * (own[8] - 1).sigmoid()
+    present, alive = sizes > 0, (sizes + 1e-6).log()
+    for done in range(ROUNDS):
+        targets = ((exposure + drawing * alive).exp() * present).flip(0)
+        early = reach * (0.5 - done / (ROUNDS - 1))
+        shots = (fire + firing * alive + early - 1.5).exp() * present / ((preference * targets[:, None]).sum(2) + 1e-3)
+        taken = ((damage * shots[:, :, None]).sum(1) * targets).flip(0)
+        alive = alive - (taken * (-toughness - spreading * alive).exp()).log1p().clamp(max=4)
+    left, total = (((value + alive).exp() * present).sum(1) + 1e-4).log(), sizes.sum((0, 1)) + 1e-6
+    sharpness = (decisive.tanh() * sizes).sum((0, 1)) / total + 0.2 * shared[2] * total.log().clamp(-2, 3)
+    return (shared[3] + 0.7 + sharpness).exp() * (left[0] - left[1])
+
+
+def together(networks: list[ContextNetwork], units: Tensor, counts: Tensor, terrain: Tensor) -> list[Tensor]:
+    """Each network's log odds. For a few battles a call costs more than its arithmetic, so all fights share theirs."""
+    squads = networks[0].arranged(units, counts, terrain)
+    armies = [network.muster(squads) for network in networks if isinstance(network, Attrition)]
+    if armies and len(units) <= FEW_BATTLES:
+        fights = iter(_fight(*(torch.cat(parts, -1) for parts in zip(*armies, strict=True))).chunk(len(armies)))
+    else:
+        fights = (_fight(*army) for army in armies)
+    return [network.weigh(squads) if isinstance(network, SquadNetwork) else next(fights) for network in networks]
 
 
 class DeepAttrition(Attrition):
