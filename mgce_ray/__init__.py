@@ -6,17 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mgce_ray.client import ServiceError, connect
     from mgce_ray.core.errors import CampaignError, UserError
+    from mgce_ray.core.study_schema import schema
     from mgce_ray.games.parallel_env import parallel_env
     from mgce_ray.models.catalog import load_model
     from mgce_ray.pipeline import battle
     from mgce_ray.pipeline.campaigns import check, episodes, rollout
     from mgce_ray.pipeline.capabilities import fit, plan, predict, profile, stats
     from mgce_ray.pipeline.comparisons import compare
+    from mgce_ray.pipeline.conversions import convert, rliable_arrays
     from mgce_ray.pipeline.learn import learn
     from mgce_ray.pipeline.main_job import run
     from mgce_ray.pipeline.probes import probe
     from mgce_ray.pipeline.reports import report
     from mgce_ray.pipeline.servers import serve
+    from mgce_ray.pipeline.starters import init
     from mgce_ray.pipeline.submissions import submit
 
 __all__ = [
@@ -27,8 +30,10 @@ __all__ = [
     "check",
     "compare",
     "connect",
+    "convert",
     "episodes",
     "fit",
+    "init",
     "learn",
     "load_model",
     "parallel_env",
@@ -37,8 +42,10 @@ __all__ = [
     "probe",
     "profile",
     "report",
+    "rliable_arrays",
     "rollout",
     "run",
+    "schema",
     "serve",
     "stats",
     "submit",
@@ -46,6 +53,9 @@ __all__ = [
 
 # Imported on first use, so that each command loads only what it needs of torch, numba and Ray.
 _HOMES = {
+    "core.study_schema": ["schema"],
+    "pipeline.conversions": ["convert", "rliable_arrays"],
+    "pipeline.starters": ["init"],
     "client": ["ServiceError", "connect"],
     "core.errors": ["CampaignError", "UserError"],
     "games.parallel_env": ["parallel_env"],

@@ -3,25 +3,18 @@
 import logging
 import sys
 
-from mgce_ray.cli import battle, campaigns, models
+from mgce_ray.cli import battle, campaigns, models, starting
 from mgce_ray.cli.options import command_group
 from mgce_ray.core.errors import CampaignError, UserError
 
-app = command_group("Evaluate game strategies on Ray. Try: mgce run pursuit --out runs/pursuit")
-for command in (
-    *(campaigns.run, campaigns.check, campaigns.rollout, campaigns.learn, campaigns.submit),
-    *(
-        models.fit,
-        models.profile,
-        models.stats,
-        models.plan,
-        models.predict,
-        models.compare,
-        models.report,
-        models.serve,
-    ),
-):
-    app.command()(command)
+app = command_group(
+    "Evaluate game strategies on Ray. Try: mgce run pursuit --out runs/pursuit",
+    [
+        *(starting.init, campaigns.check, campaigns.run, campaigns.rollout, campaigns.learn),
+        *(models.fit, models.profile, models.stats, models.plan, models.predict, models.compare, models.report),
+        *(models.serve, campaigns.submit, starting.convert, starting.schema),
+    ],
+)
 app.add_typer(battle.app, name="battle")
 
 

@@ -23,8 +23,6 @@ from mgce_ray.cli.options import (
 )
 from mgce_ray.cli.output import records, show_comparison, show_explanation, show_model, show_table
 
-app = command_group("Predict and explain battles of massed units, and find the best army.")
-
 Logs = Annotated[list[str], Argument(help="One or more logs, with the columns army_a, army_b and winner.")]
 Queries = Annotated[str | None, Argument(help="A table with the columns army_a and army_b.")]
 A = Annotated[str | None, Option("--a", metavar="ARMY", help='One army, as in "marine=20 medivac=2".')]
@@ -39,7 +37,6 @@ TerrainColumn = Annotated[str | None, Option(metavar="COLUMN", help="The column 
 Label = Annotated[str, Option(metavar="LABEL", help="How the log writes this result.")]
 
 
-@app.command()
 def fit(
     battles: Logs, out: ModelOut, model: ModelName = "ensemble", units: Units = None,
     army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: Column = "winner",
@@ -50,7 +47,6 @@ def fit(
     show_model(mgce_ray.battle.fit(**given(locals())), out, as_json)
 
 
-@app.command()
 def predict(
     model: ModelFolder, battles: Queries = None, a: A = None, b: B = None, terrain: Terrain = None, out: CsvOut = None,
     army_a: ArmyColumn = None, army_b: ArmyColumn = None, terrain_column: TerrainColumn = None, as_json: Json = False,
@@ -59,7 +55,6 @@ def predict(
     show_table(mgce_ray.battle.predict(**given(locals())), as_json, out)
 
 
-@app.command()
 def explain(
     model: ModelFolder,
     size: Annotated[int, Option(metavar="N", help="The size of the squads in the heatmaps.")] = 10,
@@ -76,7 +71,6 @@ def explain(
         show_explanation(explanation, out)
 
 
-@app.command()
 def counter(
     model: ModelFolder,
     enemy: Annotated[list[str] | None, Option(metavar="ARMY", help="The army to beat. Repeat it for a mix.")] = None,
@@ -94,13 +88,11 @@ def counter(
     show_table(mgce_ray.battle.counter(**given(locals())), as_json)
 
 
-@app.command()
 def balance(model: ModelFolder, units: Units = None, terrain: Terrain = None, as_json: Json = False) -> None:
     """Show which units win more, or less, than their cost should."""
     show_table(mgce_ray.battle.balance(model, units=units, terrain=terrain), as_json)
 
 
-@app.command()
 def compare(
     battles: Logs,
     models: Annotated[str | None, Option(metavar="NAMES", help="Separated by commas. Default: all.")] = None,
@@ -113,7 +105,6 @@ def compare(
     show_comparison(mgce_ray.battle.compare(**given(locals())), as_json)
 
 
-@app.command()
 def simulate(
     study: Study, out: Annotated[str, Option(metavar="BATTLES", help="The log to write. A rerun resumes it.")],
     workers: Actors = None, address: Address = None, as_json: Json = False,
@@ -122,10 +113,16 @@ def simulate(
     show_table(mgce_ray.battle.simulate(study, out, workers=workers, address=address), as_json, out)
 
 
-@app.command()
 def fight(
     study: Study, battles: Queries = None, a: A = None, b: B = None, terrain: Terrain = None,
     repeats: Annotated[int, Option(metavar="N", help="Fights of each pair.")] = 20, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Fight given armies in the simulator."""
     show_table(mgce_ray.battle.fight(study, battles, a=a, b=b, terrain=terrain, repeats=repeats), as_json)
+
+
+app = command_group(
+    "Predict and explain battles of massed units, and find the best army.",
+    [simulate, fit, predict, explain, counter, balance, compare, fight],
+    prefix="battle ",
+)

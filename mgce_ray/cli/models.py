@@ -11,19 +11,24 @@ from mgce_ray.cli.options import (
     Actors,
     Address,
     CsvOut,
+    EnvironmentColumn,
     Json,
     ModelFolder,
     ModelName,
     ModelOut,
+    RunColumn,
+    ScenarioColumn,
     ScoreColumn,
+    Scores,
     Seed,
+    StrategyColumn,
     TrainWorkers,
     Wandb,
+    Wide,
     given,
 )
 from mgce_ray.cli.output import show_comparison, show_model, show_table
 
-Scores = Annotated[str, Argument(help="A table with the columns strategy, scenario and score; or a run folder.")]
 Tags = Annotated[str | None, Option(metavar="FILE", help="A table with the columns scenario and capability.")]
 Scenarios = Annotated[str | None, Option(metavar="FILE", help="Each scenario's parameters, description and image.")]
 Environment = Annotated[str | None, Option(metavar="NAME", help="The unshifted environment.")]
@@ -41,6 +46,8 @@ def fit(
     scores: Scores, out: ModelOut, tags: Tags = None, scenarios: Scenarios = None, score: ScoreColumn = "score",
     environment: Environment = None, model: ModelName = "mgce-gp", bounds: Bounds = None,
     lower_is_better: Flipped = False, embed: Embed = None, endpoint: Endpoint = None, situation_model: Describer = None,
+    strategy: StrategyColumn = None, scenario: ScenarioColumn = None, run: RunColumn = None,
+    environment_column: EnvironmentColumn = None, wide: Wide = None,
     seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, wandb: Wandb = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Fit a capability model to a table of scores."""
@@ -95,6 +102,8 @@ def compare(
     k: Annotated[float | None, Option("--k", metavar="K", help="The tags' weight in mgce; the paper has 1.")] = None,
     tags: Tags = None, scenarios: Scenarios = None, score: ScoreColumn = "score", environment: Environment = None,
     bounds: Bounds = None, lower_is_better: Flipped = False, embed: Embed = None, endpoint: Endpoint = None,
+    strategy: StrategyColumn = None, scenario: ScenarioColumn = None, run: RunColumn = None,
+    environment_column: EnvironmentColumn = None, wide: Wide = None,
     situation_model: Describer = None, workers: Actors = None, address: Address = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Judge all capability models and baselines on cells that they do not see."""

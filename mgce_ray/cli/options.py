@@ -1,16 +1,25 @@
 """Arguments that several commands share."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+
+from mgce_ray.cli.examples import examples
 
 Study = Annotated[str, typer.Argument(help="A study file, or the name of a bundled one, such as pursuit.")]
 ModelFolder = Annotated[str, typer.Argument(help="A model folder, or a run folder.")]
 RunOut = Annotated[str, typer.Option(metavar="DIR", help="The run folder. What it already holds is not played again.")]
 ModelOut = Annotated[str, typer.Option(metavar="MODEL", help="The folder to write the model to.")]
-CsvOut = Annotated[str | None, typer.Option(metavar="CSV", help="Write the table here instead of printing it.")]
+CsvOut = Annotated[str | None, typer.Option(metavar="FILE", help="Write the table here: .csv, .xlsx, .parquet.")]
 ModelName = Annotated[str, typer.Option(metavar="NAME", help="Which model to fit.")]
 ScoreColumn = Annotated[str, typer.Option(metavar="COLUMN", help="The column that holds the score.")]
+Scores = Annotated[str, typer.Argument(help="A table with the columns strategy, scenario and score; or a run folder.")]
+StrategyColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names the strategy.")]
+ScenarioColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names the scenario.")]
+RunColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names the training run.")]
+EnvironmentColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names the shift.")]
+Wide = Annotated[str | None, typer.Option(metavar="ROWS", help="What a wide table's rows are: scenario or strategy.")]
 Actors = Annotated[int | None, typer.Option(metavar="N", help="Rollout actors. Default: one per CPU.")]
 TrainWorkers = Annotated[int | None, typer.Option(metavar="N", help="Fit on this many Ray Train workers.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The seed of the fit.")]
@@ -24,8 +33,11 @@ def given(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name != "as_json"}
 
 
-def command_group(summary: str) -> typer.Typer:
+def command_group(summary: str, commands: list[Callable[..., None]], prefix: str = "") -> typer.Typer:
     # Plain help starts several times faster than rich help.
-    return typer.Typer(
+    group = typer.Typer(
         help=summary, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
     )
+    for command in commands:
+        group.command(epilog=examples(prefix + command.__name__))(command)
+    return group

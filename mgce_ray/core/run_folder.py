@@ -18,6 +18,7 @@ RESULTS = (
     "battles.csv",
     "predictions.csv",
     "verification.csv",
+    "replays.json",
     "report.html",
     "model",
 )

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mgce_ray.core.errors import UserError
+from mgce_ray.core.errors import UserError, listing, suggest
+from mgce_ray.core.score_layouts import ScoreLayout, long_table
 from mgce_ray.core.tables import Table, TableSource, column_key, read_table
 
 BASE = "base"
@@ -16,7 +17,11 @@ MANY = 1000
 
 
 def read_scores(
-    source: TableSource, score: str = "score", environment: str = BASE, kind: str = "scores"
+    source: TableSource,
+    score: str = "score",
+    environment: str = BASE,
+    kind: str = "scores",
+    layout: ScoreLayout | None = None,
 ) -> pd.DataFrame:
     """One row per measured cell, with its mean `score`, `episodes`, and `stderr` (NaN if unknown) on
     `freedom` degrees of freedom.
@@ -25,7 +30,7 @@ def read_scores(
     `environment`. `attrs["source"]` names the table for messages, and `attrs["counted"]` is whether it says how much
     its scores rest on.
     """
-    table, rows = score_rows(source, score, environment, kind)
+    table, rows = score_rows(source, score, environment, kind, layout)
     cells = _pool_replicates(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
     counted = "episodes" in table and (table.cells["episodes"] != "").any()
     cells.attrs = {
@@ -37,11 +42,11 @@ def read_scores(
 
 
 def score_rows(
-    source: TableSource, score: str, environment: str = BASE, kind: str = "scores"
+    source: TableSource, score: str, environment: str = BASE, kind: str = "scores", layout: ScoreLayout | None = None
 ) -> tuple[Table, pd.DataFrame]:
     """The rows that have a score, checked but not pooled."""
     score = column_key(score)
-    table = read_table(source, ["strategy", "scenario", score], kind)
+    table = long_table(source, score, layout or ScoreLayout(), kind)
     rows = pd.DataFrame({column: table.names(column) for column in ("strategy", "scenario")})
     rows["environment"] = table.names("environment") if "environment" in table else environment
     _refuse_misnamed_environment(table, rows)
@@ -62,6 +67,18 @@ def read_tags(source: TableSource) -> pd.DataFrame:
     tags = tags.drop_duplicates(ignore_index=True)
     tags.attrs["source"] = table.source
     return tags
+
+
+def base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str:
+    environments = list(cells["environment"].unique())
+    if named is not None and named not in environments:
+        raise UserError(f"{source}: there is no environment {named!r}. {suggest(named, environments)}")
+    if named is None and len(environments) > 1 and BASE not in environments:
+        raise UserError(
+            f"{source}: it has the environments {listing(environments)}, and none is called {BASE!r}. "
+            "Say which is the unshifted one with --environment."
+        )
+    return named or (BASE if BASE in environments else environments[0])
 
 
 def _refuse_misnamed_environment(table: Table, rows: pd.DataFrame) -> None:
@@ -91,9 +108,13 @@ def _traits(table: Table, rows: pd.DataFrame) -> dict[str, pd.Series]:
     return traits | {"game": table.cells.get("game", blank)}
 
 
+def run_means(rows: pd.DataFrame) -> pd.DataFrame:
+    return _pool(rows.assign(weight=rows["episodes"], freedom=rows["episodes"] - 1), [*CELL, "run"])
+
+
 def _pool_replicates(rows: pd.DataFrame) -> pd.DataFrame:
     """Rows of one run pool their episodes. Runs then count equally, and their spread is the error."""
-    runs = _pool(rows.assign(weight=rows["episodes"], freedom=rows["episodes"] - 1), [*CELL, "run"])
+    runs = run_means(rows)
     cells = _pool(runs.assign(weight=1.0), CELL)
     cell = runs.groupby(CELL, sort=False).ngroup().to_numpy()
     count, own = np.bincount(cell), np.full(len(cells), None)

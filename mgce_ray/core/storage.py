@@ -51,6 +51,10 @@ class Location:
     def is_folder(self) -> bool:
         return self._type() == fs.FileType.Directory
 
+    def size(self) -> int:
+        with self.explained("reach"):
+            return self.filesystem.get_file_info(self.path).size or 0
+
     def children(self) -> list["Location"]:
         """The visible entries of this folder, by name; none if it does not exist."""
         with self.explained("list"):

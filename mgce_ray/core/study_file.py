@@ -16,7 +16,7 @@ from mgce_ray.core.storage import Location, PathLike, locate
 from mgce_ray.core.study import KEYS, StrategySpec, Study
 from mgce_ray.core.training import weights_path
 
-MAX_VALUES = 1_000_000
+MAX_BYTES, MAX_VALUES = 4_000_000, 1_000_000
 _PACKAGE = Path(__file__).parents[1]
 # The wheel carries `configs/` inside the package; a checkout has it beside the package.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -118,6 +118,8 @@ def dump_study(study: Study | BattleStudy) -> str:
 
 
 def _parse(file: Location) -> Any:
+    if file.size() > MAX_BYTES:
+        raise UserError(f"{file}: a study is at most {MAX_BYTES:,} bytes. Use variants and patterns, not long lists.")
     try:
         loader = _Loader(file.read_text())
         document = loader.get_single_node()

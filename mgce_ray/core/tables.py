@@ -9,8 +9,10 @@ import itertools
 import json
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NoReturn, TypeAlias
 
 import numpy as np
@@ -18,6 +20,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mgce_ray.core import spreadsheets
 from mgce_ray.core.errors import UserError, listing
 from mgce_ray.core.progress import log
 from mgce_ray.core.storage import Location, PathLike, locate
@@ -26,6 +29,7 @@ TableSource: TypeAlias = PathLike | pd.DataFrame
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 30
+MAX_BYTES, MAX_ROWS = 2**31, 100_000_000
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-"]
 # What a spreadsheet would run as a formula. Apostrophes before it count too, so that escaping is reversible.
 FORMULA = r"'*[=+\-@\t\r]"
@@ -97,13 +101,19 @@ def column_key(header: object) -> str:
 
 
 def read_table(source: TableSource, required: Sequence[str], kind: str, likely: Sequence[str] = ()) -> Table:
-    """Read a DataFrame, Parquet, JSON Lines or delimited text.
+    """Read a DataFrame, Parquet, JSON Lines, a workbook or delimited text.
 
     `kind` names a DataFrame in messages, and `likely` columns help to find the header.
     """
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source, f"the {kind} table")
-    elif (file := locate(source)).name.lower().endswith(".parquet"):
+    elif (file := locate(source)).size() > MAX_BYTES:
+        raise UserError(f"{file}: it is over the limit of {MAX_BYTES:,} bytes. Use a part of it, or Parquet.")
+    elif file.name.lower().endswith(spreadsheets.SUFFIXES):
+        names = {*required, *likely}
+        rows = spreadsheets.read_sheet(file.read_bytes(), str(file), partial(_known, names), HEADER_SEARCH_LINES)
+        table = Table(rows.iloc[1:].set_axis(rows.iloc[0], axis=1), str(file), unit="row")
+    elif file.name.lower().endswith(".parquet"):
         table = _from_frame(_read_parquet(file), str(file))
     elif file.name.lower().endswith((".jsonl", ".ndjson")):
         table = _from_json_lines(file)
@@ -113,14 +123,23 @@ def read_table(source: TableSource, required: Sequence[str], kind: str, likely: 
 
 
 def write_table(frame: pd.DataFrame, target: Location) -> None:
-    """Write Parquet or CSV. In CSV, text that a spreadsheet would run gets a leading apostrophe."""
-    if target.name.lower().endswith(".parquet"):
+    """As its name asks, by default as CSV. There, text that a spreadsheet would run gets an apostrophe."""
+    name = target.name.lower()
+    if name.endswith(".parquet"):
         return target.write(frame.to_parquet(index=False))
-    escaped = frame.apply(lambda column: _escape(column) if pd.api.types.is_string_dtype(column) else column)
-    target.write(escaped.to_csv(index=False, header=list(_escape(frame.columns.to_series().astype(str)))))
+    if name.endswith(".xlsx"):
+        return target.write(spreadsheets.workbook(frame, str(target)))
+    if name.endswith((".jsonl", ".ndjson")):
+        return target.write(frame.to_json(orient="records", lines=True, double_precision=15))
+    if name.endswith((*spreadsheets.SUFFIXES, ".json")):
+        raise UserError(f"{target}: tables are not written in this form. Use .csv, .tsv, .xlsx, .parquet or .jsonl.")
+    escaped = frame.apply(lambda column: _escape(column) if column.dtype in ("str", object) else column)
+    header = list(_escape(frame.columns.to_series()))
+    return target.write(escaped.to_csv(index=False, header=header, sep="\t" if name.endswith(".tsv") else ","))
 
 
-def _escape(text: pd.Series) -> pd.Series:
+def _escape(column: pd.Series) -> pd.Series:
+    text = column.astype("str")
     return text.mask(text.str.match(FORMULA) & ~text.str.fullmatch(NUMBER), "'" + text)
 
 
@@ -134,9 +153,9 @@ def _unescape(text: pd.Series) -> pd.Series:
 
 def _read_parquet(file: Location) -> pd.DataFrame:
     try:
-        return pq.read_table(pa.BufferReader(file.read_bytes())).to_pandas(
-            maps_as_pydicts="strict", integer_object_nulls=True
-        )
+        if (stored := pq.ParquetFile(pa.BufferReader(file.read_bytes()))).metadata.num_rows > MAX_ROWS:
+            raise UserError(f"{file}: it is over the limit of {MAX_ROWS:,} rows. Use a part of it.")
+        return stored.read().to_pandas(maps_as_pydicts="strict", integer_object_nulls=True)
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{file}: this is not a readable Parquet file ({error}). Export it again.") from error
 
@@ -173,12 +192,12 @@ def _from_frame(frame: pd.DataFrame, source: str) -> Table:
 
 
 def _from_text(file: Location, required: Sequence[str]) -> Table:
-    if file.name.lower().endswith((".xlsx", ".xls", ".ods", ".json")):
-        raise UserError(f"{file}: this kind of file is not supported. Export it as CSV, Parquet or JSON Lines.")
+    if file.name.lower().endswith(".json"):
+        raise UserError(f"{file}: only scores are read from JSON. Put one object on each line, and name it .jsonl.")
     stream = _lines(file)
     lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
     if not any(line.strip() for line in lines):
-        raise UserError(f"{file}: the file is empty. It needs the columns {listing(required)}.")
+        raise UserError(f"{file}: the file is empty. It needs a header, and rows under it.")
     above, separator = _find_header(lines, required)
     stream.seek(0)
     for _ in range(above):
@@ -204,9 +223,15 @@ def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str]:
     def fit(candidate: tuple[int, str]) -> tuple[int, bool]:
         line = lines[candidate[0]][: csv.field_size_limit()]
         fields = next(csv.reader([line], delimiter=candidate[1], skipinitialspace=True))
-        return len({column_key(field) for field in fields} & set(required)), len(fields) > 1
+        return _known(set(required), fields), sum(bool(field.strip()) for field in fields) > 1
 
     return max(((n, sep) for n, line in enumerate(lines) if line.strip() for sep in SEPARATORS), key=fit)
+
+
+def _known(names: set[str], header: list[str]) -> int:
+    """A title may be one such name, but a header has more cells."""
+    keys = {column_key(cell) for cell in header} - {""}
+    return 2 * len(keys & names) - (len(keys) == 1 and bool(keys & names))
 
 
 def _tidy(table: Table, required: Sequence[str]) -> Table:
@@ -216,7 +241,7 @@ def _tidy(table: Table, required: Sequence[str]) -> Table:
             f"{table.source}: no column {missing[0]!r}; it has {listing(map(repr, keys), limit=12):.300}. "
             f"It needs a header with {listing(required)}."
         )
-    if repeated := [key for key in keys if key and keys.count(key) > 1]:
+    if repeated := [key for key, count in Counter(keys).items() if key and count > 1]:
         raise UserError(f"{table.source}: the column {repeated[0]!r} appears twice. Rename one.")
     cells = table.cells.set_axis([key or f"column_{n}" for n, key in enumerate(keys, 1)], axis=1)
     cells = cells.apply(lambda column: column.str.strip())

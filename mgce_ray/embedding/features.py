@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
+from mgce_ray.core.axes import main_axes
 from mgce_ray.core.portraits import Portrait
 from mgce_ray.embedding.parameters import embed_parameters
 
@@ -22,7 +22,7 @@ def scenario_features(portraits: Sequence[Portrait], base: int, modalities: Sequ
             vectors = np.stack([portrait.vectors[modality] for portrait in portraits]).astype(float)
         vectors -= vectors[:base].mean(0)
         if vectors[:base].std(0).sum() > 1e-6:
-            axes = randomized_svd(vectors[:base], min(WIDTH, base - 1, vectors.shape[1]), random_state=0)[2]
+            axes = main_axes(vectors[:base], min(WIDTH, base - 1))[2]
             parts = vectors @ axes.T
             features[:, number, : len(axes)] = parts / np.sqrt(np.square(parts[:base]).sum(1).mean())
     return features

@@ -66,7 +66,7 @@ class KernelArena(Arena):
 
     @abstractmethod
     def discs(self) -> list[Disc]:
-        """The first episode seen from above, back to front."""
+        """The first episode seen from above, always in the same order."""
 
     @abstractmethod
     def advance(self) -> None:

@@ -76,7 +76,6 @@ class Pursuit(KernelArena):
     def discs(self) -> list[Disc]:
         things = [(row, self.rules.obstacle_radius, "dimgray") for row in range(OBSTACLES, len(self.state), 3)]
         things += [(6 * n, 0.04, "royalblue") for n in range(PURSUERS)] + [(6 * EVADER, 0.04, "orangered")]
-        things.sort(key=lambda thing: self.state[thing[0] + 2, 0])
         return [Disc(self.state[row, 0], self.state[row + 1, 0], radius, colour) for row, radius, colour in things]
 
     def _place(self) -> None:

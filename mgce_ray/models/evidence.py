@@ -11,7 +11,7 @@ import pandas as pd
 from mgce_ray.core.errors import UserError, listing, suggest
 from mgce_ray.core.portraits import Portrait
 from mgce_ray.core.progress import log
-from mgce_ray.core.scores import BASE, CELL
+from mgce_ray.core.scores import CELL, base_environment
 from mgce_ray.embedding.features import PARAMETERS, scenario_features
 
 MIN_STRATEGIES = 3
@@ -202,7 +202,7 @@ def gather_evidence(
 ) -> Evidence:
     """`cells` and `tags` are as `read_scores` and `read_tags` return them."""
     source = cells.attrs["source"]
-    base = _base_environment(cells, base, source)
+    base = base_environment(cells, base, source)
     if not cells.attrs["counted"]:
         cells = cells.assign(episodes=UNCOUNTED_EPISODES)
     # Sorted, so that the order of a table's rows never moves a result.
@@ -258,18 +258,6 @@ def _described(
 
 def _changed(before: Portrait, after: Portrait) -> list[str]:
     return [name for name, value in after.parameters.items() if before.parameters.get(name) != value]
-
-
-def _base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str:
-    environments = list(cells["environment"].unique())
-    if named is not None and named not in environments:
-        raise UserError(f"{source}: there is no environment {named!r}. {suggest(named, environments)}")
-    if named is None and len(environments) > 1 and BASE not in environments:
-        raise UserError(
-            f"{source}: it has the environments {listing(environments)}, and none is called {BASE!r}. "
-            "Say which is the unshifted one with --environment."
-        )
-    return named or (BASE if BASE in environments else environments[0])
 
 
 def _scale(cells: pd.DataFrame, bounds: Sequence[float] | None, lower_is_better: bool, source: str) -> pd.DataFrame:

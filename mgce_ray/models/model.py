@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import ClassVar, Self
 
+import pandas as pd
+
 from mgce_ray.core.model_folder import StoredModel, write_model
 from mgce_ray.core.storage import PathLike
 
@@ -26,6 +28,10 @@ class Model(ABC):
 
     def save(self, path: PathLike) -> None:
         write_model(self.to_stored(), path)
+
+    def _repr_html_(self) -> str:
+        figures = pd.DataFrame([self.validation]).to_html(index=False, float_format="{:.3g}".format)
+        return f"<p>The {self.name} model {self.version}, on held-out data:</p>{figures}"
 
     def __repr__(self) -> str:
         return f"<{self.name} model {self.version}>"

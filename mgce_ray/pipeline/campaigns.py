@@ -145,6 +145,9 @@ class CampaignJob(ExitStack):
         self.check_bounds(scores)
         return scores
 
+    def episodes_of(self, cell: Key) -> pd.DataFrame:
+        return self._store.of_shards([shard.name for shard in self.campaign.wanted[cell]])
+
     def check_bounds(self, scores: pd.DataFrame) -> None:
         for cell in scores.query("score < scale_low or score > scale_high").head(1).itertuples():
             raise UserError(

@@ -51,7 +51,7 @@ def fit(
     shifts.
 
     `table` takes the command's other options: tags, scenarios, score, environment, bounds, lower_is_better, embed,
-    endpoint and situation_model.
+    endpoint and situation_model; and for the table's layout strategy, scenario, run, environment_column and wide.
     """
     kind, destination = choose(model, CAPABILITY_MODELS), None if out is None else model_destination(out)
     cells, gather = read_sources(scores, workers=workers, address=address, **table)

@@ -1,5 +1,6 @@
 """`run`: from a study to its report."""
 
+import html
 from dataclasses import dataclass
 
 import pandas as pd
@@ -32,6 +33,7 @@ from mgce_ray.pipeline.campaigns import CampaignJob
 from mgce_ray.pipeline.capabilities import MAX_BUDGET
 from mgce_ray.pipeline.embeddings import study_portraits
 from mgce_ray.pipeline.options import check_workers, in_range
+from mgce_ray.pipeline.replays import record_replays
 from mgce_ray.pipeline.reports import report, run_predictions
 from mgce_ray.pipeline.simulations import load_simulation, simulated
 from mgce_ray.pipeline.trials import Effort, try_shifts, verification
@@ -45,6 +47,9 @@ class BattleRunResult:
     balance: pd.DataFrame
     report: str
 
+    def _repr_html_(self) -> str:
+        return _notebook_view(self.report, self.balance)
+
 
 @dataclass(frozen=True)
 class RunResult:
@@ -54,6 +59,14 @@ class RunResult:
     profile: pd.DataFrame | None
     verification: pd.DataFrame | None
     report: str
+
+    def _repr_html_(self) -> str:
+        return _notebook_view(self.report, self.predictions if self.profile is None else self.profile)
+
+
+def _notebook_view(report: str, table: pd.DataFrame) -> str:
+    rows = table.to_html(index=False, max_rows=60, float_format="{:.3g}".format)
+    return f"<p>Report: <code>{html.escape(report)}</code></p>{rows}"
 
 
 def run(
@@ -103,6 +116,7 @@ def _conclude(job: CampaignJob, model: Mgce | None, note: str | None, verify: bo
     (job.folder / "verification.csv").delete()
     episodes = job.campaign.study.episodes if verify is True else verify
     verified = verification(job, model, predictions, episodes) if verify else None
+    record_replays(job, scores)
     for message in caveats(model) if model else [note]:
         log.warning("%s", message)
     profile = model and capability_profile(model)

@@ -1,5 +1,7 @@
 """The report of a run or a model."""
 
+import json
+
 import pandas as pd
 
 from mgce_ray.analysis.predictions import COLUMNS, measured_cells, predict_cells
@@ -7,11 +9,12 @@ from mgce_ray.core.errors import UserError
 from mgce_ray.core.run_folder import RunFolder
 from mgce_ray.core.scores import CELL, read_scores
 from mgce_ray.core.storage import PathLike, output_file
+from mgce_ray.core.tables import read_table
 from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.models.capability import CapabilityModel
 from mgce_ray.models.catalog import load_capability_model, load_model
 from mgce_ray.reporting.battle_page import battle_page
-from mgce_ray.reporting.capability_page import capability_page
+from mgce_ray.reporting.capability_page import Results, capability_page
 
 
 def report(folder: PathLike, out: PathLike | None = None) -> str:
@@ -26,7 +29,9 @@ def report(folder: PathLike, out: PathLike | None = None) -> str:
         page = battle_page(run.root.name, model)
     else:
         model = load_capability_model(model)
-        page = capability_page(run.root.name, model, predict_cells(model))
+        page = capability_page(
+            run.root.name, Results(model, predict_cells(model), model.evidence.scale["lower_is_better"])
+        )
     destination.write(page)
     return str(destination)
 
@@ -37,12 +42,26 @@ def _run_page(run: RunFolder) -> str:
         raise UserError(f"{run.root}: it has no results yet. Use `mgce run` on it; no episode is played twice.")
     model = load_capability_model(run.root) if (run / "model").is_folder() else None
     failures = pd.DataFrame(record["failures"], columns=[*CELL, "cause"], dtype="str")
-    return capability_page(run.root.name, model, run_predictions(run, model, failures), record["note"], failures)
+    predictions = run_predictions(run, model, failures)
+    traits = read_scores(run / "scores.csv") if len(predictions) else predictions.assign(lower_is_better=False)
+    replays = json.loads((run / "replays.json").read_bytes()) if (run / "replays.json").is_file() else []
+    directions = traits.groupby("scenario")["lower_is_better"].first()
+    return capability_page(
+        run.root.name, Results(model, predictions, directions, record["note"], failures, _verified(run), replays)
+    )
+
+
+def _verified(run: RunFolder) -> pd.DataFrame | None:
+    if not (file := run / "verification.csv").is_file():
+        return None
+    table = read_table(file, CELL, "verification")
+    numbers = {column: table.numbers(column) for column in ("score", "low", "high", "measured", "stderr")}
+    return table.cells[CELL].assign(**numbers, covered=table.cells["covered"] == "True")
 
 
 def run_predictions(run: RunFolder, model: CapabilityModel | None, failures: pd.DataFrame) -> pd.DataFrame:
     if model:  # a strategy that broke in a cell has no score there, predicted or not
         return predict_cells(model).merge(failures[CELL].astype("str"), how="left_anti", on=CELL)
     if len((run / "scores.csv").read_bytes().splitlines()) == 1:  # every cell failed
-        return pd.DataFrame(columns=COLUMNS)
+        return pd.DataFrame(columns=COLUMNS, dtype="str").astype(dict.fromkeys(["score", "low", "high"], float))
     return measured_cells(read_scores(run / "scores.csv"))

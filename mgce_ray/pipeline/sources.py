@@ -8,6 +8,7 @@ import pandas as pd
 
 from mgce_ray.core.portraits import read_portraits
 from mgce_ray.core.run_folder import RunFolder
+from mgce_ray.core.score_layouts import ScoreLayout
 from mgce_ray.core.scores import BASE, read_scores, read_tags
 from mgce_ray.core.tables import TableSource
 from mgce_ray.models.evidence import Evidence, gather_evidence
@@ -28,11 +29,12 @@ def read_sources(
     situation_model: str | None = None,
     workers: int | None = None,
     address: str | None = None,
+    **layout: str | None,
 ) -> tuple[pd.DataFrame, Callable[[pd.DataFrame], Evidence]]:
     """The cells, and how to make evidence of any of them. A run folder brings its own tags and scenarios."""
     encoding = chosen_encoding(embed, endpoint=endpoint, situation_model=situation_model)
     run = None if isinstance(scores, pd.DataFrame) or not RunFolder.at(scores).exists() else RunFolder.at(scores)
-    cells = read_scores(run / "scores.csv" if run else scores, score, environment or BASE)
+    cells = read_scores(run / "scores.csv" if run else scores, score, environment or BASE, layout=ScoreLayout(**layout))
     if run and tags is None and (run / "tags.csv").is_file():
         tags = run / "tags.csv"
     tag_table = None if tags is None else read_tags(tags)

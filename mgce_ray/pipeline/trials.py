@@ -87,7 +87,6 @@ def verification(job: CampaignJob, model: Mgce | None, predictions: pd.DataFrame
     predicted = predictions[predictions["source"] == "predicted"]
     truth = job.play_apart(set(predicted[CELL].itertuples(index=False, name=None)), range(FRESH, FRESH + episodes))
     both = predicted.merge(truth.rename(columns={"score": "measured"})[[*CELL, "measured", "stderr", "episodes"]])
-    write_table(both, job.folder / "verification.csv")
     ranges = dict(zip(model.evidence.scenarios, np.abs(model.evidence.span(slice(None))), strict=True)) if model else {}
     error, noise = both["measured"] - both["score"], both["stderr"].fillna(0)
     reach = (both["high"] - both["score"]).where(error > 0, both["score"] - both["low"])
@@ -97,5 +96,7 @@ def verification(job: CampaignJob, model: Mgce | None, predictions: pd.DataFrame
         "noise": noise * np.sqrt(2 / np.pi),
         "coverage": error.abs() <= np.hypot(reach, Z * noise),
     }
+    if len(both):
+        write_table(both.assign(covered=figures["coverage"]), job.folder / "verification.csv")
     by_environment = pd.DataFrame(figures).groupby(both["environment"], sort=False)
     return by_environment.mean().assign(cells=by_environment.size()).reset_index()

@@ -7,9 +7,11 @@ import plotly.graph_objects as go
 
 from mgce_ray.analysis.armies import unit_costs
 from mgce_ray.analysis.explanations import Explanation, balance_table, explain_model
+from mgce_ray.analysis.findings import battle_findings
 from mgce_ray.core.errors import UserError
 from mgce_ray.models.battles.massne import CURVES
 from mgce_ray.models.battles.model import BattleModel
+from mgce_ray.reporting.charts import DASHES
 from mgce_ray.reporting.page import COLOURS, Section, label, render
 
 SIZE = 10
@@ -22,13 +24,16 @@ def battle_page(title: str, model: BattleModel) -> str:
     )
     accuracy = pd.DataFrame([model.validation])
     sections = [Section("Accuracy", [text], [_reliability(pd.DataFrame(model.reliability))], accuracy, folded=False)]
+    explanation, balance = explain_model(model, SIZE), None
     with suppress(UserError):  # without costs there is nothing to balance
+        balance = balance_table(model, unit_costs(model, None))
         text = (
             "A typical army spends 30% of its budget on the unit instead, and fights its old self. At the fair cost "
             "it would win half the time."
         )
-        sections.append(Section("Balance", [text], [], balance_table(model, unit_costs(model, None)), folded=False))
-    return render(f"Battle model: {title}", sections + _explained(explain_model(model, SIZE), SIZE))
+        sections.append(Section("Balance", [text], [_balance(balance)], balance))
+    findings = battle_findings(model, explanation, balance)
+    return render(f"Battle model: {title}", _explained(explanation, SIZE) + sections, findings)
 
 
 def explanation_page(explanation: Explanation, size: int) -> str:
@@ -70,12 +75,23 @@ def _reliability(bins: pd.DataFrame) -> go.Figure:
     return figure.add_scatter(x=list(bins["predicted"]), y=list(bins["won"]), mode="markers", name="held out")
 
 
+def _balance(balance: pd.DataFrame) -> go.Figure:
+    own = balance.sort_values("win_rate")
+    figure = go.Figure(go.Bar(x=list(own["win_rate"] - 0.5), base=0.5, y=list(own["unit"].map(label)), orientation="h"))
+    figure.update_xaxes(title="win rate", tickformat=".0%").update_yaxes(type="category", dtick=1)
+    return figure.update_layout(height=120 + 19 * len(own), margin={"t": 20, "l": 10, "r": 10})
+
+
 def _heatmap(table: pd.DataFrame) -> go.Figure:
     names = [label(name) for name in table.index]
-    figure = go.Figure(go.Heatmap(z=table.to_numpy().round(3).tolist(), x=names, y=names, colorscale="RdBu", zmid=0))
-    figure.update_xaxes(type="category", title=table.columns.name, dtick=1)
+    figure = go.Figure(
+        go.Heatmap(
+            z=table.to_numpy().round(3).tolist(), x=names, y=names, colorscale="RdBu", zmid=0, colorbar_thickness=10
+        )
+    )
+    figure.update_xaxes(type="category", title=table.columns.name)
     figure.update_yaxes(type="category", autorange="reversed", dtick=1)
-    return figure.update_layout(height=260 + 18 * len(names), margin={"t": 40})
+    return figure.update_layout(height=260 + 18 * len(names), margin={"t": 40, "l": 10, "r": 10})
 
 
 def _curves(curves: pd.DataFrame, column: str) -> go.Figure:
@@ -83,6 +99,11 @@ def _curves(curves: pd.DataFrame, column: str) -> go.Figure:
     for number, (unit, own) in enumerate(curves.groupby("unit")):
         visible = True if number < len(COLOURS) else "legendonly"
         figure.add_scatter(
-            x=list(own["count"]), y=list(own[column]), name=label(str(unit)), mode="lines", visible=visible
+            x=list(own["count"]),
+            y=list(own[column]),
+            name=label(str(unit)),
+            mode="lines",
+            visible=visible,
+            line_dash=DASHES[number % len(DASHES)],
         )
     return figure.update_layout(margin={"t": 20})

@@ -1,106 +1,133 @@
-"""The report on strategies: capabilities, and scores in each environment."""
+"""The report on strategies."""
+
+from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
-import plotly.graph_objects as go
 
+from mgce_ray.analysis import findings
 from mgce_ray.analysis.profiles import capability_profile, caveats
+from mgce_ray.analysis.statistics import aggregate_scores
+from mgce_ray.core.scores import BASE
 from mgce_ray.models.capability import CapabilityModel
+from mgce_ray.models.evidence import Evidence
 from mgce_ray.models.mgce import Mgce
-from mgce_ray.reporting.page import COLOURS, Section, label, render
+from mgce_ray.reporting import charts
+from mgce_ray.reporting.page import Section, render
 
-SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "star", "hexagon"]
+MOST_PANELS, MOST_AXES = 8, 12
+SCALE = "Scores run from 0 at a scenario's worse bound to 1 at its better: its declared bounds, or else the range seen."
 
 
-def capability_page(
-    title: str,
-    model: CapabilityModel | None,
-    predictions: pd.DataFrame,
-    note: str | None = None,
-    failures: pd.DataFrame | None = None,
-) -> str:
-    sections = []
-    if failures is not None and len(failures):
-        sections.append(Section("Failed cells", ["These have no score, measured or predicted."], [], failures, False))
-    if not isinstance(model, Mgce):
-        sections.append(Section("Capabilities", [note or "This model has no profile."]))
-    else:
-        sections.append(_capabilities(model))
-    order = list(model.evidence.strategies if model else predictions["strategy"].unique())
-    sections += [
-        _environment(str(name), cells, order) for name, cells in predictions.groupby("environment", sort=False)
-    ]
+@dataclass(frozen=True)
+class Results:
+    """All that a report draws on. A run has more than a model does."""
+
+    model: CapabilityModel | None
+    predictions: pd.DataFrame
+    lower_is_better: pd.Series  # by scenario
+    note: str | None = None
+    failures: pd.DataFrame | None = None
+    verification: pd.DataFrame | None = None
+    replays: list[dict[str, Any]] = field(default_factory=list)
+
+
+def capability_page(title: str, results: Results) -> str:
+    model, cells = results.model, findings.oriented(results.predictions, results.lower_is_better)
+    evidence = model.evidence if model else None
+    base = evidence.base if evidence else BASE
+    shifts = [name for name in cells["environment"].unique() if name != base]
+    effects = {name: own for name in shifts if len(own := findings.shift_effects(cells, base, name, evidence))}
+    said, sections = _strategies(model) if model else (findings.head_to_head(cells[cells["environment"] == base]), [])
+    said += [findings.shift_finding(name, own) for name, own in effects.items()]
+    said += findings.certainty_findings(cells, evidence, results.verification)
+    said += caveats(model) if model else [results.note or "No model was fitted."]
+    if results.failures is not None and len(results.failures):
+        said.insert(0, f"{len(results.failures):,} cell(s) failed, and have no score, measured or predicted.")
+        sections.insert(0, Section("Failed cells", [], [], results.failures, folded=False))
+    sections += _by_model(evidence, results, effects) if evidence else _by_scenario(results.predictions)
     if isinstance(model, Mgce):
         text = (
             "Difficulty is the capability that a scenario asks for, discrimination how sharply it separates "
             "strategies, and floor what a helpless one scores."
         )
-        sections.append(Section("Scenarios", [text], [], model.scenario_traits()))
-    return render(f"Strategy evaluation: {title}", sections)
-
-
-def _capabilities(model: Mgce) -> Section:
-    profile = capability_profile(model)
-    text = [
-        "The chart shows θ, from 0 to 1. It compares strategies within a capability, not one capability with "
-        "another. The table adds 90% intervals, and the expected normalised score on each capability's scenarios.",
-        f"The most balanced strategy, the anchor, is {model.anchor()}.",
-        *caveats(model),
-    ]
-    return Section("Capabilities", text, [_radar(profile, model.evidence.strategies)], profile)
-
-
-def _style(number: int) -> dict[str, object]:
-    """Later strategies start hidden, and the legend brings them in."""
-    visible = True if number < len(COLOURS) else "legendonly"
-    return {"marker_color": COLOURS[number % len(COLOURS)], "visible": visible}
-
-
-def _radar(profile: pd.DataFrame, strategies: list[str]) -> go.Figure:
-    """Bars where there are too few capabilities to span a polygon."""
-    figure = go.Figure(layout={"height": 520, "margin": {"t": 40, "b": 40}})
-    figure.update_layout(
-        polar={"radialaxis": {"range": [0, 1]}, "angularaxis": {"type": "category"}}, xaxis_type="category"
-    )
-    for number, strategy in enumerate(strategies):
-        own = profile[profile["strategy"] == strategy]
-        axes, theta = list(own["capability"].map(label)), list(own["theta"])
-        if len(axes) < 3:
-            figure.add_bar(x=axes, y=theta, error_y=_error_bars(own, "theta"), name=label(strategy), **_style(number))
-        else:
-            closed = {"r": theta + theta[:1], "theta": axes + axes[:1], "marker_symbol": SYMBOLS[number % len(SYMBOLS)]}
-            figure.add_scatterpolar(
-                **closed, name=label(strategy), mode="lines+markers", marker_size=8, **_style(number)
-            )
-    return figure
-
-
-def _environment(name: str, cells: pd.DataFrame, strategies: list[str]) -> Section:
-    figure = go.Figure(layout={"height": 460, "scattermode": "group", "margin": {"t": 20}})
-    figure.update_xaxes(
-        type="category", categoryorder="array", categoryarray=[label(s) for s in cells["scenario"].unique()]
-    )
-    figure.update_yaxes(title="score")
-    for number, strategy in enumerate(strategies):
-        own = cells[cells["strategy"] == strategy]
-        symbol = SYMBOLS[number % len(SYMBOLS)]
-        figure.add_scatter(
-            x=list(own["scenario"].map(label)),
-            y=list(own["score"]),
-            error_y=_error_bars(own, "score"),
-            text=list(own["source"]),
-            marker_symbol=[symbol if source == "measured" else f"{symbol}-open" for source in own["source"]],
-            mode="markers",
-            name=label(strategy),
-            **_style(number),
+        traits = model.scenario_traits()
+        sections.append(
+            Section("Scenarios", [text], [charts.scenario_map(traits, model.evidence.about["family"])], traits)
         )
-    predicted = int((cells["source"] == "predicted").sum())
-    text = (
-        f"{len(cells) - predicted:,} cells were measured (filled marks) and {predicted:,} predicted (open marks). "
-        "Bars are 90% intervals."
+    if results.replays:
+        text = "Each game's leading strategy, seen from above: a median episode, and the worst of its worst scenario."
+        sections.append(Section("Replays", [text], replays=results.replays))
+    return render(f"Strategy evaluation: {title}", sections, said)
+
+
+def _strategies(model: CapabilityModel) -> tuple[list[str], list[Section]]:
+    aggregates = aggregate_scores(model)
+    groups = aggregates.groupby("group") if "group" in aggregates else [(None, aggregates)]
+    figures = [
+        charts.intervals(
+            f"group {n}" if n else "", own[["strategy", "iqm", "iqm_low", "iqm_high"]], "interquartile mean"
+        )
+        for n, own in groups
+    ]
+    text = [f"{SCALE} Bars are 90% intervals, from redrawing the {aggregates['resampled'].iloc[0]}."]
+    said, sections = (
+        findings.overall_findings(aggregates),
+        [Section("Overall", text, figures[:MOST_PANELS], aggregates)],
     )
-    return Section(f"Scores: {name}", [text], [figure], cells.drop(columns="environment"))
+    if isinstance(model, Mgce) and len(model.evidence.capabilities) > 1:
+        profile = capability_profile(model)
+        said += findings.capability_findings(profile)
+        sections.append(_capabilities(profile, list(aggregates["strategy"])))
+    return said, sections
 
 
-def _error_bars(rows: pd.DataFrame, middle: str) -> dict[str, object]:
-    above, below = rows["high"] - rows[middle], rows[middle] - rows["low"]
-    return {"array": list(above), "arrayminus": list(below), "thickness": 0.8, "width": 0}
+def _capabilities(profile: pd.DataFrame, order: list[str]) -> Section:
+    theta = profile.pivot(index="strategy", columns="capability", values="theta").loc[order]
+    widest = profile.groupby("capability")["scenarios"].max().sort_values(ascending=False, kind="stable").index
+    figures = [charts.radar(theta[widest[:MOST_AXES]])] if len(widest) > 2 else []
+    figures += [charts.heatmap("θ of every capability", theta)] if len(widest) > MOST_PANELS else []
+    panels = [
+        charts.intervals(name, profile.loc[profile["capability"] == name, ["strategy", "theta", "low", "high"]], "θ")
+        for name in widest[:MOST_PANELS]
+    ]
+    text = "θ runs from 0 to 1. It compares strategies within a capability, not one capability with another."
+    return Section("Capabilities", [text], figures, profile, panels=panels)
+
+
+def _by_model(evidence: Evidence, results: Results, effects: dict[str, pd.DataFrame]) -> list[Section]:
+    cells, sections = results.predictions, []
+    if effects:
+        text = "Each strategy's mean score after the shift, beside its base score. A bar is its cells' mean interval."
+        panels = []
+        for name, own in effects.items():
+            rows = own.eval("low = after - reach\nhigh = after + reach").reset_index()
+            panels.append(
+                charts.intervals(name, rows[["strategy", "after", "low", "high", "before", "predicted"]], "score")
+            )
+        sections.append(Section("Shifts", [text], [], pd.concat(effects, names=["shift"]).reset_index(), panels=panels))
+    if results.verification is not None and len(results.verification):
+        text = "The predicted cells, played afterwards on fresh episodes. Scores are in their own units."
+        figure = charts.agreement(results.verification, "measured", "environment")
+        sections.append(Section("Predicted against measured", [text], [figure], results.verification))
+    j = cells["scenario"].map(evidence.scenario_numbers).to_numpy()
+    scaled = cells.assign(score=evidence.normalised(cells["score"], j), predicted=cells["source"] != "measured")
+    order = scaled[scaled["environment"] == evidence.base].groupby("strategy")["score"].mean().sort_values().index[::-1]
+    figures = []
+    for environment, own in scaled.groupby("environment", sort=False):
+        values, predicted = (
+            own.pivot(index="strategy", columns="scenario", values=v).reindex(order) for v in ("score", "predicted")
+        )
+        figures.append(charts.heatmap(str(environment), values, predicted.eq(True)))
+    return [*sections, Section("Scores", ["The table has the scores in their own units."], figures, cells)]
+
+
+def _by_scenario(cells: pd.DataFrame) -> list[Section]:
+    """Without a model there is no common scale, so each scenario has its own figure."""
+    named = cells.assign(strategy=cells["strategy"] + ", " + cells["environment"])
+    panels = [
+        charts.intervals(str(name), own[["strategy", "score", "low", "high"]], "score")
+        for name, own in list(named.groupby("scenario", sort=False))[: 3 * MOST_PANELS]
+    ]
+    rest = f" The first {len(panels)} scenarios are drawn." * (len(panels) < cells["scenario"].nunique())
+    return [Section("Scores", [f"Bars are 90% intervals.{rest}"], [], cells, panels=panels)]

@@ -3,9 +3,8 @@
 import pandas as pd
 import plotly.graph_objects as go
 
+from mgce_ray.reporting.charts import DASHES
 from mgce_ray.reporting.page import COLOURS, Section, label, render
-
-DASHES = ["solid", "dash", "dot"]
 
 
 def learning_page(curves: pd.DataFrame) -> str:

@@ -2,6 +2,7 @@
 
 import html
 from dataclasses import dataclass, field
+from typing import Any
 
 import jinja2
 import pandas as pd
@@ -24,6 +25,8 @@ class Section:
     figures: list[go.Figure] = field(default_factory=list)
     table: pd.DataFrame | None = None
     folded: bool = True  # whether the table starts closed
+    panels: list[go.Figure] = field(default_factory=list)  # small figures, side by side
+    replays: list[dict[str, Any]] = field(default_factory=list)
 
 
 def label(name: str) -> str:
@@ -31,11 +34,12 @@ def label(name: str) -> str:
     return html.escape(name, quote=False)
 
 
-def render(title: str, sections: list[Section]) -> str:
-    emit({f"figures/{s.title} {n}": figure for s in sections for n, figure in enumerate(s.figures, 1)})
+def render(title: str, sections: list[Section], findings: list[str] | None = None) -> str:
+    emit({f"figures/{s.title} {n}": figure for s in sections for n, figure in enumerate(s.figures + s.panels, 1)})
     return _TEMPLATES.get_template("page.html.j2").render(
         title=title,
         sections=sections,
+        findings=findings,
         plotly=get_plotlyjs(),
         figure_html=_figure,
         table_html=_table,
@@ -45,8 +49,9 @@ def render(title: str, sections: list[Section]) -> str:
 
 def _figure(figure: go.Figure) -> str:
     figure.update_layout(template="plotly_white", colorway=COLOURS, font={"family": "system-ui, sans-serif"})
-    # The default buttons include one that uploads the figure to Plotly's cloud.
-    options = {"displaylogo": False, "responsive": True, "modeBarButtons": [["toImage"]]}
+    # Under the plot, a legend leaves a narrow screen its width.
+    figure.update_layout(legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"})
+    options = {"displayModeBar": False, "responsive": True}  # that bar has a button which uploads to Plotly's cloud
     return figure.to_html(full_html=False, include_plotlyjs=False, config=options, default_height=figure.layout.height)
 
 

@@ -133,6 +133,11 @@ class EpisodeStore:
             totals += np.bincount(both["row"], both["score"], len(totals))
         return pd.Series(totals, wanted.index)
 
+    def of_shards(self, names: list[str]) -> pd.DataFrame:
+        files = [file for file, shards in self._contents(self.folder) if not shards.keys().isdisjoint(names)]
+        tables = (table.filter(pc.is_in(table["shard"], pa.array(names))) for table in map(_read, files))
+        return pa.concat_tables(table.select(["episode", "seed", "score"]) for table in tables).to_pandas()
+
     def has_episodes(self) -> bool:
         return bool(self._contents(self.folder))
 

@@ -72,7 +72,8 @@ class Api:
         self, paths: dict[str, str], spares: dict[str, StoredModel], searches: Any, token: bytes | None
     ) -> None:
         torch.set_num_threads(1)
-        self._searches, self._service = searches, Service(_shelf(paths, spares), self._search, token)
+        self._searches = searches.options(_by_reference=True)  # Serve's gRPC calls take only 4 MB
+        self._service = Service(_shelf(paths, spares), self._search, token)
 
     def __serve_build_asgi_app__(self) -> Any:
         return self._service.app()

@@ -5,8 +5,8 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
-from sklearn.utils.extmath import randomized_svd
 
+from mgce_ray.core.axes import main_axes
 from mgce_ray.models.processes.ground import Ground
 from mgce_ray.models.processes.inference import JITTER, Sample, weigh
 from mgce_ray.models.processes.kernels import Cells, Factor, Kernel, Term, identity
@@ -66,7 +66,7 @@ class Newcomers:
 
     def _prior(self, known: np.ndarray) -> Kernel:
         differences = (known - known.mean(0)) * np.sqrt((1 + 1 / len(known)) / (len(known) - 1))
-        _, strength, axes = randomized_svd(differences, min(RANK, *known.shape), n_iter=2, random_state=0)
+        _, strength, axes = main_axes(differences, RANK)
         variance = np.square(differences).sum(0)
         size = Factor("dot", "j", np.sqrt(0.7 * variance + 0.3 * variance.mean() + 1e-6))
         alike = self.ground.alike

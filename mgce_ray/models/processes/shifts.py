@@ -11,6 +11,7 @@ from mgce_ray.models.processes.inference import EXACT_CELLS, Posterior, Sample, 
 from mgce_ray.models.processes.kernels import Cells, Factor, Kernel, Term, identity
 
 SAMPLE_CELLS, SAMPLES = 400, 2
+STORIES = 10
 TAILS = 3  # degrees of freedom
 
 
@@ -42,7 +43,9 @@ class Shift:
             size = ground.sizes(sizing)[cells]
             total += share * np.stack([mean * size, (variance + mean**2) * size**2])
         scores = ground.evidence.clipped(ground.table.mean[cells] + total[0], cells.j)
-        return scores, np.maximum(total[1] - total[0] ** 2, 0)
+        return scores, np.maximum(total[1] - total[0] ** 2, 0) + self._unforeseen[cells.j] * ~np.isin(
+            cells.i, self.seen.i
+        )
 
     def conclusive(self) -> pd.Series:
         """By trial: whether it is as good as a base measurement, or so exact that the others add little to it."""
@@ -58,6 +61,17 @@ class Shift:
             size = self._sizes[process.sizing][cells]
             total += process.share * np.outer(size, size) * process.posterior.covariance(cells)
         return total
+
+    @cached_property
+    def _unforeseen(self) -> np.ndarray:
+        """By scenario, more variance for a strategy with no trial. A family's variants tell one story, so after only
+        a few such stories the shift may still reorder strategies by much of what now separates them.
+        """
+        family = pd.factorize(self.ground.evidence.about["family"])[0]
+        stories = len(
+            set(zip(self.seen.i, (family if family.any() else np.arange(len(family)))[self.seen.j], strict=True))
+        )
+        return self.ground.table.mean.var(0) * (STORIES / (STORIES + stories)) ** 3
 
     @cached_property
     def _sizes(self) -> list[np.ndarray]:

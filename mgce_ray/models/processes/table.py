@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
+from mgce_ray.core.axes import main_axes
 from mgce_ray.models.capability import Z
 from mgce_ray.models.evidence import Evidence
 from mgce_ray.models.fitting import FitJob, Learner, Weights
@@ -246,7 +246,7 @@ def _directions(seen: Cells, y: np.ndarray, shape: tuple[int, int]) -> np.ndarra
     table = np.zeros(shape)
     for _ in range(5):
         table[seen] = y - column_mean[seen.j]
-        left, strength, right = randomized_svd(table, min(RANK, *shape), n_iter=2, random_state=0)
+        left, strength, right = main_axes(table, RANK)
         table = left * np.maximum(strength - strength[-1], 0) @ right
     directions = left * strength
     return directions / (np.sqrt(np.square(directions).sum(1).mean()) or 1)

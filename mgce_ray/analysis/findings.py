@@ -1,0 +1,119 @@
+"""What a report leads with: plain sentences, each worked out from the data."""
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.analysis.explanations import Explanation
+from mgce_ray.core.errors import listing
+from mgce_ray.models.battles.model import BattleModel
+from mgce_ray.models.evidence import Evidence
+
+MOST_CAPABILITIES = 8
+
+
+def oriented(predictions: pd.DataFrame, lower_is_better: pd.Series) -> pd.DataFrame:
+    """With `worst` and `best`: the interval's ends, signed so that more is better."""
+    sign = 1 - 2 * predictions["scenario"].map(lower_is_better).astype(float)
+    ends = predictions[["low", "high"]].apply(lambda end: end.fillna(predictions["score"]) * sign)
+    return predictions.assign(merit=predictions["score"] * sign, worst=ends.min(axis=1), best=ends.max(axis=1))
+
+
+def overall_findings(aggregates: pd.DataFrame) -> list[str]:
+    found = []
+    for group, own in aggregates.groupby("group") if "group" in aggregates else [(None, aggregates)]:
+        best = own.iloc[0]
+        rivals = own["strategy"][1:][~(own["iqm_high"][1:] < best["iqm_low"])]
+        found.append(
+            f"{'Overall' if group is None else f'Within group {group}'}, {best['strategy']} scores highest, with an "
+            f"interquartile mean of {best['iqm']:.2f} on the scale from 0 to 1. "
+            + (f"Its interval overlaps that of {listing(rivals, 4)}." if len(rivals) else "Its lead is clear.")
+        )
+    return found
+
+
+def capability_findings(profile: pd.DataFrame) -> list[str]:
+    """The capabilities with the most scenarios."""
+    leaders = profile[(profile["rank"] == 1) & (profile["scenarios"] > 0)]
+    widest = leaders.groupby("capability")["scenarios"].max().nlargest(MOST_CAPABILITIES).index
+    return [
+        f"At {row.capability}, {row.strategy} "
+        + (f"leads, but cannot be told from {row.tied_with}." if row.tied_with else "is clearly best.")
+        + (f" Note: {row.note}." if row.note else "")
+        for row in leaders[leaders["capability"].isin(widest)].sort_values("capability").itertuples()
+    ]
+
+
+def head_to_head(cells: pd.DataFrame) -> list[str]:
+    """For a run with too few strategies for a model. `cells` are oriented, and of one environment."""
+    names = list(cells["strategy"].unique())
+    if len(names) != 2:
+        return []
+    both = cells[cells["strategy"] == names[0]].merge(cells[cells["strategy"] == names[1]], on="scenario")
+    wins = (both["worst_x"] > both["best_y"]).sum(), (both["worst_y"] > both["best_x"]).sum()
+    return [f"Of {len(both)} scenario(s), {names[0]} is clearly better in {wins[0]}, and {names[1]} in {wins[1]}."]
+
+
+def shift_effects(cells: pd.DataFrame, base: str, shift: str, evidence: Evidence | None) -> pd.DataFrame:
+    """By strategy: in how many scenarios it is clearly `worse` and `better`, and with evidence, its mean normalised
+    score `before` and `after`, and the mean `reach` of the latter's intervals.
+    """
+    after = cells[cells["environment"] == shift]
+    both = after.merge(cells[cells["environment"] == base], on=["strategy", "scenario"], suffixes=("", "_base"))
+    effects = {"worse": both["best"] < both["worst_base"], "better": both["worst"] > both["best_base"], "scenarios": 1}
+    table = pd.DataFrame(effects).groupby(both["strategy"]).sum()
+    if evidence:
+        j = both["scenario"].map(evidence.scenario_numbers).to_numpy()
+        means = {"before": evidence.normalised(both["score_base"], j), "after": evidence.normalised(both["score"], j)}
+        means["reach"] = (both["best"] - both["worst"]) / 2 / np.abs(evidence.span(j))
+        table = table.join(pd.DataFrame(means).groupby(both["strategy"]).mean())
+    return table.join((both["source"] != "measured").groupby(both["strategy"]).any().rename("predicted"))
+
+
+def shift_finding(shift: str, effects: pd.DataFrame) -> str:
+    lead = f"Under {shift} ({'predicted' if effects['predicted'].any() else 'measured'}), "
+    if "after" not in effects:
+        counts = (
+            f"{r.Index} is clearly worse in {r.worse} of {r.scenarios} and better in {r.better}"
+            for r in effects.itertuples()
+        )
+        return lead + "; ".join(counts) + "."
+    change = effects["after"] - effects["before"]
+    hit, own = change.idxmin(), effects.loc[change.idxmin()]
+    text = lead + f"the mean score moves by {change.mean():+.2f}, and {effects['after'].idxmax()} scores highest. "
+    if change[hit] > -0.005:
+        return text + "No strategy loses on average."
+    clear = (
+        f"and is clearly worse in {own['worse']} of {own['scenarios']} scenarios"
+        if own["worse"]
+        else "though in no scenario clearly"
+    )
+    return text + f"{hit} loses most, from {own['before']:.2f} to {own['after']:.2f}, {clear}."
+
+
+def certainty_findings(cells: pd.DataFrame, evidence: Evidence | None, verification: pd.DataFrame | None) -> list[str]:
+    predicted = cells[cells["source"] != "measured"]
+    text = f"{len(cells) - len(predicted):,} cells were measured and {len(predicted):,} predicted."
+    if evidence and predicted["low"].notna().any():
+        span = np.abs(evidence.span(predicted["scenario"].map(evidence.scenario_numbers).to_numpy()))
+        reach = ((predicted["high"] - predicted["low"]) / 2 / span).median()
+        text += f" A prediction's 90% interval typically reaches ±{reach:.2f}."
+    if verification is not None and len(verification):
+        text += f" Played afterwards, {verification['covered'].mean():.0%} of them held, allowing for noise."
+    return [text]
+
+
+def battle_findings(model: BattleModel, explanation: Explanation, balance: pd.DataFrame | None) -> list[str]:
+    figures, counters = model.validation, explanation.tables()["suppression"].nlargest(3, "log_odds")
+    found = [
+        f"The model names the winner of {figures['accuracy']:.0%} of the battles that it did not learn from, and its "
+        f"chances are off by {100 * figures['calibration_error']:.1f} points on average."
+    ]
+    if pairs := [f"{unit} against {enemy}" for unit, enemy, odds in counters.to_numpy() if odds > 0]:
+        found.append(f"The strongest counters are {listing(pairs)}.")
+    if balance is not None and len(balance) > 1:
+        cheap, dear = (balance.loc[end] for end in balance["win_rate"].agg(["idxmax", "idxmin"]))
+        found.append(
+            f"For its cost, {cheap['unit']} does best: armies that buy it win {cheap['win_rate']:.0%}. "
+            f"{dear['unit']} does worst, at {dear['win_rate']:.0%}."
+        )
+    return found

@@ -1,0 +1,104 @@
+"""Score tables as people have them, brought to one row per score under the usual column names."""
+
+import re
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from mgce_ray.core.errors import UserError, listing, suggest
+from mgce_ray.core.marl_eval import read_marl_eval
+from mgce_ray.core.progress import log
+from mgce_ray.core.storage import locate
+from mgce_ray.core.tables import Table, TableSource, column_key, read_table
+
+# What the first column of a wide table is called, by what its rows are.
+ROW_NAMES = {
+    "scenario": {"scenario", "game", "task", "env", "environment", "map", "level", "benchmark", "dataset"},
+    "strategy": {"strategy", "algorithm", "algo", "agent", "method", "model", "policy"},
+}
+SUMMARIES = {"mean", "median", "average", "avg", "total", "sum", "overall", "iqm", "std", "sd", "stderr", "rank"}
+_BESIDE = ("environment", "run", "game")  # columns of a wide table that hold no scores
+_OF_LONG_TABLES = {"seed", "episode", "episodes", "step", "steps", "return", "reward", "value"}
+
+
+@dataclass(frozen=True)
+class ScoreLayout:
+    """The table's own names for its columns. `wide` says what its rows are, if its columns are the other."""
+
+    strategy: str | None = None
+    scenario: str | None = None
+    run: str | None = None
+    environment_column: str | None = None
+    wide: str | None = None
+
+    @property
+    def renames(self) -> dict[str, str]:
+        named = zip((self.strategy, self.scenario, self.run, self.environment_column), _LONG_NAMES, strict=True)
+        return {column_key(own): usual for own, usual in named if own}
+
+
+_LONG_NAMES = ("strategy", "scenario", "run", "environment")
+
+
+def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) -> Table:
+    if layout.wide not in (None, *ROW_NAMES):
+        raise UserError(f"--wide {layout.wide}: say what the table's rows are. {suggest(layout.wide, ROW_NAMES)}")
+    if not isinstance(source, pd.DataFrame) and (file := locate(source)).name.lower().endswith(".json"):
+        return replace(read_table(read_marl_eval(file, score), [], kind), source=str(file), unit="value")
+    if isinstance(source, pd.DataFrame) and all(source.index.names) and not set(source.index.names) & set(source):
+        source = source.reset_index()  # as groupby and pivot leave it
+    hints = [*layout.renames, *_LONG_NAMES, score, *(name for names in ROW_NAMES.values() for name in names)]
+    table = _renamed(_finished_runs(read_table(source, [], kind, hints)), layout.renames)
+    if layout.wide or not (score in table or {"strategy", "scenario"} <= set(table.cells)):
+        table = _melted(table, score, layout.wide)
+    for column in [column for column in ("strategy", "scenario", score) if column not in table][:1]:
+        raise UserError(
+            f"{table.source}: no column {column!r}; it has {listing(map(repr, table.cells), 12):.300}. Name its "
+            "columns with --strategy, --scenario and --score; or, if it has a column for each strategy or scenario, say what "
+            "its rows are with --wide."
+        )
+    return table
+
+
+def _finished_runs(table: Table) -> Table:
+    """In an export of Weights & Biases, each row is a run, and one that stopped early has no final score."""
+    if not ("name" in table and "state" in table and {"runtime", "created"} & set(table.cells)):
+        return table
+    finished = table.cells["state"].str.lower() == "finished"
+    if not finished.all():
+        log.warning(
+            "%s: left out, since they did not finish: %s.", table.source, listing(table.cells["name"][~finished])
+        )
+    cells = table.cells if "run" in table else table.cells.assign(run=table.cells.index.astype("str"))
+    # Its settings may have these names, and mean the training's.
+    return replace(table, cells=cells[finished].drop(columns=["episodes", "stderr", "paired"], errors="ignore"))
+
+
+def _renamed(table: Table, renames: dict[str, str]) -> Table:
+    for own in [own for own in renames if own not in table][:1]:
+        raise UserError(f"{table.source}: no column {own!r}. {suggest(own, table.cells)}")
+    written = dict(zip(table.cells, table.headers, strict=False))
+    cells = table.cells.drop(columns=list(set(renames.values()) - set(renames)), errors="ignore")
+    return replace(table, cells=cells.rename(columns=renames), headers=tuple(written.get(key, key) for key in cells))
+
+
+def _melted(table: Table, score: str, rows: str | None) -> Table:
+    """One row per score, if the table is wide; otherwise the table as it is."""
+    cells, first = table.cells, rows if rows and rows in table else table.cells.columns[0]
+    beside = [column for column in _BESIDE if column in table and column != first]
+    columns = {key: name for key, name in zip(cells, table.headers, strict=True) if key not in (first, *beside)}
+    if rows is None:
+        rows = next((kind for kind, names in ROW_NAMES.items() if first in names), None)
+        known = _OF_LONG_TABLES.union(*ROW_NAMES.values())
+        if rows is None or len(columns) < 2 or known & set(columns) or cells.duplicated([first, *beside]).any():
+            return table
+    labels = table.names(first)
+    table.reject(labels.str.lower().isin(SUMMARIES), first, f"looks like a summary, not a {rows}. Remove the row.")
+    for key in [key for key in columns if key in SUMMARIES or re.fullmatch(r"column_\d+", key)][:1]:
+        raise UserError(f"{table.source}: the column {key!r} is a summary or has no name. Remove it, or name it.")
+    other = next(kind for kind in ROW_NAMES if kind != rows)
+    parts = [
+        cells[beside].assign(**{rows: labels, other: name, score: table.numbers(key).astype("str").fillna("")})
+        for key, name in columns.items()
+    ]
+    return replace(table, cells=pd.concat(parts or [cells]).reset_index(drop=True), decimal_comma=False)

@@ -1,0 +1,64 @@
+"""Excel and OpenDocument workbooks."""
+
+import io
+import zipfile
+from collections.abc import Callable
+
+import pandas as pd
+
+from mgce_ray.core.errors import UserError, listing
+
+SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+MAX_UNPACKED_BYTES = 2**31
+MAX_ROWS = 1_048_575  # Excel's own, under the header
+
+
+def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], int], top: int) -> pd.DataFrame:
+    """The text cells from the header on, indexed by row. The header is the best `fit` among each sheet's `top` rows."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        if content.startswith(b"PK") and _unpacked(content) > MAX_UNPACKED_BYTES:
+            raise UserError(f"{source}: it unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Export it as Parquet.")
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise UserError(f"{source}: this is not a readable workbook ({error}). Save it again.") from error
+    fits = {
+        (name, n): (fit(cells), sum(map(bool, cells)) > 1)
+        for name, rows in sheets.items()
+        for n, row in enumerate(rows[:top])
+        if any(cells := list(map(_text, row)))
+    }
+    if not fits:
+        raise UserError(f"{source}: the workbook is empty. Fill in a sheet.")
+    sheet, above = max(fits, key=fits.__getitem__)
+    if len(rivals := {name: None for (name, _), own in fits.items() if own == fits[sheet, above]}) > 1:
+        raise UserError(f"{source}: the sheets {listing(rivals)} could each be the table. Save one alone.")
+    rows = sheets[sheet][above:]
+    return pd.DataFrame([list(map(_text, row)) for row in rows], range(above + 1, above + 1 + len(rows)), dtype="str")
+
+
+def workbook(frame: pd.DataFrame, target: str) -> bytes:
+    """Text stays text: nothing becomes a formula or a link."""
+    if len(frame) > MAX_ROWS:
+        raise UserError(f"{target}: {len(frame):,} rows are more than Excel holds. Write CSV or Parquet.")
+    options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
+    with pd.ExcelWriter(file := io.BytesIO(), "xlsxwriter", engine_kwargs={"options": options}) as writer:
+        sheet = writer.book.add_worksheet("Sheet1")
+        # Even with that option, the writer takes {=...} for a formula.
+        sheet.add_write_handler(
+            str, lambda own, row, column, text, *style: own.write_string(row, column, text, *style) if text else None
+        )
+        frame.to_excel(writer, sheet_name="Sheet1", index=False)
+    return file.getvalue()
+
+
+def _unpacked(content: bytes) -> int:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return sum(entry.file_size for entry in archive.infolist())
+
+
+def _text(value: object) -> str:
+    """A workbook stores the whole number 7 as 7.0."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,102 @@
+"""The figures of a report on strategies. Colour never carries a meaning alone."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from mgce_ray.reporting.page import COLOURS, label
+
+SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "star", "hexagon", "cross"]
+DASHES = ["solid", "dash", "dot", "dashdot"]
+RADAR_SHOWN, RADAR_LISTED, MOST_ROWS, MOST_MARKS = 4, 24, 30, 6000
+BLUE, ORANGE = COLOURS[:2]
+
+
+def radar(theta: pd.DataFrame) -> go.Figure:
+    """`theta` is strategy × capability, best strategy first. The legend brings in more."""
+    figure = go.Figure(layout={"height": 520, "margin": {"t": 30, "b": 20, "l": 90, "r": 90}})
+    axes = [label(name) for name in theta.columns]
+    for n, (strategy, own) in enumerate(theta.head(RADAR_LISTED).iterrows()):
+        figure.add_scatterpolar(
+            r=[*own, own.iloc[0]], theta=[*axes, axes[0]], name=label(str(strategy)), mode="lines+markers",
+            marker={"symbol": SYMBOLS[n % len(SYMBOLS)], "size": 8}, line_dash=DASHES[n % len(DASHES)],
+            visible=n < RADAR_SHOWN or "legendonly",
+        )  # fmt: skip
+    return figure.update_layout(polar={"radialaxis": {"range": [0, 1]}, "angularaxis": {"type": "category"}})
+
+
+def intervals(title: str, rows: pd.DataFrame, axis: str) -> go.Figure:
+    """`rows` has a strategy, and then its value, low and high; optionally whether it is `predicted`, and `before`."""
+    rows = rows.sort_values(rows.columns[1], ascending=False)
+    if (count := len(rows)) > MOST_ROWS:
+        title += f": first {MOST_ROWS - 5} and last 5 of {count}"
+        rows = pd.concat([rows[: MOST_ROWS - 5], rows[-5:]])
+    names, (value, low, high) = list(rows["strategy"].map(label)), rows.iloc[:, 1:4].to_numpy(float).T
+    figure = go.Figure(layout={"title": {"text": label(title), "font_size": 15}, "height": 150 + 19 * len(rows)})
+    if "before" in rows:
+        marker = {"symbol": "line-ns", "size": 12, "line": {"width": 2, "color": "black"}}
+        figure.add_scatter(x=list(rows["before"]), y=names, mode="markers", marker=marker, name="base")
+    predicted = rows["predicted"].to_numpy() if "predicted" in rows else np.zeros(len(rows), bool)
+    for own, name, symbol, colour in (
+        (~predicted, "measured", "circle", BLUE),
+        (predicted, "predicted", "diamond-open", ORANGE),
+    ):
+        if own.any():
+            bars = {"array": (high - value)[own], "arrayminus": (value - low)[own], "width": 0, "thickness": 1.5}
+            marker = {"symbol": symbol, "color": colour, "size": 8}
+            figure.add_scatter(
+                x=value[own], y=np.array(names)[own].tolist(), error_x=bars, mode="markers", marker=marker, name=name
+            )
+    figure.update_yaxes(type="category", categoryorder="array", categoryarray=names[::-1], dtick=1, ticklabelstandoff=4)
+    return figure.update_layout(
+        xaxis_title=axis, showlegend="predicted" in rows, margin={"t": 40, "b": 50, "l": 10, "r": 10}
+    )
+
+
+def heatmap(title: str, values: pd.DataFrame, predicted: pd.DataFrame | None = None) -> go.Figure:
+    """From 0 to 1. A dot marks each predicted cell."""
+    x, y = [label(name) for name in values.columns], [label(name) for name in values.index]
+    cells = go.Heatmap(
+        z=values.to_numpy(np.float32), x=x, y=y, colorscale="Cividis", zmin=0, zmax=1, colorbar={"thickness": 10}
+    )
+    figure = go.Figure(cells.update(hovertemplate="%{y}<br>%{x}<br>%{z:.2f}<extra></extra>"))
+    if predicted is not None and (count := int(predicted.sum(axis=None))):
+        title += f": {count / predicted.size:.0%} predicted" + " (dots)" * (count <= MOST_MARKS)
+        i, j = np.nonzero(predicted.to_numpy() & (count <= MOST_MARKS))
+        dot = {"color": "white", "size": 4, "line": {"color": "black", "width": 0.6}}
+        figure.add_scatter(
+            x=np.array(x)[j].tolist(), y=np.array(y)[i].tolist(), mode="markers", marker=dot, hoverinfo="skip"
+        )
+    figure.update_xaxes(type="category", range=[-0.5, len(x) - 0.5], tickangle=-60, showgrid=False)
+    figure.update_yaxes(type="category", range=[len(y) - 0.5, -0.5], showgrid=False)
+    return figure.update_layout(
+        title={"text": label(title), "font_size": 15},
+        height=min(220 + 19 * len(y), 1000),
+        margin={"t": 40, "l": 10, "r": 10},
+    )
+
+
+def scenario_map(traits: pd.DataFrame, groups: pd.Series) -> go.Figure:
+    figure = go.Figure(layout={"height": 440, "xaxis_title": "difficulty", "yaxis_title": "discrimination"})
+    few = groups.nunique() <= len(SYMBOLS)
+    for n, (name, own) in enumerate(traits.groupby(groups.to_numpy() if few else np.zeros(len(groups)))):
+        figure.add_scatter(
+            x=own["difficulty"], y=own["discrimination"], text=list(own["scenario"].map(label)), mode="markers",
+            marker={"symbol": SYMBOLS[n], "size": 9 if few else 5}, name=label(str(name)) if few else "scenario",
+        )  # fmt: skip
+    return figure.update_layout(margin={"t": 20, "l": 10, "r": 10})
+
+
+def agreement(points: pd.DataFrame, truth: str, by: str, shown: int = len(SYMBOLS)) -> go.Figure:
+    """Each point's predicted `score` against its `truth`, with a trace for each value of the column `by`."""
+    figure = go.Figure(layout={"height": 520, "xaxis_title": "measured", "yaxis_title": "predicted"})
+    ends = [points[truth].min(), points[truth].max()]
+    figure.add_scatter(x=ends, y=ends, mode="lines", name="ideal", line={"dash": "dot", "color": "gray"})
+    for n, (name, own) in enumerate(points.groupby(by, sort=False)):
+        own = own.sample(min(len(own), MOST_MARKS // 4), random_state=0)
+        figure.add_scatter(
+            x=own[truth], y=own["score"], text=list((own["strategy"] + " in " + own["scenario"]).map(label)),
+            mode="markers", name=label(str(name)), visible=n < shown or "legendonly",
+            marker={"size": 6, "symbol": f"{SYMBOLS[n % len(SYMBOLS)]}-open"},
+        )  # fmt: skip
+    return figure.update_layout(margin={"t": 20, "l": 10, "r": 10})
