@@ -54,7 +54,7 @@ def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) 
     for column in [column for column in ("strategy", "scenario", score) if column not in table][:1]:
         raise UserError(
             f"{table.source}: no column {column!r}; it has {listing(map(repr, table.cells), 12):.300}. Name its "
-            "columns with --strategy, --scenario and --score; or, if it has a column for each strategy or scenario, say what "
+            "columns with --strategy, --scenario and --score; or for a wide table, say what "
             "its rows are with --wide."
         )
     return table

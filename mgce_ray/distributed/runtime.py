@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -89,6 +90,8 @@ def _embedded(workers: int | None, metrics_port: int | None) -> Iterator[None]:
             finally:
                 started = set(me.children()) - earlier
         _embedding.set()
+        if threading.current_thread() is threading.main_thread():  # without Ray's native stack trace
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
         yield
     finally:
         _embedding.clear()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from mgce_ray.core.units import require_columns
 from mgce_ray.models.battles.assessment import assess, canonical, folds, log_loss, reliability
 from mgce_ray.models.battles.predictor import Predictor, Setup, in_chunks
 from mgce_ray.models.battles.recipes import DEFAULT, PREDICTORS, recipe
-from mgce_ray.models.battles.squad_networks import ContextNetwork, together
+from mgce_ray.models.battles.squad_networks import ContextNetwork, Together
 from mgce_ray.models.battles.support import Support
 from mgce_ray.models.fitting import FitJob, Fitter, fit_here, seeded
 from mgce_ray.models.model import Model
@@ -101,10 +101,9 @@ class BattleModel(Model):
         # One order of the sides for both ways of asking makes the answers exact opposites, whatever the rounding.
         sign = (keys[:, 0] < keys[:, 1]).astype(float) - (keys[:, 0] > keys[:, 1])
         ordered = battles.swapped(sign < 0)
-        members = sorted(self.members, key=lambda member: not isinstance(member.predictor, ContextNetwork))
-        networks = [member.predictor for member in members if isinstance(member.predictor, ContextNetwork)]
-        joint = [in_chunks(partial(together, networks), len(networks), ordered)] if networks else []
-        each = np.vstack(joint + [member.predictor.logits(ordered) for member in members[len(networks) :]])
+        members, networks = self._ordered
+        joint = [in_chunks(networks, count, ordered)] if (count := len(networks.networks)) else []
+        each = np.vstack(joint + [member.predictor.logits(ordered) for member in members[count:]])
         weights = np.array([member.weight for member in members])
         blend = weights @ each
         if self.name != DEFAULT:
@@ -114,6 +113,12 @@ class BattleModel(Model):
         # Members learn from the same battles, so they agree more than the log's size allows.
         shared = (1 + np.square(blend) / 4) * 4 * len(self.vocabulary.units) / self.battles
         return sign * blend, WIDENING * np.sqrt(spread + shared) * np.abs(sign)
+
+    @cached_property
+    def _ordered(self) -> tuple[list[Member], Together]:
+        """The members, with those first that can be asked together."""
+        members = sorted(self.members, key=lambda member: not isinstance(member.predictor, ContextNetwork))
+        return members, Together([m.predictor for m in members if isinstance(m.predictor, ContextNetwork)])
 
     def win_chances(self, battles: Battles, deviations: tuple[float, ...] = (0.0,)) -> np.ndarray:
         """[deviation, battle]: side A's chance, with its log odds moved by so many standard deviations.

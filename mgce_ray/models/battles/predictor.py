@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -74,7 +74,7 @@ class NetworkPredictor(Learner, Predictor):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.terrains, self.kinds = setup.terrains, len(setup.support.typical)
-        self._frozen: dict[str, Tensor] | None = None
+        self._frozen: dict[str, Any] | None = None
         self.register_buffer("typical", torch.tensor(setup.support.typical), persistent=False)
 
     def learn(self, battles: Battles, seed: int) -> FitJob:
@@ -90,7 +90,7 @@ class NetworkPredictor(Learner, Predictor):
         self._frozen = {}
         return super().load(weights)
 
-    def table(self, make: Callable[[], Tensor]) -> Tensor:
+    def table(self, make: Callable[[], Any]) -> Any:
         """What depends on the weights alone is worked out once, when they are final."""
         if self._frozen is None:
             return make()

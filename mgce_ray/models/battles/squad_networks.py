@@ -37,18 +37,35 @@ class Squads(NamedTuple):
 
 
 class ContextLayer(nn.Module):
-    """Each squad takes in gated sums over its allies and over its enemies."""
+    """Each squad takes in gated sums over its allies and over its enemies. `_traits` applies it."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.offer, self.gates = nn.Linear(width, width), nn.Linear(width, 2 * width)
         self.mix, self.out = nn.Linear(3 * width, 2 * width), nn.Linear(2 * width, width)
 
-    def forward(self, squads: Tensor, mass: Tensor, army: Tensor, armies: int) -> Tensor:
-        own = nn.functional.layer_norm(squads, squads.shape[1:])
-        offered = squads.new_zeros(armies, squads.shape[1]).index_add_(0, army, self.offer(own) * mass)
-        context = torch.cat([offered, offered.roll(armies // 2, 0)], 1).index_select(0, army)
-        return squads + self.out(nn.functional.silu(self.mix(torch.cat([own, self.gates(own) * context], 1))))
+
+def _traits(squads: Squads, embeddings: Tensor, *weights: Tensor) -> Tensor:
+    """[output, side, squad, battle]. Several networks' tensors may come stacked, and then so do the traits."""
+
+    def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        stacked = inputs.dim() == 3
+        return bias[:, None].baddbmm(inputs, weight.mT) if stacked else nn.functional.linear(inputs, weight, bias)
+
+    (_, width, battles), layers = squads.sizes.shape, list(zip(weights[::2], weights[1::2], strict=True))
+    base, slope = embeddings.index_select(-2, squads.real_rows).chunk(2, -1)
+    hidden = base + slope * squads.character
+    for offer, gates, mix, out in zip(*[iter(layers[:-1])] * 4, strict=True):
+        own = nn.functional.layer_norm(hidden, hidden.shape[-1:])
+        offered = own.new_zeros(*own.shape[:-2], 2 * battles, own.shape[-1])
+        offered.index_add_(-2, squads.army, linear(own, *offer) * squads.mass)
+        context = torch.cat([offered, offered.roll(battles, -2)], -1).index_select(-2, squads.army)
+        hidden = hidden + linear(
+            nn.functional.silu(linear(torch.cat([own, linear(own, *gates) * context], -1), *mix)), *out
+        )
+    real = linear(hidden, *layers[-1]).mT
+    traits = real.new_zeros(*real.shape[:-1], 2 * width * battles).index_copy_(-1, squads.real, real)
+    return traits.unflatten(-1, (2, width, battles))
 
 
 class ContextNetwork(NetworkPredictor):
@@ -70,13 +87,10 @@ class ContextNetwork(NetworkPredictor):
         return {1.0: [p for p in trained if p not in dense], 0.3: [p for p in trained if p in dense]}
 
     def traits(self, squads: Squads) -> Tensor:
-        """[output, side, squad, battle]"""
-        base, slope = self.table(self._embeddings).index_select(0, squads.real_rows).chunk(2, 1)
-        hidden, sizes = base + slope * squads.character, squads.sizes
-        for layer in self.layers:
-            hidden = layer(hidden, squads.mass, squads.army, 2 * sizes.shape[-1])
-        traits = self.head(hidden).T
-        return traits.new_zeros(len(traits), sizes.numel()).index_copy_(1, squads.real, traits).view(-1, *sizes.shape)
+        return _traits(squads, *self.table(self.context_weights))
+
+    def context_weights(self) -> list[Tensor]:
+        return [(self.embedding() + self.terrain).flatten(0, 1), *self.layers.parameters(), *self.head.parameters()]
 
     def arranged(self, units: Tensor, counts: Tensor, terrain: Tensor) -> Squads:
         units = units.permute(1, 2, 0).contiguous()
@@ -87,9 +101,6 @@ class ContextNetwork(NetworkPredictor):
         character, mass = size.log().clamp(-4, 2.5), size.sqrt().clamp(max=3.5)
         pairs = units[:, :, None] * self.kinds + units.flip(0)[:, None]
         return Squads(rows, sizes, pairs, real, rows.flatten()[real], army, character, mass)
-
-    def _embeddings(self) -> Tensor:
-        return (self.embedding() + self.terrain).flatten(0, 1)
 
     def learn(self, battles: Battles, seed: int) -> FitJob:
         """The smaller the log, the harder the weights are pulled in."""
@@ -144,11 +155,11 @@ class SquadNetwork(ContextNetwork):
 
     def forward(self, units: Tensor, counts: Tensor, terrain: Tensor, heeded: Tensor | float = 1.0) -> Tensor:
         """Context is all that it has, so it always heeds it."""
-        return self.weigh(self.arranged(units, counts, terrain))
+        return self.weigh(squads := self.arranged(units, counts, terrain), self.traits(squads))
 
-    def weigh(self, squads: Squads) -> Tensor:
+    def weigh(self, squads: Squads, traits: Tensor) -> Tensor:
         sizes = squads.sizes
-        strength = (self.traits(squads)[0] * sizes.sqrt().clamp(max=3.5)).sum(1)
+        strength = (traits[0] * sizes.sqrt().clamp(max=3.5)).sum(1)
         strength = strength + 4 * softplus(self.numbers) * (sizes.sum(1) + 1e-3).log()
         return strength[0] - strength[1]
 
@@ -170,26 +181,27 @@ class Attrition(ContextNetwork):
         self.shared = nn.Parameter(torch.zeros(4))
 
     def forward(self, units: Tensor, counts: Tensor, terrain: Tensor, heeded: Tensor | float = 1.0) -> Tensor:
-        return _fight(*self.muster(self.arranged(units, counts, terrain), heeded))
+        return _fight(*self.muster(squads := self.arranged(units, counts, terrain), heeded * self.traits(squads)))
 
-    def muster(self, squads: Squads, heeded: Tensor | float = 1.0) -> tuple[Tensor, ...]:
+    def muster(self, squads: Squads, traits: Tensor) -> tuple[Tensor, ...]:
         """All that a fight needs of this network, with the battles last."""
         own = lookup(self.table(self._own_traits), squads.rows).movedim(-1, 0)
-        pairs = (lookup(table, squads.pairs) for table in self.table(self._pair_terms))
+        pairs = lookup(self.table(self._pair_terms), squads.pairs).movedim(-1, 0)
         shared = self.shared[:, None].expand(-1, own.shape[-1])
-        return squads.sizes, own, 0.3 * heeded * self.traits(squads), *pairs, shared
+        return squads.sizes, own, traits, pairs, shared
 
     def _own_traits(self) -> Tensor:
         return self.own().flatten(0, 1)
 
     def _pair_terms(self) -> Tensor:
-        """[2, pair of units]: the damage that fire aimed at the second does, and the wish to aim there."""
+        """[pair of units, 2]: the damage that fire aimed at the second does, and the wish to aim there."""
         damage, preference = (6 * (self.attack @ self.defence.mT / 6).tanh()).exp().flatten(1)
-        return torch.stack([damage * preference, preference])
+        return torch.stack([damage * preference, preference], 1)
 
 
-def _fight(sizes: Tensor, own: Tensor, context: Tensor, damage: Tensor, preference: Tensor, shared: Tensor) -> Tensor:
-    fire, toughness, exposure, value, reach, decisive = (4 * ((own[:6] + context) / 4).tanh()).unbind()
+def _fight(sizes: Tensor, own: Tensor, context: Tensor, pairs: Tensor, shared: Tensor) -> Tensor:
+    damage, preference = pairs.contiguous()
+    fire, toughness, exposure, value, reach, decisive = (4 * ((own[:6] + 0.3 * context) / 4).tanh()).unbind()
     # The powers of its numbers with which a squad fires, draws fire, and spreads the damage.
     firing, drawing = 0.3 + (shared[0] + own[6]).sigmoid(), (shared[1] + own[7]).sigmoid()
     spreading = 1 - 0.5 * (own[8] - 1).sigmoid()
@@ -205,15 +217,27 @@ def _fight(sizes: Tensor, own: Tensor, context: Tensor, damage: Tensor, preferen
     return (shared[3] + 0.7 + sharpness).exp() * (left[0] - left[1])
 
 
-def together(networks: list[ContextNetwork], units: Tensor, counts: Tensor, terrain: Tensor) -> list[Tensor]:
-    """Each network's log odds. For a few battles a call costs more than its arithmetic, so all fights share theirs."""
-    squads = networks[0].arranged(units, counts, terrain)
-    armies = [network.muster(squads) for network in networks if isinstance(network, Attrition)]
-    if armies and len(units) <= FEW_BATTLES:
-        fights = iter(_fight(*(torch.cat(parts, -1) for parts in zip(*armies, strict=True))).chunk(len(armies)))
-    else:
-        fights = (_fight(*army) for army in armies)
-    return [network.weigh(squads) if isinstance(network, SquadNetwork) else next(fights) for network in networks]
+class Together:
+    """A model's fitted networks. For a few battles a call costs more than its arithmetic, so they share theirs."""
+
+    def __init__(self, networks: list[ContextNetwork]) -> None:
+        self.networks = networks
+        kinds = [[n for n in networks if type(n) is kind] for kind in dict.fromkeys(map(type, networks))]
+        self._stacks = [
+            (own, list(map(torch.stack, zip(*(n.context_weights() for n in own), strict=True)))) for own in kinds
+        ]
+
+    def __call__(self, units: Tensor, counts: Tensor, terrain: Tensor) -> list[Tensor]:
+        """Each network's log odds."""
+        if len(units) > FEW_BATTLES:
+            return [network(units, counts, terrain) for network in self.networks]
+        squads = self.networks[0].arranged(units, counts, terrain)
+        traits = {n: t for own, stack in self._stacks for n, t in zip(own, _traits(squads, *stack), strict=True)}
+        armies = [n.muster(squads, traits[n]) for n in self.networks if isinstance(n, Attrition)]
+        fights = iter(
+            _fight(*(torch.cat(parts, -1) for parts in zip(*armies, strict=True))).chunk(len(armies)) if armies else ()
+        )
+        return [n.weigh(squads, traits[n]) if isinstance(n, SquadNetwork) else next(fights) for n in self.networks]
 
 
 class DeepAttrition(Attrition):
