@@ -77,10 +77,14 @@ def _speed_up(node: Any) -> None:
         node.target = aten.relu_.default
     elif node.target is aten.threshold_backward.default and _is_scratch(node.args[0]):
         node.target, node.kwargs = aten.threshold_backward.grad_input, {"grad_input": node.args[0]}
+    elif node.target is aten.log.default and node.args[0].target is aten.expand.default:
+        node.target, node.args = _log_then_expand, node.args[0].args
     elif node.target in (aten.mm.default, aten.addmm.default) and torch.backends.mkldnn.is_available():
-        rows, inner = node.args[-2].meta["val"].shape
+        (rows, inner), columns = node.args[-2].meta["val"].shape, node.args[-1].meta["val"].shape[1]
         if rows >= TALL and inner >= 16 and (len(node.args) == 2 or node.args[0].meta["val"].dim() == 1):
             node.target, node.args = _product, node.args[-2:] + node.args[:-2]
+        elif inner >= TALL and rows >= 32 and len(node.args) == 2:  # a weight's gradient
+            node.target = _product if columns >= 32 else _product_transposed
 
 
 def _is_scratch(node: Any) -> bool:
@@ -91,4 +95,12 @@ def _is_scratch(node: Any) -> bool:
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(rows, weight.T, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight.T, bias, "none", [], "")
+
+
+def _product_transposed(left: Tensor, right: Tensor) -> Tensor:
+    return (right.T @ left.T).T
+
+
+def _log_then_expand(values: Tensor, size: list[int]) -> Tensor:
+    return values.log().expand(size).contiguous()
