@@ -31,8 +31,7 @@ class RunFolder:
     @classmethod
     def for_writing(cls, path: PathLike) -> "RunFolder":
         folder = cls(output_folder(path, RECORD, "run"))
-        if folder.exists():
-            folder.read_record()
+        folder.exists()
         return folder
 
     @classmethod
@@ -43,7 +42,8 @@ class RunFolder:
         return self.root / name
 
     def exists(self) -> bool:
-        return (self.root / RECORD).is_file()
+        """Whether it is a run folder. One in a newer format is refused."""
+        return (self.root / RECORD).is_file() and bool(self.read_record())
 
     def read_record(self) -> dict[str, Any]:
         return read_versioned(self.root / RECORD, FORMAT_VERSION)

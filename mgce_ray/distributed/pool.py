@@ -1,6 +1,7 @@
 """A pool of long-lived Ray actors, each of which holds a `Player` or a `Simulation`. It follows the cluster's size."""
 
 import os
+import pickle
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -35,11 +36,11 @@ class PlayerActor:
         self._store: EpisodeStore | None = None
         return ray.get_runtime_context().get_node_id()
 
-    def work(self, method: str, items: list[Any], store: EpisodeStore | None = None) -> TaskResult[Any]:
+    def work(self, method: str, items: bytes, store: EpisodeStore | None = None) -> TaskResult[Any]:
         """Episodes go straight to a store that this node can reach, and otherwise back with the result."""
         if store:
             self._store = store if store.is_reachable() else None
-        result = getattr(self._player, method)(items)
+        result = getattr(self._player, method)(pickle.loads(items))
         if result.parquet and self._store:
             try:
                 return replace(result, parquet=None, file=self._store.add(result.parquet))
@@ -56,8 +57,7 @@ class Usage:
     tasks: int = 0
     playing_seconds: float = 0.0
     actor_seconds: float = 0.0
-    loop_seconds: float = 0.0  # of CPU, in the one thread that hands out work and takes in results
-    driver_seconds: float = 0.0  # of CPU, with the threads of Ray and the progress bar
+    driver_seconds: float = 0.0  # of CPU, in all threads
 
 
 @dataclass(eq=False)
@@ -92,7 +92,7 @@ class ActorPool:
         self, method: str, schedule: Schedule[Any], store: EpisodeStore | None = None, usage: Usage | None = None
     ) -> None:
         """With a `store` the work is the campaign itself, and actors leave as it runs out."""
-        usage, reviewed, cpu = usage or Usage(), time.monotonic(), (time.thread_time(), time.process_time())
+        usage, reviewed, cpu = usage or Usage(), time.monotonic(), time.process_time()
         self._resize(schedule)
         while schedule.is_open():
             self._hand_out(method, schedule, store)
@@ -105,8 +105,7 @@ class ActorPool:
                     self._resize(schedule)
                 elif store:
                     self._dismiss([member for member in self._members if not (member.node and member.tasks)])
-        usage.loop_seconds += time.thread_time() - cpu[0]
-        usage.driver_seconds += time.process_time() - cpu[1]
+        usage.driver_seconds += time.process_time() - cpu
 
     def _hand_out(self, method: str, schedule: Schedule[Any], store: EpisodeStore | None) -> None:
         for _ in range(len(self._free)):
@@ -118,7 +117,8 @@ class ActorPool:
                 self._free.append(member)
                 continue
             task = schedule.next_task(self.size)
-            call = member.actor.work.remote(method, task, None if member.store is store else store)
+            items = pickle.dumps(task)  # Ray's own pickler would double the driver's cost
+            call = member.actor.work.remote(method, items, None if member.store is store else store)
             member.store = store
             member.tasks.append((call, task))
             self._awaited[member.tasks[0][0]] = member

@@ -47,22 +47,15 @@ def test_a_wheel_runs_the_main_job_from_another_folder(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run([*build, Path(__file__).parents[2]], check=True, capture_output=True)
     venv.create(tmp_path / "env", symlinks=True)
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        tmp_path / "env/bin/python",
-        "install",
-        "--no-deps",
-        "--no-index",
-    ]
-    subprocess.run([*install, *tmp_path.glob("*.whl")], check=True, capture_output=True)
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python"]
+    subprocess.run(
+        [*pip, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl")], check=True, capture_output=True
+    )
     [packages] = tmp_path.glob("env/lib/*/site-packages")
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    result = subprocess.run(
-        [tmp_path / "env/bin/mgce", "run", "pursuit", "--out", "run"], cwd=tmp_path, capture_output=True, text=True
-    )
+    options = {"cwd": tmp_path, "capture_output": True, "text": True, "env": os.environ | {"PYTHONPATH": ""}}
+    assert subprocess.run([tmp_path / "env/bin/mgce", "init"], **options).returncode == 0
+    result = subprocess.run([tmp_path / "env/bin/mgce", "run", "pursuit", "--out", "run"], **options)
     assert result.returncode == 0, result.stderr
     assert all(word in result.stdout for word in ("voronoi", "collaboration", "run/report.html"))
     assert str(packages) in (tmp_path / "run/study.yaml").read_text()

@@ -1,3 +1,5 @@
+import json
+
 import pandas as pd
 import pytest
 from helpers import known_battles, write_study
@@ -62,7 +64,11 @@ def test_with_two_strategies_every_cell_is_measured(tmp_path):
     assert result.model is None and result.predictions["source"].tolist() == ["measured"] * 14
     bounded = result.predictions.query("scenario != 'time'")
     assert (bounded["low"] < bounded["high"]).all()
-    assert "No model was fitted" in (tmp_path / "run/report.html").read_text()
+    page = (tmp_path / "run/report.html").read_text()
+    assert "No model was fitted" in page and "Of 4 scenario(s), a is clearly better in 4, and b in 0." in page
+    typical, worst = json.loads((tmp_path / "run/replays.json").read_text())
+    episodes = mgce_ray.episodes(tmp_path / "run").query("environment == 'base' and strategy == 'a'").set_index("seed")
+    assert [episodes.loc[one["seed"], "score"] for one in (typical, worst)] == [typical["score"], worst["score"]]
 
 
 def test_a_study_of_battles_runs_to_a_report_and_its_counters_win(tmp_path):

@@ -1,8 +1,9 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
-from helpers import known_scores
+from helpers import UNITS, known_scores
 from playwright.sync_api import sync_playwright
 
 import mgce_ray
@@ -18,28 +19,65 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium)
 
 
-def opened(browser, path):
-    page, problems = browser.new_page(), []
+def opened(browser, path, width=1000):
+    page, problems = browser.new_page(viewport={"width": width, "height": 800}), []
     page.on("pageerror", lambda error: problems.append(error))
     page.on("request", lambda request: request.is_navigation_request() or problems.append(request.url))
     page.goto(Path(path).as_uri())
-    page.wait_for_selector(".legend")
-    assert problems == []
+    page.wait_for_selector(".main-svg")
+    assert problems == [] and page.evaluate("document.documentElement.scrollWidth") <= width
     return page
 
 
-def test_the_radar_and_predictions_draw_offline_and_names_stay_text(browser, tmp_path):
+def test_findings_come_from_the_data_and_names_stay_text(browser, tmp_path):
     scores, tags, _ = known_scores(strategies=4, scenarios=8)
-    mgce_ray.fit(scores.replace("s00", HOSTILE)[:-1], tmp_path, tags=tags)
+    scores = scores.assign(score=scores["score"] + 2 * (scores["strategy"] == "s00"), environment="base")
+    shifted = scores.assign(environment="=1+1", score=scores["score"] - (scores["strategy"] == "s02"))
+    mgce_ray.fit(pd.concat([scores, shifted[:-1]]).replace("s00", HOSTILE), tmp_path, tags=tags)
     page = opened(browser, mgce_ray.report(tmp_path))
-    assert page.locator(".polar .scatterlayer .trace").count() == 4
-    assert page.locator(".cartesianlayer .point").count() == 32
+    findings = page.inner_text("#findings")
+    assert f"Overall, {HOSTILE} scores highest" in findings and f"At k2, {HOSTILE} is clearly best." in findings
+    assert "Under =1+1 (predicted)" in findings and "s02 loses most" in findings
+    assert "63 cells were measured and 1 predicted" in findings
+    assert page.locator(".polar .scatterlayer .trace").count() == 4 and page.locator(".heatmaplayer image").count() == 2
     assert HOSTILE in page.locator(".legendtext").all_text_contents()
     assert HOSTILE in page.locator("td").all_text_contents() and page.locator("b, img").count() == 0
-    assert "31 cells were measured (filled marks) and 1 predicted" in page.inner_text("body")
+    for kind, start in (("SVG", b"<svg"), ("PNG", b"\x89PNG")):
+        with page.expect_download() as download:
+            page.get_by_role("button", name=kind).first.click()
+        assert Path(download.value.path()).read_bytes().startswith(start)
 
 
-def test_a_battle_model_gets_heatmaps_and_curves(browser, tmp_path, battle_model):
+def test_200_strategies_stay_readable_on_a_narrow_screen(browser, tmp_path):
+    scores, tags, _ = known_scores(strategies=200, scenarios=8)
+    mgce_ray.fit(scores, tmp_path, tags=tags, model="mgce")
+    page = opened(browser, mgce_ray.report(tmp_path), width=380)
+    assert max(figure.bounding_box()["height"] for figure in page.locator("figure").all()) < 1100
+    assert "first 25 and last 5 of 200" in page.inner_text("body") and len(page.inner_text("#findings")) < 1500
+
+
+def test_a_run_replays_episodes(browser, tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1/run", tmp_path / "run")
+    page = opened(browser, mgce_ray.report(run))
+    assert [caption.split(":")[0] for caption in page.locator(".replay figcaption").all_inner_texts()] == [
+        "Typical",
+        "Worst",
+    ]
+    disc = page.locator(".replay circle").first
+    places = {
+        page.evaluate(
+            "([d, t]) => (d.ownerSVGElement.setCurrentTime(t), d.getBoundingClientRect().x)", [disc.element_handle(), t]
+        )
+        for t in (0, 0.6)
+    }
+    assert len(places) == 2 and "Predicted against measured" in page.inner_text("body")
+
+
+def test_a_battle_model_gets_findings_heatmaps_and_curves(browser, tmp_path, battle_model):
     battle_model.save(tmp_path)
-    page = opened(browser, mgce_ray.report(tmp_path))
+    page = opened(browser, mgce_ray.report(tmp_path), width=380)
     assert page.locator(".heatmaplayer image").count() == 2 and page.locator(".scatterlayer .trace").count() == 2 + 5
+    strongest = (
+        page.inner_text("#findings").partition("The strongest counters are ")[2].split(",")[0].split(" against ")
+    )
+    assert UNITS.index(strongest[1]) == (UNITS.index(strongest[0]) + 1) % len(UNITS)

@@ -1,0 +1,37 @@
+"""Folders that released versions wrote. They are never regenerated: a change that cannot read them needs a migration."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import mgce_ray
+from mgce_ray import UserError
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures/format_1"
+
+
+def test_a_run_folder_opens_whole(tmp_path):
+    run = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
+    pd.testing.assert_frame_equal(mgce_ray.predict(run), pd.read_csv(run / "predictions.csv"), atol=1e-6)
+    assert len(mgce_ray.episodes(run)) == pd.read_csv(run / "scores.csv")["episodes"].sum()
+    assert "Replays" in Path(mgce_ray.report(run)).read_text() and len(mgce_ray.profile(run)) == 6
+
+
+def test_a_battle_model_opens_whole():
+    expected = pd.read_csv(FORMAT_1 / "battles.csv")
+    found = mgce_ray.battle.predict(FORMAT_1 / "battle_model", expected[["army_a", "army_b", "terrain"]])
+    pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("file", "opener"),
+    [("run.json", "report"), ("run.json", "episodes"), ("run.json", "fit"), ("model/manifest.json", "profile")],
+)
+def test_a_newer_format_is_refused(tmp_path, file, opener):
+    run = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
+    (run / file).write_text(json.dumps(json.loads((run / file).read_text()) | {"format_version": 2}))
+    with pytest.raises(UserError, match="format 2 is newer .* Upgrade"):
+        getattr(mgce_ray, opener)(run)

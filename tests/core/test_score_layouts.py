@@ -1,0 +1,123 @@
+"""Score tables as people have them, and as other tools want them."""
+
+import json
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mgce_ray
+from mgce_ray import UserError
+from mgce_ray.core import tables
+from mgce_ray.core.scores import read_scores
+
+ROWS = [["007", "pong", 1.5], ["007", "1e3", -2.0], ["DQN (noop)", "pong", 30.0], ["DQN (noop)", "1e3", 4.0]]
+LONG = pd.DataFrame(ROWS, columns=["strategy", "scenario", "score"])
+
+
+def rows(source, **layout):
+    return sorted(mgce_ray.convert(source, **layout)[list(LONG)].to_numpy().tolist())
+
+
+@pytest.mark.parametrize(
+    ("text", "layout"),
+    [
+        ("Game,007,DQN (noop)\npong,1.5,30\n1e3,-2,4\n", {}),
+        ("Table 3, final\n\nGame;007;DQN (noop)\r\npong;1,5;30\r\n1e3;-2;4\r\n", {}),
+        ("Algorithm\tpong\t1e3\n007\t1.5\t-2\nDQN (noop)\t30\t4\n", {}),
+        (",007,DQN (noop)\npong,1.5,30\n1e3,-2,4\n", {"wide": "scenario"}),
+        (
+            "Algo,Env,Reward\n007,pong,1.5\n007,1e3,-2\nDQN (noop),pong,30\nDQN (noop),1e3,4\n",
+            {"strategy": "algo", "scenario": "Env", "score": "reward"},
+        ),
+        (
+            '"Name","State","Runtime","algo","env","episodes","eval/return"\n"a","finished","9","007","pong","1e6","1.5"\n'
+            '"b","finished","9","007","1e3","1e6","-2"\n"c","crashed","1","007","1e3","1e6","-99"\n'
+            '"d","finished","9","DQN (noop)","pong","1e6","30"\n"e","finished","9","DQN (noop)","1e3","1e6","4"\n',
+            {"strategy": "algo", "scenario": "env", "score": "eval/return"},
+        ),
+    ],
+)
+def test_other_layouts_give_the_long_table(tmp_path, text, layout):
+    (tmp_path / "in.csv").write_bytes(text.encode())
+    assert rows(tmp_path / "in.csv", **layout) == sorted(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name,a,b\nx,1,2\n", "say what its rows are with --wide"),
+        ("algorithm,seed,reward\nx,1,2\n", "Name its columns"),
+        ("game,a,b\nx,1,2\nMean,1,2\n", "line 3.* looks like a summary"),
+        ("game,a,b,Average\nx,1,2,1.5\n", "'average' is a summary"),
+        ("game,a,b\nx,1,2 ± 1\n", "line 2, column 'b'"),
+    ],
+)
+def test_an_ambiguous_table_is_a_message(tmp_path, text, message):
+    (tmp_path / "in.csv").write_text(text)
+    with pytest.raises(UserError, match=message):
+        mgce_ray.convert(tmp_path / "in.csv")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "parquet", "jsonl", "json"])
+def test_every_form_reads_back_and_formulas_stay_text(tmp_path, suffix):
+    table = LONG.replace({"pong": "=1+1", "DQN (noop)": "{=A1}"})
+    mgce_ray.convert(table, file := tmp_path / f"out.{suffix}")
+    assert rows(file) == sorted(table.to_numpy().tolist())
+    if suffix == "xlsx":
+        assert {cell.data_type for row in openpyxl.load_workbook(file).active for cell in row} == {"s", "n"}
+
+
+def test_a_workbook_is_searched_for_its_table(tmp_path):
+    with pd.ExcelWriter(tmp_path / "in.xlsx", engine="openpyxl") as book:
+        pd.DataFrame({"Notes": ["draft"], "By": ["the lab"]}).to_excel(book, sheet_name="About", index=False)
+        LONG.assign(episodes=20).to_excel(book, sheet_name="Results", index=False, startrow=3, startcol=1)
+    assert rows(tmp_path / "in.xlsx") == sorted(ROWS)
+    with pd.ExcelWriter(tmp_path / "in.xlsx", engine="openpyxl", mode="a") as book:
+        LONG.to_excel(book, sheet_name="Old", index=False)
+    with pytest.raises(UserError, match="sheets Results, Old"):
+        rows(tmp_path / "in.xlsx")
+
+
+@pytest.mark.parametrize("step", ["step_{}", "STEP_{}"])
+def test_marl_eval_gives_the_last_step_by_number(tmp_path, step):
+    run = {step.format(n): {"step_count": n, "return": [n, n + 1], "win_rate": [0.5]} for n in (10, 2, 9)}
+    (tmp_path / "in.json").write_text(json.dumps({"smac": {"3m": {"qmix": {"0": run, "1": run}}}}))
+    [cell] = read_scores(tmp_path / "in.json").itertuples()
+    assert (cell.strategy, cell.scenario, cell.game, cell.score, len(cell.runs)) == ("qmix", "3m", "smac", 10.5, 2)
+    assert read_scores(tmp_path / "in.json", "win_rate")["score"].item() == 0.5
+
+
+def test_public_files_in_other_forms(public_data):
+    wide = pd.read_csv(public_data / "formats/wide_atari.csv")
+    assert mgce_ray.convert(public_data / "formats/wide_atari.csv")["score"].sum() == pytest.approx(
+        wide.iloc[:, 1:].sum(axis=None)
+    )
+    assert [own.shape for own in mgce_ray.rliable_arrays(public_data / "formats/marl_eval_lbf.json").values()] == [
+        (10, 3)
+    ] * 2
+
+
+@given(st.integers(1, 4), st.integers(1, 4), st.booleans())
+def test_rliables_arrays_are_runs_by_scenarios_with_more_as_better(runs, scenarios, flipped):
+    values = np.random.default_rng(0).random((runs, scenarios))
+    table = pd.DataFrame(values).stack().rename_axis(["run", "scenario"]).rename("score").reset_index()[::-1]
+    table = table.assign(strategy="a", scale_low=0, scale_high=2, lower_is_better=flipped)
+    np.testing.assert_allclose(mgce_ray.rliable_arrays(table)["a"], 1 - values / 2 if flipped else values / 2)
+
+
+def test_rliables_file_and_its_refusal_of_gaps(tmp_path):
+    mgce_ray.convert(LONG.replace("007", "file"), tmp_path / "out.npz")
+    assert np.load(tmp_path / "out.npz")["file"].tolist() == [[-2, 1.5]]
+    with pytest.raises(UserError, match="'007' lacks some in pong"):
+        mgce_ray.rliable_arrays(LONG[1:])
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(tables.MAX_BYTES + 1)
+    with pytest.raises(UserError, match="over the limit"):
+        mgce_ray.convert(tmp_path / "huge.csv")
