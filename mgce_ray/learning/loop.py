@@ -135,8 +135,11 @@ class Trainer:
     def _survey(self) -> tuple[float, float, float]:
         """Standardise the inputs on untrained play; and return the rewards' scale and level, and the mean length."""
         count = min(len(self.lesson.cells), SURVEYED_VARIANTS)
+        # Noise in the statistics makes like agents unalike, and a built-in game's episodes cost next to nothing.
+        episodes = 512 if self.lesson.game in BUILT_IN else 32
         found = [
-            self._collect(-1 - n * len(self.lesson.cells) // count, max(32 // count, 4), 1.0) for n in range(count)
+            self._collect(-1 - n * len(self.lesson.cells) // count, max(episodes // count, 4), 1.0)
+            for n in range(count)
         ]
         observed = np.concatenate([experience.steps["observation"] for experience in found])
         self.rule.network.mean.copy_(torch.from_numpy(observed.mean(0)))

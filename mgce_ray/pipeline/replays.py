@@ -33,5 +33,7 @@ def record_replays(job: CampaignJob, scores: pd.DataFrame) -> None:
             )
             chosen.append((kind, cell, int(episodes["seed"].iloc[int(place * len(episodes))])))
     bundle, resources = Bundle.of(job.campaign.study.root, job.campaign.files), job.campaign.study.resources
-    found = list(spread_streams(lambda *which: iter([replay(*which, bundle.enter())]), chosen, 1, resources))
+    found = list(
+        spread_streams(lambda which: (replay(*one, bundle.enter()) for one in which), [(chosen,)], 1, resources)
+    )
     (job.folder / "replays.json").write(json.dumps(found))
