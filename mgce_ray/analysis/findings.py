@@ -55,7 +55,7 @@ def head_to_head(cells: pd.DataFrame) -> list[str]:
 
 def shift_effects(cells: pd.DataFrame, base: str, shift: str, evidence: Evidence | None) -> pd.DataFrame:
     """By strategy: in how many scenarios it is clearly `worse` and `better`, and with evidence, its mean normalised
-    score `before` and `after`, and the mean `reach` of the latter's intervals.
+    score `before` and `after`, and the mean `low` and `high` of the latter's intervals.
     """
     after = cells[cells["environment"] == shift]
     both = after.merge(cells[cells["environment"] == base], on=["strategy", "scenario"], suffixes=("", "_base"))
@@ -64,7 +64,8 @@ def shift_effects(cells: pd.DataFrame, base: str, shift: str, evidence: Evidence
     if evidence:
         j = both["scenario"].map(evidence.scenario_numbers).to_numpy()
         means = {"before": evidence.normalised(both["score_base"], j), "after": evidence.normalised(both["score"], j)}
-        means["reach"] = (both["best"] - both["worst"]) / 2 / np.abs(evidence.span(j))
+        for end, side in (("low", "worst"), ("high", "best")):
+            means[end] = means["after"] + (both[side] - both["merit"]) / np.abs(evidence.span(j))
         table = table.join(pd.DataFrame(means).groupby(both["strategy"]).mean())
     return table.join((both["source"] != "measured").groupby(both["strategy"]).any().rename("predicted"))
 
@@ -88,6 +89,18 @@ def shift_finding(shift: str, effects: pd.DataFrame) -> str:
         else "though in no scenario clearly"
     )
     return text + f"{hit} loses most, from {own['before']:.2f} to {own['after']:.2f}, {clear}."
+
+
+def hardest_hit(cells: pd.DataFrame, shift: str, evidence: Evidence) -> str:
+    """The capability whose scenarios fall furthest, which a mean over all of them can hide."""
+    wide = cells.pivot(index=["strategy", "scenario"], columns="environment", values="merit")
+    change = (wide[shift] - wide[evidence.base]).groupby("scenario").mean().reindex(evidence.scenarios)
+    tags = evidence.tags & change.notna().to_numpy()[:, None]
+    falls = (change.fillna(0).to_numpy() / np.abs(evidence.span(slice(None)))) @ tags / np.maximum(tags.sum(0), 1)
+    worst = evidence.capabilities[falls.argmin()]
+    return f" The {worst} scenarios fall furthest, by {-falls.min():.2f}." * bool(
+        len(falls) > 1 and falls.min() < -0.05
+    )
 
 
 def certainty_findings(cells: pd.DataFrame, evidence: Evidence | None, verification: pd.DataFrame | None) -> list[str]:

@@ -1,5 +1,6 @@
 """One campaign at a time in a folder."""
 
+import _thread
 import threading
 import time
 import uuid
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 import filelock
 
 from mgce_ray.core.errors import UserError
+from mgce_ray.core.progress import log
 from mgce_ray.core.storage import Location
 
 OWNER = ".owner"
@@ -68,7 +70,11 @@ def _leased(folder: Location, token: str) -> Iterator[None]:
     def beat() -> None:
         while not stop.wait(BEAT_SECONDS):
             with suppress(UserError):
+                if not (_owner(folder) or token).startswith(token):
+                    log.error("%s: another campaign took this folder over while this one stalled. Stopping.", folder)
+                    return _thread.interrupt_main()
                 (folder / OWNER).write(f"{token} {time.time()}")
+        return None
 
     (thread := threading.Thread(target=beat, daemon=True)).start()
     try:

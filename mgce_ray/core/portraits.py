@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.core.storage import locate
-from mgce_ray.core.tables import NUMBER, TableSource, read_table
+from mgce_ray.core.tables import MISSING, NUMBER, TableSource, read_table
 
 _NOT_PARAMETERS = ("scenario", "environment", "description", "image")
 _TEXT = ["game", "like"]
@@ -33,7 +33,8 @@ def read_portraits(source: TableSource, images: bool = False) -> list[Portrait]:
     table.reject(keys.duplicated(), "scenario", "appears twice. Keep one row for it.")
     values = table.cells.drop(columns=list(_NOT_PARAMETERS), errors="ignore").astype(object)
     for column in values.columns.difference(_TEXT):
-        if values[column].str.fullmatch(r"|[+-]?[\d.,]+").all():
+        numeric = values[column].str.fullmatch(r"[+-]?[\d.,]+")
+        if numeric.any() and (numeric | values[column].str.lower().isin(MISSING) | values[column].str.match("#")).all():
             values[column] = table.numbers(column).astype(object)
     folder = locate(".") if isinstance(source, pd.DataFrame) else locate(source).parent
     return [

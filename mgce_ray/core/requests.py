@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NotRequired
 
-from pydantic import BaseModel, ConfigDict, Field, with_config
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, with_config
 from typing_extensions import TypedDict
 
 from mgce_ray.core.battles import MAX_COUNT, MAX_SQUADS
@@ -10,10 +10,10 @@ from mgce_ray.core.battles import MAX_COUNT, MAX_SQUADS
 MAX_BODY_BYTES = 16 * 2**20
 MAX_BATTLES, MAX_SCORES, MAX_NEW_STRATEGIES = 100_000, 20_000, 200
 MAX_ENEMIES, MAX_TOP, MAX_BUDGET = 50, 100, 10**9
-MAX_ANSWER_ROWS = 500_000
+MAX_SHIFTS, MAX_ANSWER_ROWS = 8, 500_000
 
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, strict=True)
-Text = Annotated[str, Field(min_length=1, max_length=1000)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
 Unit = Annotated[str, Field(pattern=r"^[^=\s]+$", max_length=1000)]
 Number = Annotated[float, Field(ge=-1e100, le=1e100)]
 Army = Annotated[dict[Unit, Annotated[int, Field(ge=0, le=MAX_COUNT)]], Field(max_length=MAX_SQUADS)]
@@ -51,7 +51,7 @@ class BattlesAnswer(Answer):
 class CounterRequest(Request):
     enemies: list[Army] = Field(min_length=1, max_length=MAX_ENEMIES)
     budget: float | None = Field(None, ge=0, le=1e15)
-    costs: dict[Unit, Annotated[float, Field(ge=1e-6, le=1e9)]] | None = Field(None, max_length=1000)
+    costs: dict[Unit, Annotated[float, Field(ge=1e-6, le=1e9)]] | None = Field(None, min_length=1, max_length=1000)
     allow: list[Unit] | None = Field(None, min_length=1, max_length=1000)
     max_squads: int | None = Field(None, ge=1, le=MAX_SQUADS)
     own: Army | None = None

@@ -84,7 +84,9 @@ def _renamed(table: Table, renames: dict[str, str]) -> Table:
 
 def _melted(table: Table, score: str, rows: str | None) -> Table:
     """One row per score, if the table is wide; otherwise the table as it is."""
-    cells, first = table.cells, rows if rows and rows in table else table.cells.columns[0]
+    cells, labelling = table.cells, ROW_NAMES[rows] if rows else set().union(*ROW_NAMES.values())
+    found = [column for column in cells if column in labelling]
+    first = min(found, key=lambda column: column in _BESIDE) if found else cells.columns[0]
     beside = [column for column in _BESIDE if column in table and column != first]
     columns = {key: name for key, name in zip(cells, table.headers, strict=True) if key not in (first, *beside)}
     if rows is None:

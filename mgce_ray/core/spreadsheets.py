@@ -20,7 +20,7 @@ def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], int], top
     try:
         if content.startswith(b"PK") and _unpacked(content) > MAX_UNPACKED_BYTES:
             raise UserError(f"{source}: it unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Export it as Parquet.")
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
         sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{source}: this is not a readable workbook ({error}). Save it again.") from error

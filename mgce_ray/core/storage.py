@@ -73,10 +73,12 @@ class Location:
             return file.read()
 
     def read_text(self) -> str:
-        text = charset_normalizer.from_bytes(self.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"])
+        text = charset_normalizer.from_bytes(self.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
         if not text:
             raise UserError(f"{self}: this is not readable text. Save it as plain text in UTF-8.")
-        return str(text.best())
+        return str(
+            min(text, key=lambda match: "utf_8" not in match.could_be_from_charset)
+        )  # nothing else is so by chance
 
     def write(self, content: bytes | str) -> None:
         """Readers see the old file or the whole new one, whenever the writer dies."""

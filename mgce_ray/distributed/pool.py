@@ -1,5 +1,6 @@
 """A pool of long-lived Ray actors, each of which holds a `Player` or a `Simulation`. It follows the cluster's size."""
 
+import math
 import os
 import pickle
 import time
@@ -13,7 +14,7 @@ import ray
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.progress import log
 from mgce_ray.distributed.bundles import Bundle
-from mgce_ray.distributed.capacity import capacity, live_nodes, ray_options, require_room
+from mgce_ray.distributed.capacity import NODE_PATIENCE, capacity, live_nodes, ray_options, require_room
 from mgce_ray.distributed.runtime import is_embedded
 from mgce_ray.distributed.tasks import get_result
 from mgce_ray.rollouts.episodes import EpisodeStore
@@ -77,7 +78,7 @@ class ActorPool:
         self._members: set[_Member] = set()
         self._free: deque[_Member] = deque()  # a member stands here once for each further task that it can queue
         self._awaited: dict[ray.ObjectRef, _Member] = {}  # each member's oldest call
-        self._failed_starts, self.size = 0, 1
+        self._failed_starts, self.size, self._patience = 0, 1, time.monotonic() + NODE_PATIENCE
 
     def __enter__(self) -> "ActorPool":
         require_room(self._resources)
@@ -97,7 +98,8 @@ class ActorPool:
         while schedule.is_open():
             self._hand_out(method, schedule, store)
             for done in self._finished():
-                self._collect(done, schedule, store, usage)
+                if done in self._awaited:  # an earlier loss may have sent its actor away
+                    self._collect(done, schedule, store, usage)
             if (now := time.monotonic()) - reviewed > REVIEW_SECONDS or not schedule.is_open():
                 usage.actor_seconds += (now - reviewed) * sum(member.node is not None for member in self._members)
                 reviewed = now
@@ -175,8 +177,11 @@ class ActorPool:
     def _resize(self, schedule: Schedule[Any] | None) -> None:
         """Actors that wait for a place are what tells Ray's autoscaler to add nodes."""
         room = capacity(self._resources)
-        if self.size and not room and schedule is not None:
-            log.warning("No node can hold an actor now. Waiting for one.")
+        if any(member.node for member in self._members):
+            self._patience = time.monotonic() + NODE_PATIENCE
+        elif time.monotonic() > self._patience:
+            log.warning("No actor has started: the cluster is busy, or has no node for one. Waiting.")
+            self._patience = math.inf
         self.size = min(self._workers or room, room)
         long = schedule is not None and not is_embedded() and schedule.seconds_left > WORTH_A_NODE * room
         wanted = self._workers or max(room + long * (room // 2 + 1), 1)

@@ -13,7 +13,7 @@ from mgce_ray.analysis.counters import Request, best_armies
 from mgce_ray.analysis.explanations import Explanation, balance_table, explain_model
 from mgce_ray.core.battle_logs import Layout, read_log
 from mgce_ray.core.battles import MAX_COUNT, MAX_SQUADS, Army, Battles, parse_battles, parse_matches
-from mgce_ray.core.errors import UserError, split_names, suggest
+from mgce_ray.core.errors import UserError, listing, split_names, suggest
 from mgce_ray.core.events import emit
 from mgce_ray.core.model_folder import model_destination
 from mgce_ray.core.progress import log, progress_bar
@@ -138,7 +138,8 @@ def counter(
     """
     fitted = load_battle_model(model)
     if costs is not None:
-        _named(fitted, list(costs), "costs")
+        if lacking := list(np.array(fitted.vocabulary.units)[~_named(fitted, list(costs), "costs")]):
+            raise UserError(f"costs: it lacks {listing(lacking)}. Give every unit's.")
         units = pd.DataFrame({"unit": list(costs), "cost": list(costs.values())})
     prices = unit_costs(fitted, None if units is None else read_units(units))
     opposed, weights = _enemies(fitted, enemy, enemies, terrain)

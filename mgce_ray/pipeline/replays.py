@@ -34,6 +34,11 @@ def record_replays(job: CampaignJob, scores: pd.DataFrame) -> None:
             chosen.append((kind, cell, int(episodes["seed"].iloc[int(place * len(episodes))])))
     bundle, resources = Bundle.of(job.campaign.study.root, job.campaign.files), job.campaign.study.resources
     found = list(
-        spread_streams(lambda which: (replay(*one, bundle.enter()) for one in which), [(chosen,)], 1, resources)
+        spread_streams(
+            lambda which: (replay(kind, cell, seed, bundle.enter()) for kind, cell, seed in which),
+            [(chosen,)],
+            1,
+            resources,
+        )
     )
     (job.folder / "replays.json").write(json.dumps(found))

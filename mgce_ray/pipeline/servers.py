@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mgce_ray.client import TOKEN_VARIABLE
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.model_folder import find_model
 from mgce_ray.core.run_folder import RunFolder
@@ -13,9 +12,7 @@ from mgce_ray.core.storage import PathLike, locate
 from mgce_ray.distributed.runtime import is_embedded, ray_session
 from mgce_ray.models.catalog import load_model
 from mgce_ray.pipeline.options import in_range
-from mgce_ray.serving.hosting import fast_settings, free_port, hosted, on_this_node, require_rays_token
-
-SHORTEST_TOKEN = 16
+from mgce_ray.serving.hosting import bearer_token, fast_settings, free_port, hosted, on_this_node, require_rays_token
 
 
 @contextmanager
@@ -35,16 +32,14 @@ def serve(
     127.0.0.1 needs a bearer `token`, by default MGCE_TOKEN.
     """
     paths, host = _named(models), "127.0.0.1" if host == "localhost" else host
-    token = (token or os.environ.get(TOKEN_VARIABLE, "")).strip()
-    if (token or host != "127.0.0.1") and not re.fullmatch(rf"[!-~]{{{SHORTEST_TOKEN},}}", token):
-        raise UserError(
-            f"--host {host}: set {TOKEN_VARIABLE} to a bearer token of {SHORTEST_TOKEN} or more ASCII characters."
-        )
+    token = bearer_token(token, required=host != "127.0.0.1")
     in_range("--max-replicas", max_replicas or replicas, in_range("--replicas", replicas, 1, 1000), 1000)
-    spares, port = {name: load_model(path).to_stored() for name, path in paths.items()}, free_port(host, port)
+    for path in paths.values():
+        load_model(path)
+    port = free_port(host, port)
     metrics_port = metrics_port and free_port("127.0.0.1", metrics_port, "--metrics-port")
     with fast_settings(), ray_session(address, metrics_port=metrics_port):
-        from mgce_ray.serving.deployment import Settings, build  # Serve reads its settings when it is imported
+        from mgce_ray.serving.deployment import QUIET, Settings, build  # Serve reads its settings when it is imported
 
         if is_embedded():
             require_rays_token()
@@ -52,9 +47,7 @@ def serve(
             raise UserError("--metrics-port is for the embedded Ray. A cluster has its own.")
         local = any(locate(path).is_local for path in paths.values())
         settings = Settings(models=paths, replicas=replicas, max_replicas=max_replicas)
-        with hosted(
-            build(settings, token or None, spares, {"num_cpus": 0} | (on_this_node() if local else {})), host, port
-        ):
+        with hosted(build(settings, token, {"num_cpus": 0} | (on_this_node() if local else {})), QUIET, host, port):
             yield f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
 
 

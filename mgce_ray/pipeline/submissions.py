@@ -88,8 +88,11 @@ def _staged(words: list[str], work: Path) -> list[str]:
                     f"{word}: results there would vanish with the job. Give a URI such as s3://bucket/run, or an "
                     "absolute path on the cluster's head."
                 )
-        elif (positional or before in FILE_OPTIONS) and os.path.exists(word):
-            word = os.path.relpath(_ship(Path(os.path.abspath(word)), work / "inputs" / str(len(staged))), work)
+        elif positional or before in FILE_OPTIONS:
+            name, sign, path = word.rpartition("=") if words[0] == "serve" else ("", "", word)
+            if os.path.exists(path):
+                copy = _ship(Path(os.path.abspath(path)), work / "inputs" / str(len(staged)))
+                word = name + sign + os.path.relpath(copy, work)
         staged.append(word)
     return staged
 
@@ -103,7 +106,7 @@ def _ship(source: Path, folder: Path) -> Path:
     from mgce_ray.rollouts.shards import study_files
 
     study = read_any_study(locate(source))
-    paths = [os.path.relpath(file, study.root) for file in study_files(study)]
+    paths = [os.path.relpath(file, study.root) for file in study_files(study) if file.is_relative_to(study.root)]
     root = Path(folder, "files", relative_layout(study.root, paths))
     root.mkdir(parents=True)
     for path in paths:

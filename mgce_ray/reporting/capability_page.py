@@ -39,7 +39,10 @@ def capability_page(title: str, results: Results) -> str:
     shifts = [name for name in cells["environment"].unique() if name != base]
     effects = {name: own for name in shifts if len(own := findings.shift_effects(cells, base, name, evidence))}
     said, sections = _strategies(model) if model else (findings.head_to_head(cells[cells["environment"] == base]), [])
-    said += [findings.shift_finding(name, own) for name, own in effects.items()]
+    for name, own in effects.items():
+        said.append(
+            findings.shift_finding(name, own) + (findings.hardest_hit(cells, name, evidence) if evidence else "")
+        )
     said += findings.certainty_findings(cells, evidence, results.verification)
     said += caveats(model) if model else [results.note or "No model was fitted."]
     if results.failures is not None and len(results.failures):
@@ -85,7 +88,8 @@ def _strategies(model: CapabilityModel) -> tuple[list[str], list[Section]]:
 def _capabilities(profile: pd.DataFrame, order: list[str]) -> Section:
     theta = profile.pivot(index="strategy", columns="capability", values="theta").loc[order]
     widest = profile.groupby("capability")["scenarios"].max().sort_values(ascending=False, kind="stable").index
-    figures = [charts.radar(theta[widest[:MOST_AXES]])] if len(widest) > 2 else []
+    leaders_first = list(dict.fromkeys([order[0], *theta[widest[:MOST_AXES]].idxmax(), *order]))
+    figures = [charts.radar(theta.loc[leaders_first, widest[:MOST_AXES]])] if len(widest) > 2 else []
     figures += [charts.heatmap("θ of every capability", theta)] if len(widest) > MOST_PANELS else []
     panels = [
         charts.intervals(name, profile.loc[profile["capability"] == name, ["strategy", "theta", "low", "high"]], "θ")
@@ -101,7 +105,7 @@ def _by_model(evidence: Evidence, results: Results, effects: dict[str, pd.DataFr
         text = "Each strategy's mean score after the shift, beside its base score. A bar is its cells' mean interval."
         panels = []
         for name, own in effects.items():
-            rows = own.eval("low = after - reach\nhigh = after + reach").reset_index()
+            rows = own.reset_index()
             panels.append(
                 charts.intervals(name, rows[["strategy", "after", "low", "high", "before", "predicted"]], "score")
             )

@@ -13,7 +13,7 @@ BLUE, ORANGE = COLOURS[:2]
 
 
 def radar(theta: pd.DataFrame) -> go.Figure:
-    """`theta` is strategy × capability, best strategy first. The legend brings in more."""
+    """`theta` is strategy × capability, in the order of showing. The legend brings in the later ones."""
     figure = go.Figure(layout={"height": 520, "margin": {"t": 30, "b": 20, "l": 90, "r": 90}})
     axes = [label(name) for name in theta.columns]
     for n, (strategy, own) in enumerate(theta.head(RADAR_LISTED).iterrows()):
@@ -22,7 +22,9 @@ def radar(theta: pd.DataFrame) -> go.Figure:
             marker={"symbol": SYMBOLS[n % len(SYMBOLS)], "size": 8}, line_dash=DASHES[n % len(DASHES)],
             visible=n < RADAR_SHOWN or "legendonly",
         )  # fmt: skip
-    return figure.update_layout(polar={"radialaxis": {"range": [0, 1]}, "angularaxis": {"type": "category"}})
+    return figure.update_layout(
+        polar={"radialaxis": {"range": [0, 1], "angle": 45, "tickangle": 45}, "angularaxis": {"type": "category"}}
+    )
 
 
 def intervals(title: str, rows: pd.DataFrame, axis: str) -> go.Figure:
@@ -57,7 +59,7 @@ def heatmap(title: str, values: pd.DataFrame, predicted: pd.DataFrame | None = N
     """From 0 to 1. A dot marks each predicted cell."""
     x, y = [label(name) for name in values.columns], [label(name) for name in values.index]
     cells = go.Heatmap(
-        z=values.to_numpy(np.float32), x=x, y=y, colorscale="Cividis", zmin=0, zmax=1, colorbar={"thickness": 10}
+        z=values.to_numpy(np.float32), x=x, y=y, colorscale="Viridis", zmin=0, zmax=1, colorbar={"thickness": 10}
     )
     figure = go.Figure(cells.update(hovertemplate="%{y}<br>%{x}<br>%{z:.2f}<extra></extra>"))
     if predicted is not None and (count := int(predicted.sum(axis=None))):

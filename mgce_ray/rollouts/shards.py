@@ -22,6 +22,7 @@ from mgce_ray.strategies.checkpoints import NO_STATISTICS, learnt_identity
 # A shard is also the batch. A kernel needs a wide one, though not a power of two, whose rows would share
 # cache sets. Users' games are one object per episode.
 BUILT_IN_EPISODES, USER_EPISODES = 2000, 50
+_PACKAGE = Path(__file__).parents[1]
 MAX_SHARDS = 2_000_000
 # The fields of a scenario that only say how to read its results.
 _DESCRIPTIVE = {"capabilities", "variants", "bounds", "lower_is_better", "description", "image"}
@@ -67,7 +68,7 @@ def study_files(study: Study | BattleStudy) -> set[Path]:
     if isinstance(study, Study):
         return identify(study, expand(study))[1]
     units = Path(study.root, study.battles.units or "")
-    return {units} if units.is_file() and units.is_relative_to(study.root) else set()
+    return {units} if units.is_file() else set()
 
 
 def identify(study: Study, cells: list[Cell]) -> tuple[list[str], set[Path]]:
@@ -78,6 +79,13 @@ def identify(study: Study, cells: list[Cell]) -> tuple[list[str], set[Path]]:
     return list(planner.identities(cells)), planner.own_files()
 
 
+@cache
+def playing_code() -> str:
+    """A hash of this package's part in an episode."""
+    files = (file for part in ("games", "strategies", "rollouts") for file in (_PACKAGE / part).rglob("*.py"))
+    return digest(sorted((file.name, hash_file(file)) for file in files))
+
+
 class Planner:
     def __init__(self, study: Study) -> None:
         self.study = study
@@ -85,17 +93,13 @@ class Planner:
         self._game_files, self._policy_files = cache(game_files), cache(policy_files)
         self._players: dict[tuple[str, str], str] = {}
         self._seen: set[Path] = set()
-        package = Path(__file__).parents[1]
-        self._code = self._contents(f for d in ("games", "strategies", "rollouts") for f in (package / d).rglob("*.py"))
 
     def own_files(self) -> set[Path]:
-        """Of the files that have decided anything so far, those that the study names from its folder."""
-        root, package = self.study.root, Path(__file__).parents[1]
+        """Of the files that have decided anything so far, the user's own: not an installed package's."""
+        root = self.study.root
         images = (spec.image for spec in [*self.study.scenarios.values(), *self.study.shifts.values()] if spec.image)
         files = self._seen | {file for image in images if (file := Path(root, image)).is_file()}
-        return {
-            f for f in files if f.is_relative_to(root) and not (f.is_relative_to(package) or "site-packages" in f.parts)
-        }
+        return {file for file in files if not (file.is_relative_to(_PACKAGE) or "site-packages" in file.parts)}
 
     def identities(self, cells: Iterable[Cell]) -> Iterator[str]:
         scenario, setting = None, ""
@@ -107,7 +111,7 @@ class Planner:
                     if cell.spec.learn:
                         self._check_learnt(*pair)
                     self._players[pair] = self._player(cell.spec, pair[1])
-            yield digest(self._code, self.study.seed, cell.key, setting, self._players[pair])
+            yield digest(playing_code(), self.study.seed, cell.key, setting, self._players[pair])
 
     def schooling(self, strategy: str, game: str) -> tuple[list[Cell], int, str]:
         """The base cells that a strategy learns a game from, its seed, and a hash of all that decides the result."""

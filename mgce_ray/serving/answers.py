@@ -49,8 +49,10 @@ def performance(model: CapabilityModel, request: requests.PerformanceRequest) ->
     """Every cell's score, in the trials' environment or the model's own; for the known strategies or for new ones."""
     evidence, new = model.evidence, len({row["strategy"] for row in request.scores or ()})
     shifts = len({row.get("environment") for row in request.trials or ()})
-    if new > requests.MAX_NEW_STRATEGIES or shifts > 8:
-        raise UserError(f"scores, trials: at most {requests.MAX_NEW_STRATEGIES} new strategies and 8 environments.")
+    if new > requests.MAX_NEW_STRATEGIES or shifts > requests.MAX_SHIFTS:
+        raise UserError(
+            f"scores, trials: at most {requests.MAX_NEW_STRATEGIES} strategies and {requests.MAX_SHIFTS} shifts."
+        )
     rows = (new or len(evidence.strategies)) * len(evidence.scenarios) * (shifts or len(evidence.environments))
     if rows > requests.MAX_ANSWER_ROWS:
         raise UserError(f"scores, trials: the answer would have over {requests.MAX_ANSWER_ROWS:,} rows. Ask for less.")
@@ -84,8 +86,8 @@ def plain_probes(model: Model, request: requests.ProfileRequest) -> dict[str, An
 
 def plan(model: CapabilityModel, request: requests.PlanRequest) -> dict[str, Any]:
     """Which cells to try in a new environment, or which scenarios to probe a new strategy in."""
-    if len({row.get("environment") for row in request.trials or ()}) > 1:
-        raise UserError("trials: a plan is for one environment. Send only its trials.")
+    if len({row.get("environment") for row in request.trials or ()}) > requests.MAX_SHIFTS:
+        raise UserError(f"trials: at most {requests.MAX_SHIFTS} environments.")
     trials = _table(request.trials, request.environment or UNNAMED_SHIFT, model)
     return {"plan": model.plan(trials=trials, **request.model_dump(exclude={"version", "trials"})).to_dict("records")}
 

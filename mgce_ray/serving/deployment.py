@@ -1,23 +1,21 @@
 """The service as a Ray Serve application: `api` takes the requests, and `searches` does the slow ones."""
 
 import asyncio
-import os
 from typing import Any
 
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 from ray import serve
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.schema import LoggingConfig
 
-from mgce_ray.client import TOKEN_VARIABLE
 from mgce_ray.core.errors import UserError
-from mgce_ray.core.model_folder import StoredModel
 from mgce_ray.core.spec import Spec
 from mgce_ray.core.threads import one_blas_thread
 from mgce_ray.serving import answers
 from mgce_ray.serving.answers import ROUTES, Reply
+from mgce_ray.serving.hosting import bearer_token
 from mgce_ray.serving.routes import Service, token_hash
 from mgce_ray.serving.shelf import RefusalError, Shelf
 
@@ -31,17 +29,18 @@ class Settings(Spec):
     replicas: int = Field(default=1, ge=1, le=1000)
     max_replicas: int | None = Field(default=None, ge=1, le=1000)
 
+    @field_validator("models", mode="before")
+    @classmethod
+    def _from_the_command_line(cls, value: Any) -> Any:
+        return dict(pair.partition("=")[::2] for pair in value.split(",")) if isinstance(value, str) else value
+
 
 def application(settings: Settings) -> serve.Application:
     """For `serve run` and RayService. They decide the host, so it always takes a token."""
-    if not (token := os.environ.get(TOKEN_VARIABLE, "").strip()):
-        raise UserError(f"set {TOKEN_VARIABLE} to the bearer token that callers must send.")
-    return build(settings, token, {}, {"num_cpus": 0.5})
+    return build(settings, bearer_token(None, required=True), {"num_cpus": 0.5})
 
 
-def build(
-    settings: Settings, token: str | None, spares: dict[str, StoredModel], actor: dict[str, Any]
-) -> serve.Application:
+def build(settings: Settings, token: str | None, actor: dict[str, Any]) -> serve.Application:
     def options(limits: tuple[int, int], busy: int) -> dict[str, Any]:
         most = max(settings.max_replicas or 0, settings.replicas)
         scaling = {
@@ -56,24 +55,22 @@ def build(
             "ray_actor_options": actor,
         }  # fmt: skip
 
-    searches = serve.deployment(Searches, name="searches", **options(SLOW_REQUESTS, 2)).bind(settings.models, spares)
+    searches = serve.deployment(Searches, name="searches", **options(SLOW_REQUESTS, 2)).bind(settings.models)
     api = serve.deployment(Api, name="api", **options(QUICK_REQUESTS, 8))
-    return api.bind(settings.models, spares, searches, token and token_hash(token))
+    return api.bind(settings.models, searches, token and token_hash(token))
 
 
-def _shelf(paths: dict[str, str], spares: dict[str, StoredModel]) -> Shelf:
+def _shelf(paths: dict[str, str]) -> Shelf:
     one_blas_thread()  # for good, so that threads which set and restore it cannot race
-    return Shelf(paths, spares)
+    return Shelf(paths)
 
 
 @serve.ingress()
 class Api:
-    def __init__(
-        self, paths: dict[str, str], spares: dict[str, StoredModel], searches: Any, token: bytes | None
-    ) -> None:
+    def __init__(self, paths: dict[str, str], searches: Any, token: bytes | None) -> None:
         torch.set_num_threads(1)
         self._searches = searches.options(_by_reference=True)  # Serve's gRPC calls take only 4 MB
-        self._service = Service(_shelf(paths, spares), self._search, token)
+        self._service = Service(_shelf(paths), self._search, token)
 
     def __serve_build_asgi_app__(self) -> Any:
         return self._service.app()
@@ -86,8 +83,8 @@ class Api:
 
 
 class Searches:
-    def __init__(self, paths: dict[str, str], spares: dict[str, StoredModel]) -> None:
-        self._shelf = _shelf(paths, spares)
+    def __init__(self, paths: dict[str, str]) -> None:
+        self._shelf = _shelf(paths)
 
     async def answer(self, route: str, name: str, body: bytes) -> Reply:
         return await asyncio.to_thread(self._answer, route, name, body)

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import os
+import re
 import socket
 import sys
 import tempfile
@@ -14,9 +15,17 @@ from unittest import mock
 import ray
 from ray._private.authentication.authentication_utils import is_token_auth_enabled
 
+from mgce_ray.client import TOKEN_VARIABLE
 from mgce_ray.core.errors import UserError
 
 APPLICATION = "mgce"
+
+
+def bearer_token(given: str | None, required: bool) -> str | None:
+    token = (given or os.environ.get(TOKEN_VARIABLE, "")).strip()
+    if (token or required) and not re.fullmatch(r"[!-~]{16,}", token):
+        raise UserError(f"set {TOKEN_VARIABLE} to a bearer token of 16 or more ASCII characters, for callers to send.")
+    return token or None
 
 
 def free_port(host: str, port: int, option: str = "--port") -> int:
@@ -52,18 +61,16 @@ def fast_settings() -> Iterator[None]:
 
 
 @contextmanager
-def hosted(application: Any, host: str, port: int) -> Iterator[None]:
+def hosted(application: Any, quiet: Any, host: str, port: int) -> Iterator[None]:
     from ray import serve
-
-    from mgce_ray.serving.deployment import QUIET
 
     # A running Serve keeps its own host and port, which could expose the models, and is not ours to shut down.
     if serve.status().proxies:
         raise UserError("this Ray already runs Ray Serve. Stop that first, or serve without --address.")
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     try:
-        serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=QUIET)
-        serve.run(application, name=APPLICATION, logging_config=QUIET)
+        serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=quiet)
+        serve.run(application, name=APPLICATION, logging_config=quiet)
         yield
     finally:
         serve.shutdown()

@@ -1,18 +1,22 @@
 """The models being served. Each follows its folder, and a version that does not work never takes over."""
 
 import logging
+import pickle
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import ray
+from ray.experimental import internal_kv
 from ray.serve import metrics
 
 from mgce_ray.analysis.battles import outcomes
-from mgce_ray.analysis.profiles import field_of
 from mgce_ray.core.errors import UserError, suggest
-from mgce_ray.core.model_folder import MANIFEST, StoredModel, find_model
+from mgce_ray.core.hashing import digest
+from mgce_ray.core.model_folder import MANIFEST, find_model
 from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.models.catalog import from_stored, load_model
 from mgce_ray.models.hybrid import Hybrid
@@ -36,17 +40,23 @@ class Entry:
     manifest: bytes = b""
     refused_at: float | None = None
 
+    @property
+    def key(self) -> str:
+        return f"mgce-ray/{digest(ray.get_runtime_context().get_job_id(), self.path)}"
+
 
 class Shelf:
-    """`spares` are served if a folder is broken when a replica starts."""
+    """Accepted versions are also kept in Ray's own store, so that a new replica serves what the others do."""
 
-    def __init__(self, paths: dict[str, str], spares: dict[str, StoredModel]) -> None:
+    def __init__(self, paths: dict[str, str]) -> None:
         self.entries, self._lock = {name: Entry(path) for name, path in paths.items()}, threading.Lock()
         self._swaps = metrics.Counter("mgce_model_swaps", "Models loaded or refused.", ("model", "outcome"))  # type: ignore[arg-type]
         for name, entry in self.entries.items():
+            with suppress(Exception):  # another release may have left them
+                kept = pickle.loads(internal_kv._internal_kv_get(entry.key))
+                entry.versions = [_tried(from_stored(stored)) for stored in kept]
             self.refresh(name)
-            if not entry.versions:
-                entry.versions = [_tried(from_stored(spares[name]) if name in spares else load_model(entry.path))]
+            entry.versions = entry.versions or [_tried(load_model(entry.path))]
         threading.Thread(target=self._follow, daemon=True).start()
 
     def find(self, name: str, kind: type[Model], version: str | None) -> Model:
@@ -79,6 +89,7 @@ class Shelf:
                 return
             older = [other for other in entry.versions if other.version != model.version]
             entry.versions, entry.refused_at = [model, *older][:KEPT_VERSIONS], None
+            internal_kv._internal_kv_put(entry.key, pickle.dumps([model.to_stored() for model in entry.versions]))
             self._swaps.inc(tags={"model": name, "outcome": "loaded"})
 
     def _follow(self) -> None:
@@ -92,7 +103,7 @@ def _tried(model: Any) -> Model:
     """Answering once shows that it works, and fills what it caches before a request has to wait for that."""
     sample = outcomes(model, model.examples[:8])["p_a"] if isinstance(model, BattleModel) else model.base_scores
     if isinstance(model, Hybrid):
-        sample = np.append(model.reading.variance, [field_of(model).theta.sum(), sample.sum()])
+        sample = np.append(model.reading.variance, [model.profile()["theta"].sum(), model.predict()["score"].sum()])
     if not (np.isfinite(sample).all() and model.version):
         raise UserError("its answers are not numbers.")
     return model

@@ -1,4 +1,4 @@
-"""Folders that released versions wrote. They are never regenerated: a change that cannot read them needs a migration."""
+"""Folders that released versions wrote. They are never made again: a change that breaks them needs a migration."""
 
 import json
 import shutil

@@ -65,6 +65,12 @@ def test_bad_tables_name_the_place_and_cause(tmp_path, content, message):
     assert "scores.csv" in str(refusal.value)
 
 
+def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path):
+    assert read(tmp_path, "strategy,scenario,score\na,café,−2.25\n")[["scenario", "score"]].values.tolist() == [
+        ["café", -2.25]
+    ]
+
+
 def test_an_empty_score_is_missing_not_zero(tmp_path):
     assert read(tmp_path, "strategy,scenario,score\na,b,\na,b,4\na,c,NaN\n")["score"].tolist() == [4]
 

@@ -38,7 +38,7 @@ def test_findings_come_from_the_data_and_names_stay_text(browser, tmp_path):
     findings = page.inner_text("#findings")
     assert f"Overall, {HOSTILE} scores highest" in findings and f"At k2, {HOSTILE} is clearly best." in findings
     assert "Under =1+1 (predicted)" in findings and "s02 loses most" in findings
-    assert "63 cells were measured and 1 predicted" in findings
+    assert "scenarios fall furthest" in findings and "63 cells were measured and 1 predicted" in findings
     assert page.locator(".polar .scatterlayer .trace").count() == 4 and page.locator(".heatmaplayer image").count() == 2
     assert HOSTILE in page.locator(".legendtext").all_text_contents()
     assert HOSTILE in page.locator("td").all_text_contents() and page.locator("b, img").count() == 0

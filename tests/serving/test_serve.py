@@ -197,10 +197,11 @@ def test_ray_offers_the_metrics(server):
 
 
 def test_it_recovers_from_a_killed_replica_even_with_a_broken_folder(server, folder):
+    before = connected(server, "live").version
     shutil.rmtree(folder / "live")
     [replica] = [p for p in server.process.children(recursive=True) if "ServeReplica:mgce:api" in "".join(p.cmdline())]
     replica.kill()
-    assert len(connected(server, "live", retries=8).predict(**BATTLE)) == 1
+    assert len((remote := connected(server, "live", retries=8)).predict(**BATTLE)) == 1 and remote.version == before
 
 
 def test_mistakes_are_refused_before_ray_starts(folder):

@@ -36,7 +36,7 @@ def test_the_import_path_needs_a_token_and_serves_a_tuning_loop(tmp_path, monkey
     study = tmp_path / "battles.yaml"
     study.write_text("battles: {count: 3000, budget: [800, 1600]}")
     mgce_ray.battle.fit(mgce_ray.battle.simulate(study, tmp_path / "log.csv"), tmp_path / "war", model="attrition")
-    arguments, [port] = {"models": {"war": str(tmp_path / "war")}, "max_replicas": 2}, free_ports(1)
+    arguments, [port] = {"models": f"war={tmp_path}/war", "max_replicas": 2}, free_ports(1)
     with pytest.raises(UserError, match="MGCE_TOKEN"):
         built(application, arguments)
     monkeypatch.setenv("MGCE_TOKEN", "a-token-for-the-tests")

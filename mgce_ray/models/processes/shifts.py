@@ -48,12 +48,8 @@ class Shift:
         )
 
     def conclusive(self) -> pd.Series:
-        """By trial: whether it is as good as a base measurement, or so exact that the others add little to it."""
-        noise, usual = self._noise.sum(0), self.ground.evidence.episodes
-        enough = (noise == 0) | ((self.trials["episodes"].to_numpy() >= usual) & (usual > 1))
-        if not enough.all():
-            enough[~enough] = noise[~enough] <= 1.2 * self.scores(self.seen.take(~enough))[1]
-        return pd.Series(enough, self.trials.index)
+        """By trial: whether it is about as good as a base measurement."""
+        return (self.trials["episodes"] >= self.ground.evidence.episodes / 2) | (self._noise.sum(0) == 0)
 
     def covariance(self, cells: Cells) -> np.ndarray:
         total = np.zeros((len(cells.i), len(cells.i)))
