@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mgce_ray.models.evidence import Evidence
 from mgce_ray.models.processes.kernels import Factor, Kernel, Term, identity, typical_distance
@@ -14,6 +15,7 @@ from mgce_ray.models.processes.table import Table
 # How large a cell's change is likely to be: powers of its scenario's range, its height, and its room to improve.
 SIZINGS = ((0.5, 0.0, 0.0), (0.5, 0.0, 0.5), (0.25, 0.5, 0.25), (0.25, 0.75, 0.0), (1.0, 0.0, 0.0))
 PRIOR_NOISE = 0.4  # of one episode, as a share of the range, where nothing shows it
+DOUBT = 0.5  # the share of a base score's variance that is its own; the other terms take up the rest
 PRIOR_CHANGE = 0.25  # of a typical scenario's range
 
 
@@ -25,8 +27,12 @@ class Ground:
     table: Table
 
     def joined_by(self, more: Table) -> "Ground":
-        both = (np.vstack([getattr(self.table, part), getattr(more, part)]) for part in ("mean", "variance"))
-        joined = Ground(self.evidence, Table(*both))
+        """A newcomer's doubt counts in full."""
+        mean, variance = (
+            np.vstack([self.table.mean, more.mean]),
+            np.vstack([self.table.variance, more.variance / DOUBT]),
+        )
+        joined = Ground(self.evidence, Table(mean, variance))
         vars(joined).update(order=self.order, alike=self.alike)  # these depend on the evidence alone
         return joined
 
@@ -51,6 +57,7 @@ class Ground:
         # Where scenarios move all strategies together, a shift is likely to as well.
         between, within = level[:count].mean(0).var(), level[:count].var(0).mean()
         apart = np.clip(2 * within / (between + 1e-9), 0.5, 20) ** 0.5
+        lone = self._unlike_variants
         plain = [amount * self._size_parts[1] / sizes for amount in (1, self._comparable)]
         shares = [  # of the change's variance, before any trial
             # The same amount everywhere, and the same factor, in the scores' own units.
@@ -66,16 +73,16 @@ class Ground:
             (0.02, (Factor("dot", "ij", luck),)),
             (0.02 * apart, (strategy,)),
             (0.07 * apart, (similar,)),
-            (0.07 / apart, alone),
-            (0.15 / apart, (*alone, near)),
-            (0.03 * apart, (*alone, similar)),
-            (0.08 * apart, (*alone, strategy)),
+            (0.07 * lone / apart, alone),
+            (0.15 * lone / apart, (*alone, near)),
+            (0.03 * lone * apart, (*alone, similar)),
+            (0.08 * lone * apart, (*alone, strategy)),
         ]
         for alike in self.alike:
             among = [(0.12, ()), (0.06, (near,)), (0.04, (similar,)), (0.02, (strategy,))]
             shares += [(share / len(self.alike), (alike, *more)) for share, more in among]
         # What is not known of a base score is not known of the shifted one either, until a trial shows it.
-        doubt = Term(0.5, (scenario, strategy, Factor("dot", "ij", np.sqrt(self.table.variance) / sizes)))
+        doubt = Term(DOUBT, (scenario, strategy, Factor("dot", "ij", np.sqrt(self.table.variance) / sizes)))
         return Kernel([*(Term(share * PRIOR_CHANGE**2, factors) for share, factors in shares), doubt])
 
     @cached_property
@@ -109,6 +116,15 @@ class Ground:
     @cached_property
     def alike(self) -> list[Factor]:
         return likenesses(self.evidence)
+
+    @cached_property
+    def _unlike_variants(self) -> float:
+        """Variants that score alike are likely to change alike: this scales what each does apart from its family."""
+        scores = pd.DataFrame(self._comparable[: self._count].T)
+        families = scores.groupby(self.evidence.about["family"].to_numpy())
+        if not 1 < families.ngroups <= len(scores) / 2:
+            return 1.0
+        return float(np.clip(2 * (families.var().mean(axis=None) / (scores.var().mean() + 1e-12)) ** 0.5, 0.3, 1) ** 2)
 
     @cached_property
     def _comparable(self) -> np.ndarray:
