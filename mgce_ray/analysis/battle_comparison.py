@@ -7,6 +7,7 @@ from functools import partial
 
 import pandas as pd
 
+from mgce_ray.analysis.spreads import mean_and_spread
 from mgce_ray.core.battles import Battles
 from mgce_ray.models.battles.assessment import assess, folds
 from mgce_ray.models.battles.model import BattleModel
@@ -31,6 +32,6 @@ class Contest:
 
 def summarise(results: list[dict[str, object]]) -> pd.DataFrame:
     """One row per model, best first: each figure's mean over the folds, and as `NAME_std` its spread."""
-    table = pd.DataFrame(results).drop(columns="battles").groupby("model").agg(["mean", "std"])
-    table.columns = [name if statistic == "mean" else f"{name}_std" for name, statistic in table.columns]
-    return table.sort_values("log_loss").reset_index()
+    return mean_and_spread(pd.DataFrame(results).drop(columns="battles"), ["model"]).sort_values(
+        "log_loss", ignore_index=True
+    )

@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from mgce_ray.analysis.spreads import mean_and_spread
 from mgce_ray.core.encoding import PRETRAINED
 from mgce_ray.core.scores import CELL
 from mgce_ray.core.threads import one_blas_thread
@@ -87,9 +88,9 @@ def summarise(answers: pd.DataFrame, chosen: dict[int, str]) -> pd.DataFrame:
     each = answers.groupby(keys).apply(lambda own: pd.Series(accuracy(own))).reset_index()
     picked = each[each["anchor"] == each["seed"].map(chosen)].assign(anchor="chosen")
     both = pd.concat([each.assign(anchor="each" if chosen else ""), picked]).groupby(keys).mean()
-    table = both.groupby(["environment", "anchor", "model"]).agg(["mean", "std"])
-    table.columns = [name if statistic == "mean" else f"{name}_std" for name, statistic in table.columns]
-    return table.reset_index().sort_values(["environment", "anchor", "mae"], ignore_index=True)
+    return mean_and_spread(both, ["environment", "anchor", "model"]).sort_values(
+        ["environment", "anchor", "mae"], ignore_index=True
+    )
 
 
 def accuracy(answers: pd.DataFrame) -> dict[str, float]:

@@ -3,44 +3,65 @@
 import numpy as np
 import pandas as pd
 
-from mgce_ray.analysis.explanations import Explanation
+from mgce_ray.analysis.profiles import strategy_groups
 from mgce_ray.core.errors import listing
-from mgce_ray.models.battles.model import BattleModel
+from mgce_ray.core.scores import more_is_better
+from mgce_ray.models.capability import CapabilityModel
 from mgce_ray.models.evidence import Evidence
 
 MOST_CAPABILITIES = 8
+WELL_MEASURED = 0.5  # the share of the scenarios
 
 
 def oriented(predictions: pd.DataFrame, lower_is_better: pd.Series) -> pd.DataFrame:
     """With `worst` and `best`: the interval's ends, signed so that more is better."""
-    sign = 1 - 2 * predictions["scenario"].map(lower_is_better).astype(float)
-    ends = predictions[["low", "high"]].apply(lambda end: end.fillna(predictions["score"]) * sign)
-    return predictions.assign(merit=predictions["score"] * sign, worst=ends.min(axis=1), best=ends.max(axis=1))
+    flipped, score = predictions["scenario"].map(lower_is_better), predictions["score"]
+    ends = predictions[["low", "high"]].apply(lambda end: more_is_better(end.fillna(score), flipped))
+    return predictions.assign(merit=more_is_better(score, flipped), worst=ends.min(axis=1), best=ends.max(axis=1))
 
 
 def overall_findings(aggregates: pd.DataFrame) -> list[str]:
     found = []
     for group, own in aggregates.groupby("group") if "group" in aggregates else [(None, aggregates)]:
-        best = own.iloc[0]
-        rivals = own["strategy"][1:][~(own["iqm_high"][1:] < best["iqm_low"])]
+        well = own[own["measured"] >= min(WELL_MEASURED, own["measured"].max())]
+        best, rest = well.iloc[0], own.drop(well.index[0])
+        rivals = rest["strategy"][~(rest["iqm_high"] < best["iqm_low"])]
         found.append(
             f"{'Overall' if group is None else f'Within group {group}'}, {best['strategy']} scores highest, with an "
             f"interquartile mean of {best['iqm']:.2f} on the scale from 0 to 1. "
-            + (f"Its interval overlaps that of {listing(rivals, 4)}." if len(rivals) else "Its lead is clear.")
+            + (f"Its lead over {listing(rivals, 4)} is not certain." if len(rivals) else "Its lead is clear.")
         )
+        if thin := list(own["strategy"].drop(well.index)):
+            found[-1] += f" Too few scenarios were measured to rank {listing(thin, 4)}."
     return found
 
 
 def capability_findings(profile: pd.DataFrame) -> list[str]:
     """The capabilities with the most scenarios."""
-    leaders = profile[(profile["rank"] == 1) & (profile["scenarios"] > 0)]
-    widest = leaders.groupby("capability")["scenarios"].max().nlargest(MOST_CAPABILITIES).index
-    return [
-        f"At {row.capability}, {row.strategy} "
-        + (f"leads, but cannot be told from {row.tied_with}." if row.tied_with else "is clearly best.")
-        + (f" Note: {row.note}." if row.note else "")
-        for row in leaders[leaders["capability"].isin(widest)].sort_values("capability").itertuples()
-    ]
+    most, found = profile.groupby("capability")["scenarios"].max().nlargest(MOST_CAPABILITIES), []
+    for capability in sorted(most.index):
+        own = profile[(profile["capability"] == capability) & (profile["scenarios"] > 0)]
+        for row in own[own["rank"] == 1].itertuples():
+            higher = own["strategy"][(own["expected_low"] > row.expected_high) & (own["scenarios"] >= row.scenarios)]
+            text = f"leads, but cannot be told from {row.tied_with}." if row.tied_with else "is clearly best."
+            if len(higher) and "group" not in row.note:
+                text = f"has the highest θ, but the mean score there is higher for {listing(higher, 4)}."
+            elif row.scenarios < WELL_MEASURED * most[capability] and "group" not in row.note:
+                text = f"leads, on only {row.scenarios} of its scenarios."
+            found.append(f"At {capability}, {row.strategy} {text}" + f" Note: {row.note}." * bool(row.note))
+    return found
+
+
+def by_group(cells: pd.DataFrame, model: CapabilityModel) -> dict[str, pd.DataFrame]:
+    """Strategies that no shared scenario links are told of apart, each group in its own scenarios."""
+    evidence, groups = model.evidence, strategy_groups(model.evidence)
+    return {
+        f", group {n + 1}" * bool(groups.any()): cells[
+            cells["strategy"].isin(pd.Index(evidence.strategies)[groups == n])
+            & cells["scenario"].isin(evidence.scale.index[model.measured[groups == n].any(0)])
+        ]
+        for n in np.unique(groups)
+    }
 
 
 def head_to_head(cells: pd.DataFrame) -> list[str]:
@@ -99,7 +120,7 @@ def hardest_hit(cells: pd.DataFrame, shift: str, evidence: Evidence) -> str:
     falls = (change.fillna(0).to_numpy() / np.abs(evidence.span(slice(None)))) @ tags / np.maximum(tags.sum(0), 1)
     worst = evidence.capabilities[falls.argmin()]
     return f" The {worst} scenarios fall furthest, by {-falls.min():.2f}." * bool(
-        len(falls) > 1 and falls.min() < -0.05
+        len(falls) > 1 and falls.min() < min(falls[tags.any(0)].mean(), 0) - 0.03
     )
 
 
@@ -113,20 +134,3 @@ def certainty_findings(cells: pd.DataFrame, evidence: Evidence | None, verificat
     if verification is not None and len(verification):
         text += f" Played afterwards, {verification['covered'].mean():.0%} of them held, allowing for noise."
     return [text]
-
-
-def battle_findings(model: BattleModel, explanation: Explanation, balance: pd.DataFrame | None) -> list[str]:
-    figures, counters = model.validation, explanation.tables()["suppression"].nlargest(3, "log_odds")
-    found = [
-        f"The model names the winner of {figures['accuracy']:.0%} of the battles that it did not learn from, and its "
-        f"chances are off by {100 * figures['calibration_error']:.1f} points on average."
-    ]
-    if pairs := [f"{unit} against {enemy}" for unit, enemy, odds in counters.to_numpy() if odds > 0]:
-        found.append(f"The strongest counters are {listing(pairs)}.")
-    if balance is not None and len(balance) > 1:
-        cheap, dear = (balance.loc[end] for end in balance["win_rate"].agg(["idxmax", "idxmin"]))
-        found.append(
-            f"For its cost, {cheap['unit']} does best: armies that buy it win {cheap['win_rate']:.0%}. "
-            f"{dear['unit']} does worst, at {dear['win_rate']:.0%}."
-        )
-    return found

@@ -43,6 +43,7 @@ class Field:
             model.measured,
             model.base_scores.max(0),
         )
+        self._covered = model.measured @ self.tags > 0
         self._tested = [np.flatnonzero(tagged) for tagged in self.tags.T]
         self._names = np.array(model.evidence.strategies, object)
         same = self.tags.T @ self.tags == np.maximum.outer(*[self.tags.sum(0)] * 2)
@@ -57,8 +58,9 @@ class Field:
         return np.isin(self.groups, self.groups[self._measured[:, j].any(1)])
 
     def rows(self, name: str, own: Standing) -> list[dict[str, Any]]:
-        rank = 1 + ((self.theta > own.theta) & own.rivals[:, None]).sum(0)
-        tied, behind = (own.tied & own.rivals[:, None]).T, own.scores - self._best
+        rivals = own.rivals[:, None] & self._covered
+        rank = 1 + ((self.theta > own.theta) & rivals).sum(0)
+        tied, behind = (own.tied & rivals).T, own.scores - self._best
         ends = np.clip([own.expected - own.reach, own.expected + own.reach], *self._bounds)
         figures = np.vstack([own.theta, own.low, own.high, own.expected, ends]).T.tolist()
         apart = [] if own.rivals.all() else [f"comparable only within group {self.groups[own.rivals][0] + 1}"]
@@ -100,7 +102,7 @@ def capability_profile(model: Mgce) -> pd.DataFrame:
         # With no measurement, θ is only the strategy's general level, and the ensemble's agreement means nothing.
         reach = np.where(covered > 0, t * field.members[:, i].std(0, ddof=1), 1)
         tied = np.abs(field.theta - theta) <= t * (field.members - field.members[:, [i]]).std(0, ddof=1)
-        tied |= (covered == 0) | (model.measured @ field.tags == 0)
+        tied |= covered == 0
         tied[i] = False
         # The errors of predicted cells are taken to go together, and those of measured ones not.
         guessed = (np.sqrt(variance[i]) * ~model.measured[i]) @ shares

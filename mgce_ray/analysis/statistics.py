@@ -5,10 +5,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from mgce_ray.analysis.profiles import strategy_groups
+from mgce_ray.analysis.profiles import base_variance, strategy_groups
 from mgce_ray.core.errors import UserError, suggest
 from mgce_ray.models.capability import CapabilityModel
-from mgce_ray.models.processes.kernels import Cells
 
 DRAWN_VALUES = 10_000_000  # fewer redraws for a large table, whose intervals are narrow anyway
 ALL_PAIRS = 24  # with more strategies, each is compared only with the best
@@ -21,17 +20,16 @@ class Bootstrap:
 
     def __init__(self, model: CapabilityModel) -> None:
         self.model, evidence = model, model.evidence
-        self.groups, self._errors = strategy_groups(evidence), np.zeros(model.measured.shape)
-        cells = evidence.standard_errors(evidence.cells_in(evidence.base))
-        self._errors[cells["i"], cells["j"]] = np.abs(cells["stderr"] / evidence.span(cells["j"].to_numpy()))
-        self.unit = "runs" if len(evidence.runs) else "scenarios" if np.isnan(self._errors).any() else "episodes"
-        if not model.measured.all():
-            self._errors[~model.measured] = np.sqrt(model.estimate(Cells.where(~model.measured))[1])
+        self.groups, self._errors = strategy_groups(evidence), np.sqrt(base_variance(model))
+        stated = evidence.standard_errors(evidence.cells_in(evidence.base))["stderr"].notna().all()
+        self.unit = "runs" if len(evidence.runs) else "episodes" if stated else "scenarios"
         self.count = int(np.clip(DRAWN_VALUES / (self._errors.size + len(evidence.runs)), 100, 2000))
 
     def draws(self, i: int) -> np.ndarray:
         """[1 + count, scenario, run], padded with NaN. The first is what was measured."""
         evidence, mean, rng = self.model.evidence, self.model.base_scores[i], np.random.default_rng(i)
+        guessed = ~self.model.measured[i]
+        mean, errors = np.where(guessed, mean.clip(0, 1), mean), np.nan_to_num(self._errors[i, :, None])
         _, j, _, scores = evidence.runs[evidence.runs[:, 0] == i].T
         j = j.astype(int)
         runs = np.maximum(np.bincount(j, minlength=len(mean)), 1)[:, None]
@@ -40,8 +38,10 @@ class Bootstrap:
         drawn = np.broadcast_to(values, (self.count, *values.shape))
         if self.unit != "scenarios":
             picked = np.take_along_axis(drawn, (rng.random(drawn.shape) * runs).astype(int), 2) if len(j) else drawn
-            noise = rng.standard_normal((self.count, len(mean), 1)) * np.nan_to_num(self._errors[i, :, None])
+            noise = rng.standard_normal((self.count, len(mean), 1)) * errors * ~guessed[:, None]
             drawn = picked + noise * (runs == 1) + rng.normal(0, evidence.run_errors[i], (self.count, 1, 1))
+        # Predicted cells rest on the same few measured ones, so they err together.
+        drawn = drawn + rng.standard_normal((self.count, 1, 1)) * errors * guessed[:, None] / 2
         return np.where(np.arange(runs.max()) < runs, np.concatenate([values[None], drawn]), np.nan)
 
     def weights(self, scenarios: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ def aggregate_scores(model: CapabilityModel) -> pd.DataFrame:
             "median": _middle_mean(np.nanmean(draws, 2), weights, 1e-6),
             "optimality_gap": 1 - (np.minimum(values, 1) * each).sum(1),
         }
-        row = {"strategy": name, "group": bootstrap.groups[i] + 1}
+        row = {"strategy": name, "group": bootstrap.groups[i] + 1, "measured": model.measured[i, chosen].mean()}
         rows.append(row | {key: v for f in figures for key, v in bootstrap.interval(f, figures[f]).items()})
     table = pd.DataFrame(rows).sort_values(["group", "iqm"], ascending=[True, False], ignore_index=True)
     return table.drop(columns=[] if bootstrap.groups.any() else "group").assign(resampled=bootstrap.unit)

@@ -39,5 +39,5 @@ def command_group(summary: str, commands: list[Callable[..., None]], prefix: str
         help=summary, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
     )
     for command in commands:
-        group.command(epilog=examples(prefix + command.__name__))(command)
+        group.command(short_help=command.__doc__, epilog=examples(prefix + command.__name__))(command)
     return group

@@ -39,7 +39,7 @@ def convert(
     scores: Scores,
     out: Annotated[str | None, Option(metavar="FILE", help="A table; .json for marl-eval; .npz for rliable.")] = None,
     score: ScoreColumn = "score",
-    environment: Annotated[str | None, Option(metavar="NAME", help="The one that .json and .npz hold.")] = None,
+    environment: Annotated[str | None, Option(metavar="NAME", help="Keep only this one.")] = None,
     strategy: StrategyColumn = None, scenario: ScenarioColumn = None, run: RunColumn = None,
     environment_column: EnvironmentColumn = None, wide: Wide = None, as_json: Json = False,
 ) -> None:  # fmt: skip

@@ -1,7 +1,8 @@
 """Score tables as people have them, brought to one row per score under the usual column names."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import pandas as pd
 
@@ -16,9 +17,18 @@ ROW_NAMES = {
     "scenario": {"scenario", "game", "task", "env", "environment", "map", "level", "benchmark", "dataset"},
     "strategy": {"strategy", "algorithm", "algo", "agent", "method", "model", "policy"},
 }
-SUMMARIES = {"mean", "median", "average", "avg", "total", "sum", "overall", "iqm", "std", "sd", "stderr", "rank"}
-_BESIDE = ("environment", "run", "game")  # columns of a wide table that hold no scores
-_OF_LONG_TABLES = {"seed", "episode", "episodes", "step", "steps", "return", "reward", "value"}
+SUMMARIES = {"total", "sum", "overall", "rank"}
+_STATISTICS = {"mean", "median", "average", "avg", "iqm", "std", "sd", "stderr"}
+_BESIDE = (
+    "environment",
+    "run",
+    "game",
+    "episodes",
+    "scale_low",
+    "scale_high",
+    "lower_is_better",
+)  # columns of a wide table that hold no scores
+_OF_LONG_TABLES = {"seed", "episode", "step", "steps", "return", "reward", "value"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,12 @@ class ScoreLayout:
     run: str | None = None
     environment_column: str | None = None
     wide: str | None = None
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "ScoreLayout":
+        for name in set(options) - {field.name for field in fields(cls)}:
+            raise TypeError(f"there is no option {name!r}. The function's docstring lists them.")
+        return cls(**options)
 
     @property
     def renames(self) -> dict[str, str]:
@@ -43,10 +59,8 @@ _LONG_NAMES = ("strategy", "scenario", "run", "environment")
 def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) -> Table:
     if layout.wide not in (None, *ROW_NAMES):
         raise UserError(f"--wide {layout.wide}: say what the table's rows are. {suggest(layout.wide, ROW_NAMES)}")
-    if not isinstance(source, pd.DataFrame) and (file := locate(source)).name.lower().endswith(".json"):
+    if not isinstance(source, pd.DataFrame | pd.Series) and (file := locate(source)).name.lower().endswith(".json"):
         return replace(read_table(read_marl_eval(file, score), [], kind), source=str(file), unit="value")
-    if isinstance(source, pd.DataFrame) and all(source.index.names) and not set(source.index.names) & set(source):
-        source = source.reset_index()  # as groupby and pivot leave it
     hints = [*layout.renames, *_LONG_NAMES, score, *(name for names in ROW_NAMES.values() for name in names)]
     table = _renamed(_finished_runs(read_table(source, [], kind, hints)), layout.renames)
     if layout.wide or not (score in table or {"strategy", "scenario"} <= set(table.cells)):
@@ -82,6 +96,11 @@ def _renamed(table: Table, renames: dict[str, str]) -> Table:
     return replace(table, cells=cells.rename(columns=renames), headers=tuple(written.get(key, key) for key in cells))
 
 
+def _is_summary(name: str) -> bool:
+    words = re.findall(r"[a-z]+", name.lower()) or [""]
+    return name.lower() in SUMMARIES or not _STATISTICS.isdisjoint([words[0], words[-1]])
+
+
 def _melted(table: Table, score: str, rows: str | None) -> Table:
     """One row per score, if the table is wide; otherwise the table as it is."""
     cells, labelling = table.cells, ROW_NAMES[rows] if rows else set().union(*ROW_NAMES.values())
@@ -95,10 +114,15 @@ def _melted(table: Table, score: str, rows: str | None) -> Table:
         if rows is None or len(columns) < 2 or known & set(columns) or cells.duplicated([first, *beside]).any():
             return table
     labels = table.names(first)
-    table.reject(labels.str.lower().isin(SUMMARIES), first, f"looks like a summary, not a {rows}. Remove the row.")
-    for key in [key for key in columns if key in SUMMARIES or re.fullmatch(r"column_\d+", key)][:1]:
-        raise UserError(f"{table.source}: the column {key!r} is a summary or has no name. Remove it, or name it.")
+    table.reject(labels.map(_is_summary), first, f"looks like a summary, not a {rows}. Remove the row.")
+    for key in [
+        key for key in columns if _is_summary(key) or key in _OF_LONG_TABLES or re.fullmatch(r"column_\d+", key)
+    ][:1]:
+        raise UserError(f"{table.source}: the column {key!r} does not look like one of scores. Remove it or rename it.")
     other = next(kind for kind in ROW_NAMES if kind != rows)
+    log.info(
+        "%s: each row is read as a %s, and each of %s as a %s.", table.source, rows, listing(columns.values()), other
+    )
     parts = [
         cells[beside].assign(**{rows: labels, other: name, score: table.numbers(key).astype("str").fillna("")})
         for key, name in columns.items()

@@ -51,6 +51,10 @@ def score_rows(
     rows["environment"] = table.names("environment") if "environment" in table else environment
     _refuse_misnamed_environment(table, rows)
     rows["run"] = table.cells.get("run", "")
+    for column in {"step", "timestep", "epoch", "iteration", "checkpoint"} & set(table.cells) - {score}:
+        first = table.cells[column].groupby([rows[key] for key in [*CELL, "run"]]).transform("first")
+        problem = "differs within a run, as in a learning curve. Keep each run's last row, or remove the column."
+        table.reject(table.cells[column] != first, column, problem)
     rows["score"] = table.numbers(score)
     if score != "score" and "score" in table:  # the error, the scale and the direction are that column's
         table = replace(table, cells=table.cells.drop(columns=["stderr", "paired", *TRAITS[1:]], errors="ignore"))
@@ -59,6 +63,10 @@ def score_rows(
     if rows.empty:
         raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with --score.")
     return table, rows
+
+
+def more_is_better(scores: pd.Series, lower_is_better: pd.Series) -> pd.Series:
+    return scores.mask(lower_is_better == 1, -scores)
 
 
 def read_tags(source: TableSource) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from mgce_ray.core.errors import UserError, listing
+from mgce_ray.core.progress import log
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_UNPACKED_BYTES = 2**31
@@ -20,7 +21,7 @@ def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], int], top
     try:
         if content.startswith(b"PK") and _unpacked(content) > MAX_UNPACKED_BYTES:
             raise UserError(f"{source}: it unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Export it as Parquet.")
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{source}: this is not a readable workbook ({error}). Save it again.") from error
@@ -35,6 +36,8 @@ def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], int], top
     sheet, above = max(fits, key=fits.__getitem__)
     if len(rivals := {name: None for (name, _), own in fits.items() if own == fits[sheet, above]}) > 1:
         raise UserError(f"{source}: the sheets {listing(rivals)} could each be the table. Save one alone.")
+    if len(sheets) > 1:
+        log.warning("%s: reading the sheet %r.", source, sheet)
     rows = sheets[sheet][above:]
     return pd.DataFrame([list(map(_text, row)) for row in rows], range(above + 1, above + 1 + len(rows)), dtype="str")
 

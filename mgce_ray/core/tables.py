@@ -63,7 +63,9 @@ class Table:
         raise UserError(f"{place}: {self.cells[column].iloc[position]!r:.80} {problem}")
 
     def names(self, column: str) -> pd.Series:
-        self.reject(self.cells[column] == "", column, "is empty. Fill it in, or remove the row.")
+        self.reject(
+            self.cells[column] == "", column, "is empty, or merged with another. Fill it in, or remove the row."
+        )
         names = self.cells[column]
         distinct = pd.Series(names.unique())
         for alike in distinct[distinct.str.casefold().duplicated()].head(1):
@@ -105,8 +107,8 @@ def read_table(source: TableSource, required: Sequence[str], kind: str, likely: 
 
     `kind` names a DataFrame in messages, and `likely` columns help to find the header.
     """
-    if isinstance(source, pd.DataFrame):
-        table = _from_frame(source, f"the {kind} table")
+    if isinstance(source, pd.DataFrame | pd.Series):
+        table = _from_frame(pd.DataFrame(source), f"the {kind} table")
     elif (file := locate(source)).size() > MAX_BYTES:
         raise UserError(f"{file}: it is over the limit of {MAX_BYTES:,} bytes. Use a part of it, or Parquet.")
     elif file.name.lower().endswith(spreadsheets.SUFFIXES):
@@ -186,6 +188,10 @@ def _flattened(value: object) -> object:
 
 
 def _from_frame(frame: pd.DataFrame, source: str) -> Table:
+    """An index of names, as groupby and pivot leave one, is a column too."""
+    named = any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index)
+    if named and len(frame) and not {"index", *frame.index.names} & set(frame):
+        frame = frame.reset_index()
     frame = frame.apply(lambda column: column.map(_flattened) if column.dtype == object else column)
     cells = frame.astype("str").fillna("").set_axis(pd.RangeIndex(1, len(frame) + 1))
     return Table(cells, source, unit="row")
@@ -214,7 +220,9 @@ def _from_text(file: Location, required: Sequence[str]) -> Table:
         cause = re.sub(r"(?<=line )\d+", lambda n: str(int(n[0]) + above), str(error).split("error: ")[-1])
         raise UserError(f"{file}: {cause.strip()}. Put quotes around cells that hold {separator!r}.") from error
     rows = rows.apply(_unescape).set_axis(rows.index + above + 1)
-    return Table(rows.iloc[1:].set_axis(rows.iloc[0], axis=1), str(file), decimal_comma=separator == ";")
+    commas = separator != "," and rows[:1000].apply(lambda c: c.str.fullmatch(r"-?\d+,\d+")).any(axis=None)
+    decimal_comma = bool(separator == ";" or commas)
+    return Table(rows.iloc[1:].set_axis(rows.iloc[0], axis=1), str(file), decimal_comma=decimal_comma)
 
 
 def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str]:

@@ -11,7 +11,7 @@ from mgce_ray.core.errors import UserError, listing
 from mgce_ray.core.marl_eval import marl_eval_json
 from mgce_ray.core.run_folder import RunFolder
 from mgce_ray.core.score_layouts import ScoreLayout
-from mgce_ray.core.scores import BASE, CELL, TRAITS, base_environment, run_means, score_rows
+from mgce_ray.core.scores import BASE, CELL, TRAITS, base_environment, more_is_better, run_means, score_rows
 from mgce_ray.core.storage import PathLike, output_file
 from mgce_ray.core.tables import TableSource, write_table
 
@@ -32,13 +32,19 @@ def convert(
     source, rows = _rows(scores, score, environment, layout)
     if target and target.name.lower().endswith(".json"):
         runs = _runs(source, rows, environment)
-        target.write(marl_eval_json(runs, runs["environment"].iloc[0]))
+        target.write(
+            marl_eval_json(
+                runs.assign(score=more_is_better(runs["score"], runs["lower_is_better"])), runs["environment"].iloc[0]
+            )
+        )
     elif target and target.name.lower().endswith(".npz"):
         with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:  # np.savez would take some names for its options
             for name, values in _matrices(source, rows, environment).items():
                 with archive.open(f"{name}.npy", "w") as entry:
                     np.save(entry, values)
         target.write(file.getvalue())
+    if environment is not None:
+        rows = rows[rows["environment"] == base_environment(rows, environment, source)]
     table = rows.replace("", np.nan).dropna(axis=1, how="all").reset_index(drop=True)
     table = table.astype({"lower_is_better": "boolean"} if "lower_is_better" in table else {})
     table = table.drop(columns=[] if rows.attrs["episodes"] else "episodes")
@@ -57,9 +63,9 @@ def rliable_arrays(
 
 
 def _rows(scores: TableSource, score: str, environment: str | None, layout: dict[str, Any]) -> tuple[str, pd.DataFrame]:
-    if not isinstance(scores, pd.DataFrame) and (run := RunFolder.at(scores)).exists():
+    if not isinstance(scores, pd.DataFrame | pd.Series) and (run := RunFolder.at(scores)).exists():
         scores = run / "scores.csv"
-    table, rows = score_rows(scores, score, environment or BASE, layout=ScoreLayout(**layout))
+    table, rows = score_rows(scores, score, environment or BASE, layout=ScoreLayout.of(layout))
     rows.attrs["episodes"] = "episodes" in table
     return table.source, rows.astype({"episodes": int})
 
@@ -72,7 +78,8 @@ def _runs(source: str, rows: pd.DataFrame, environment: str | None) -> pd.DataFr
 def _matrices(source: str, rows: pd.DataFrame, environment: str | None) -> dict[str, np.ndarray]:
     runs = _runs(source, rows, environment)
     bounded = (runs["score"] - runs["scale_low"]) / (runs["scale_high"] - runs["scale_low"])
-    better = bounded.fillna(runs["score"]).mask(runs["lower_is_better"] == 1, (1 - bounded).fillna(-runs["score"]))
+    flipped = runs["lower_is_better"] == 1
+    better = bounded.mask(flipped, 1 - bounded).fillna(more_is_better(runs["score"], flipped))
     runs = runs.assign(score=better, run=runs.groupby(CELL).cumcount())
     wide = runs.pivot(index=["strategy", "run"], columns="scenario", values="score")
     for (strategy, _), gaps in wide[wide.isna().any(axis=1)].head(1).isna().iterrows():

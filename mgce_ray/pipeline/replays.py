@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 
-from mgce_ray.core.scores import BASE
+from mgce_ray.core.scores import BASE, CELL, more_is_better
 from mgce_ray.distributed.bundles import Bundle
 from mgce_ray.distributed.tasks import spread_streams
 from mgce_ray.games.catalog import BUILT_IN
@@ -21,9 +21,13 @@ def record_replays(job: CampaignJob, scores: pd.DataFrame) -> None:
     base = scores[
         (scores["environment"] == BASE) & scores["game"].isin(list(BUILT_IN)) & (scores["steps"] < MOST_STEPS)
     ]
-    base = base.assign(merit=base["score"].mask(base["lower_is_better"].astype(bool), -base["score"]))
+    base = base.assign(merit=more_is_better(base["score"], base["lower_is_better"]))
     cells, chosen = {cell.key: cell for cell in job.campaign.cells}, []
     for _, own in base.groupby("game"):
+        kinds = pd.Series(
+            [cells[key].scenario.spec.score for key in zip(*(own[c] for c in CELL), strict=True)], own.index
+        )
+        own = own[kinds == kinds.mode()[0]]  # other scores are in other units
         leader = own.groupby("scenario")["merit"].rank().groupby(own["strategy"]).mean().idxmax()
         played = own[own["strategy"] == leader].sort_values("merit")
         for kind, place in (("typical", 0.5), ("worst", 0)):

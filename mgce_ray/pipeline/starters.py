@@ -2,12 +2,13 @@
 
 import json
 
+import gymnasium
 import jinja2
 
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.storage import PathLike, locate
 from mgce_ray.core.study_schema import schema
-from mgce_ray.games.catalog import BUILT_IN, game_files
+from mgce_ray.games.catalog import BUILT_IN, GYMNASIUM, game_files
 from mgce_ray.strategies.catalog import SCRIPTED, ZOO
 
 SCHEMA_FILE = "study.schema.json"
@@ -18,6 +19,11 @@ def init(game: str = "pursuit", out: PathLike = "study.yaml") -> str:
     if (target := locate(out)).exists():
         raise UserError(f"{target}: it exists already. Give --out another name.")
     game_files(game, target.parent.path)
+    if (by_id := GYMNASIUM.fullmatch(game)) and not by_id["module"]:
+        try:
+            gymnasium.spec(by_id["id"])
+        except gymnasium.error.Error as error:
+            raise UserError(f"game: {error}") from error
     defaults = BUILT_IN[game].Params.model_fields if game in BUILT_IN else {}
     loader = jinja2.PackageLoader("mgce_ray.pipeline", ".")
     template = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True).get_template(

@@ -6,8 +6,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from mgce_ray.analysis.armies import unit_costs
+from mgce_ray.analysis.battle_findings import battle_findings
 from mgce_ray.analysis.explanations import Explanation, balance_table, explain_model
-from mgce_ray.analysis.findings import battle_findings
 from mgce_ray.core.errors import UserError
 from mgce_ray.models.battles.massne import CURVES
 from mgce_ray.models.battles.model import BattleModel
@@ -32,7 +32,7 @@ def battle_page(title: str, model: BattleModel) -> str:
             "it would win half the time."
         )
         sections.append(Section("Balance", [text], [_balance(balance)], balance))
-    findings = battle_findings(model, explanation, balance)
+    findings = battle_findings(model, balance)
     return render(f"Battle model: {title}", _explained(explanation, SIZE) + sections, findings)
 
 
@@ -95,7 +95,9 @@ def _heatmap(table: pd.DataFrame) -> go.Figure:
 
 
 def _curves(curves: pd.DataFrame, column: str) -> go.Figure:
-    figure = go.Figure(layout={"height": 380, "xaxis_title": "units in the squad", "yaxis_title": column})
+    figure = go.Figure(
+        layout={"height": 560, "xaxis": {"title": "units in the squad", "type": "log"}, "yaxis_title": column}
+    )
     for number, (unit, own) in enumerate(curves.groupby("unit")):
         visible = True if number < len(COLOURS) else "legendonly"
         figure.add_scatter(

@@ -36,19 +36,23 @@ def capability_page(title: str, results: Results) -> str:
     model, cells = results.model, findings.oriented(results.predictions, results.lower_is_better)
     evidence = model.evidence if model else None
     base = evidence.base if evidence else BASE
-    shifts = [name for name in cells["environment"].unique() if name != base]
-    effects = {name: own for name in shifts if len(own := findings.shift_effects(cells, base, name, evidence))}
-    said, sections = _strategies(model) if model else (findings.head_to_head(cells[cells["environment"] == base]), [])
-    for name, own in effects.items():
-        said.append(
-            findings.shift_finding(name, own) + (findings.hardest_hit(cells, name, evidence) if evidence else "")
-        )
+    aggregates = aggregate_scores(model) if model else cells
+    order, said, sections = list(aggregates["strategy"]), findings.head_to_head(cells[cells["environment"] == base]), []  # type: ignore[var-annotated]
+    if model:
+        said, sections = _strategies(model, aggregates)
+    effects = {}
+    for group, own in (findings.by_group(cells, model) if model else {"": cells}).items():
+        for shift in own["environment"].unique():
+            if shift != base and len(effect := findings.shift_effects(own, base, shift, evidence)):
+                effects[shift + group] = effect
+                hit = findings.hardest_hit(own, shift, evidence) if evidence else ""
+                said.append(findings.shift_finding(shift + group, effect) + hit)
     said += findings.certainty_findings(cells, evidence, results.verification)
     said += caveats(model) if model else [results.note or "No model was fitted."]
     if results.failures is not None and len(results.failures):
         said.insert(0, f"{len(results.failures):,} cell(s) failed, and have no score, measured or predicted.")
         sections.insert(0, Section("Failed cells", [], [], results.failures, folded=False))
-    sections += _by_model(evidence, results, effects) if evidence else _by_scenario(results.predictions)
+    sections += _by_model(evidence, results, effects, order) if evidence else _by_scenario(results.predictions)
     if isinstance(model, Mgce):
         text = (
             "Difficulty is the capability that a scenario asks for, discrimination how sharply it separates "
@@ -64,16 +68,17 @@ def capability_page(title: str, results: Results) -> str:
     return render(f"Strategy evaluation: {title}", sections, said)
 
 
-def _strategies(model: CapabilityModel) -> tuple[list[str], list[Section]]:
-    aggregates = aggregate_scores(model)
+def _strategies(model: CapabilityModel, aggregates: pd.DataFrame) -> tuple[list[str], list[Section]]:
+    marks = {"predicted": lambda own: own["measured"] < 0.9} if (aggregates["measured"] < 0.9).any() else {}
     groups = aggregates.groupby("group") if "group" in aggregates else [(None, aggregates)]
     figures = [
         charts.intervals(
-            f"group {n}" if n else "", own[["strategy", "iqm", "iqm_low", "iqm_high"]], "interquartile mean"
+            f"group {n}" if n else "", own.assign(**marks), ("iqm", "iqm_low", "iqm_high"), "interquartile mean"
         )
         for n, own in groups
     ]
     text = [f"{SCALE} Bars are 90% intervals, from redrawing the {aggregates['resampled'].iloc[0]}."]
+    text += ["A strategy with over a tenth of its scenarios unmeasured is marked as predicted."] * bool(marks)
     said, sections = (
         findings.overall_findings(aggregates),
         [Section("Overall", text, figures[:MOST_PANELS], aggregates)],
@@ -86,29 +91,29 @@ def _strategies(model: CapabilityModel) -> tuple[list[str], list[Section]]:
 
 
 def _capabilities(profile: pd.DataFrame, order: list[str]) -> Section:
-    theta = profile.pivot(index="strategy", columns="capability", values="theta").loc[order]
+    known = profile[profile["scenarios"] > 0]
+    theta = known.pivot(index="strategy", columns="capability", values="theta").reindex(order)
     widest = profile.groupby("capability")["scenarios"].max().sort_values(ascending=False, kind="stable").index
     leaders_first = list(dict.fromkeys([order[0], *theta[widest[:MOST_AXES]].idxmax(), *order]))
     figures = [charts.radar(theta.loc[leaders_first, widest[:MOST_AXES]])] if len(widest) > 2 else []
     figures += [charts.heatmap("θ of every capability", theta)] if len(widest) > MOST_PANELS else []
     panels = [
-        charts.intervals(name, profile.loc[profile["capability"] == name, ["strategy", "theta", "low", "high"]], "θ")
+        charts.intervals(name, known[known["capability"] == name], ("theta", "low", "high"), "θ")
         for name in widest[:MOST_PANELS]
     ]
     text = "θ runs from 0 to 1. It compares strategies within a capability, not one capability with another."
     return Section("Capabilities", [text], figures, profile, panels=panels)
 
 
-def _by_model(evidence: Evidence, results: Results, effects: dict[str, pd.DataFrame]) -> list[Section]:
+def _by_model(
+    evidence: Evidence, results: Results, effects: dict[str, pd.DataFrame], order: list[str]
+) -> list[Section]:
     cells, sections = results.predictions, []
     if effects:
         text = "Each strategy's mean score after the shift, beside its base score. A bar is its cells' mean interval."
         panels = []
         for name, own in effects.items():
-            rows = own.reset_index()
-            panels.append(
-                charts.intervals(name, rows[["strategy", "after", "low", "high", "before", "predicted"]], "score")
-            )
+            panels.append(charts.intervals(name, own.reset_index(), ("after", "low", "high"), "score"))
         sections.append(Section("Shifts", [text], [], pd.concat(effects, names=["shift"]).reset_index(), panels=panels))
     if results.verification is not None and len(results.verification):
         text = "The predicted cells, played afterwards on fresh episodes. Scores are in their own units."
@@ -116,7 +121,6 @@ def _by_model(evidence: Evidence, results: Results, effects: dict[str, pd.DataFr
         sections.append(Section("Predicted against measured", [text], [figure], results.verification))
     j = cells["scenario"].map(evidence.scenario_numbers).to_numpy()
     scaled = cells.assign(score=evidence.normalised(cells["score"], j), predicted=cells["source"] != "measured")
-    order = scaled[scaled["environment"] == evidence.base].groupby("strategy")["score"].mean().sort_values().index[::-1]
     figures = []
     for environment, own in scaled.groupby("environment", sort=False):
         values, predicted = (
@@ -130,7 +134,7 @@ def _by_scenario(cells: pd.DataFrame) -> list[Section]:
     """Without a model there is no common scale, so each scenario has its own figure."""
     named = cells.assign(strategy=cells["strategy"] + ", " + cells["environment"])
     panels = [
-        charts.intervals(str(name), own[["strategy", "score", "low", "high"]], "score")
+        charts.intervals(str(name), own, ("score", "low", "high"), "score")
         for name, own in list(named.groupby("scenario", sort=False))[: 3 * MOST_PANELS]
     ]
     rest = f" The first {len(panels)} scenarios are drawn." * (len(panels) < cells["scenario"].nunique())

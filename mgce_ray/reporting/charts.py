@@ -8,13 +8,13 @@ from mgce_ray.reporting.page import COLOURS, label
 
 SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "star", "hexagon", "cross"]
 DASHES = ["solid", "dash", "dot", "dashdot"]
-RADAR_SHOWN, RADAR_LISTED, MOST_ROWS, MOST_MARKS = 4, 24, 30, 6000
+RADAR_SHOWN, RADAR_LISTED, MOST_ROWS, MOST_MARKS, MOST_LABELS = 4, 24, 30, 6000, 80
 BLUE, ORANGE = COLOURS[:2]
 
 
 def radar(theta: pd.DataFrame) -> go.Figure:
     """`theta` is strategy × capability, in the order of showing. The legend brings in the later ones."""
-    figure = go.Figure(layout={"height": 520, "margin": {"t": 30, "b": 20, "l": 90, "r": 90}})
+    figure = go.Figure(layout={"height": 580, "margin": {"t": 30, "b": 130, "l": 90, "r": 90}})
     axes = [label(name) for name in theta.columns]
     for n, (strategy, own) in enumerate(theta.head(RADAR_LISTED).iterrows()):
         figure.add_scatterpolar(
@@ -27,13 +27,13 @@ def radar(theta: pd.DataFrame) -> go.Figure:
     )
 
 
-def intervals(title: str, rows: pd.DataFrame, axis: str) -> go.Figure:
-    """`rows` has a strategy, and then its value, low and high; optionally whether it is `predicted`, and `before`."""
-    rows = rows.sort_values(rows.columns[1], ascending=False)
+def intervals(title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axis: str) -> go.Figure:
+    """`columns` are the value and its ends. `rows` has a strategy, and may say if it is `predicted`, and `before`."""
+    rows = rows.sort_values(columns[0], ascending=False)
     if (count := len(rows)) > MOST_ROWS:
         title += f": first {MOST_ROWS - 5} and last 5 of {count}"
         rows = pd.concat([rows[: MOST_ROWS - 5], rows[-5:]])
-    names, (value, low, high) = list(rows["strategy"].map(label)), rows.iloc[:, 1:4].to_numpy(float).T
+    names, (value, low, high) = list(rows["strategy"].map(label)), rows[list(columns)].to_numpy(float).T
     figure = go.Figure(layout={"title": {"text": label(title), "font_size": 15}, "height": 150 + 19 * len(rows)})
     if "before" in rows:
         marker = {"symbol": "line-ns", "size": 12, "line": {"width": 2, "color": "black"}}
@@ -65,15 +65,21 @@ def heatmap(title: str, values: pd.DataFrame, predicted: pd.DataFrame | None = N
     if predicted is not None and (count := int(predicted.sum(axis=None))):
         title += f": {count / predicted.size:.0%} predicted" + " (dots)" * (count <= MOST_MARKS)
         i, j = np.nonzero(predicted.to_numpy() & (count <= MOST_MARKS))
-        dot = {"color": "white", "size": 4, "line": {"color": "black", "width": 0.6}}
+        dot = {
+            "color": "white",
+            "size": min(4, 500 / len(x)),
+            "line": {"color": "black", "width": 0.6 * (len(x) < 125)},
+        }
         figure.add_scatter(
             x=np.array(x)[j].tolist(), y=np.array(y)[i].tolist(), mode="markers", marker=dot, hoverinfo="skip"
         )
     figure.update_xaxes(type="category", range=[-0.5, len(x) - 0.5], tickangle=-60, showgrid=False)
+    named, longest = len(x) <= MOST_LABELS, max(map(len, x))
+    figure.update_xaxes(showticklabels=named, title=None if named else f"{len(x):,} columns; point at one for its name")
     figure.update_yaxes(type="category", range=[len(y) - 0.5, -0.5], showgrid=False)
     return figure.update_layout(
         title={"text": label(title), "font_size": 15},
-        height=min(220 + 19 * len(y), 1000),
+        height=min(130 + 22 * len(y), 850) + named * min(6 * longest, 220),
         margin={"t": 40, "l": 10, "r": 10},
     )
 

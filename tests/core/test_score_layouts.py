@@ -52,7 +52,9 @@ def test_other_layouts_give_the_long_table(tmp_path, text, layout):
         ("name,a,b\nx,1,2\n", "say what its rows are with --wide"),
         ("algorithm,seed,reward\nx,1,2\n", "Name its columns"),
         ("game,a,b\nx,1,2\nMean,1,2\n", "line 3.* looks like a summary"),
-        ("game,a,b,Average\nx,1,2,1.5\n", "'average' is a summary"),
+        ("game,a,b,Average\nx,1,2,1.5\n", "'average' does not look"),
+        ("game,a,a_std\nx,1,2\n", "'a_std' does not look"),
+        ("strategy,scenario,step,score\na,b,1,0\na,b,2,5\n", "line 3, column 'step'"),
         ("game,a,b\nx,1,2 ± 1\n", "line 2, column 'b'"),
     ],
 )
@@ -69,6 +71,18 @@ def test_every_form_reads_back_and_formulas_stay_text(tmp_path, suffix):
     assert rows(file) == sorted(table.to_numpy().tolist())
     if suffix == "xlsx":
         assert {cell.data_type for row in openpyxl.load_workbook(file).active for cell in row} == {"s", "n"}
+
+
+def test_an_index_holds_names(tmp_path):
+    wide = LONG.pivot(index="scenario", columns="strategy", values="score")
+    wide.to_parquet(tmp_path / "wide.parquet")
+    assert rows(tmp_path / "wide.parquet") == rows(wide.rename_axis(None), wide="scenario") == sorted(ROWS)
+    assert rows(LONG.groupby(["strategy", "scenario"])["score"].mean()) == sorted(ROWS)
+
+
+def test_marl_eval_gets_more_as_better(tmp_path):
+    mgce_ray.convert(LONG.assign(lower_is_better=True), tmp_path / "out.json")
+    assert rows(tmp_path / "out.json") == sorted([*row[:2], -row[2]] for row in ROWS)
 
 
 def test_a_workbook_is_searched_for_its_table(tmp_path):

@@ -9,6 +9,7 @@ def test_melting_pot_gets_a_profile(public_data):
     profile = mgce_ray.profile(model)
     assert len(profile) == 8 * 46 and np.isfinite(profile[["theta", "low", "high", "expected"]]).all(axis=None)
     assert profile.groupby("strategy")["theta"].mean().idxmin() == "random"
+    assert np.abs(model.base_scores - 0.5).max() < 10 and mgce_ray.stats(model)["mean"].between(0, 1).all()
     assert profile["note"].str.contains("same scenarios as").any() and profile["note"].str.contains("few").any()
 
 

@@ -38,7 +38,7 @@ def test_findings_come_from_the_data_and_names_stay_text(browser, tmp_path):
     findings = page.inner_text("#findings")
     assert f"Overall, {HOSTILE} scores highest" in findings and f"At k2, {HOSTILE} is clearly best." in findings
     assert "Under =1+1 (predicted)" in findings and "s02 loses most" in findings
-    assert "scenarios fall furthest" in findings and "63 cells were measured and 1 predicted" in findings
+    assert "63 cells were measured and 1 predicted" in findings
     assert page.locator(".polar .scatterlayer .trace").count() == 4 and page.locator(".heatmaplayer image").count() == 2
     assert HOSTILE in page.locator(".legendtext").all_text_contents()
     assert HOSTILE in page.locator("td").all_text_contents() and page.locator("b, img").count() == 0
@@ -46,6 +46,15 @@ def test_findings_come_from_the_data_and_names_stay_text(browser, tmp_path):
         with page.expect_download() as download:
             page.get_by_role("button", name=kind).first.click()
         assert Path(download.value.path()).read_bytes().startswith(start)
+
+
+def test_no_claim_rests_on_cells_that_were_not_played(tmp_path):
+    scores, tags, _ = known_scores(strategies=4, scenarios=8)
+    glimpse = scores.head(1).assign(strategy="new", score=3.0)
+    mgce_ray.fit(pd.concat([scores, glimpse]), tmp_path, tags=tags)
+    findings = Path(mgce_ray.report(tmp_path)).read_text().partition('id="findings"')[2].partition("</ul>")[0]
+    assert "Too few scenarios were measured to rank new." in findings and "new scores highest" not in findings
+    assert all(f"At k{k}, s0" in findings for k in (1, 2, 3))
 
 
 def test_200_strategies_stay_readable_on_a_narrow_screen(browser, tmp_path):
@@ -78,6 +87,6 @@ def test_a_battle_model_gets_findings_heatmaps_and_curves(browser, tmp_path, bat
     page = opened(browser, mgce_ray.report(tmp_path), width=380)
     assert page.locator(".heatmaplayer image").count() == 2 and page.locator(".scatterlayer .trace").count() == 2 + 5
     strongest = (
-        page.inner_text("#findings").partition("The strongest counters are ")[2].split(",")[0].split(" against ")
+        page.inner_text("#findings").partition("the strongest counters are ")[2].split(",")[0].split(" against ")
     )
     assert UNITS.index(strongest[1]) == (UNITS.index(strongest[0]) + 1) % len(UNITS)

@@ -130,8 +130,9 @@ class TableFit:
         self.evidence, rng = evidence, np.random.default_rng(seed)
         self.cells = evidence.standard_errors(evidence.cells_in(evidence.base))
         self.fold = rng.permutation(len(self.cells)) % FOLDS
+        scales = [False, True] if _comparable(evidence) else [True]
         self.members = {
-            own: [Member(evidence, self.cells[self.fold != n], own) for n in range(MEMBERS)] for own in (False, True)
+            own: [Member(evidence, self.cells[self.fold != n], own) for n in range(MEMBERS)] for own in scales
         }
         self.jobs = [member.job(rng) for members in self.members.values() for member in members]
 
@@ -164,21 +165,25 @@ class TableFit:
         """
         by_scenario = self.cells.assign(fold=self.fold).sort_values("j", key=lambda j: j * 0.6180339887 % 1)
         held = [by_scenario[by_scenario["fold"] == n][: JUDGED_CELLS // MEMBERS] for n in range(MEMBERS)]
-        shared, own = (
+        by_scale = [
             np.hstack(
                 [
                     member.predict([terms], Cells(cells["i"].to_numpy(), cells["j"].to_numpy()))
                     for member, terms, cells in zip(self.members[own], learnt[own], held, strict=True)
                 ]
             )
-            for own in (False, True)
-        )
+            for own in self.members
+        ]
+        shared, own = by_scale[0], by_scale[-1]
         judged = pd.concat(held)
         truth = self.evidence.normalised(judged["score"].to_numpy(), judged["j"].to_numpy())
         # A range that is narrow by chance must not make its scenario's errors count for more than the others'.
         span = np.abs(self.evidence.span(judged["j"].to_numpy()))
         weight = np.where(self.evidence.declared[judged["j"]], 1, np.minimum(span / np.median(span), 1))
-        share = min(np.linspace(0, 1, 5), key=lambda s: weight @ np.abs((1 - s) * shared[0] + s * own[0] - truth))
+        share = min(
+            np.linspace(1, 0, 5) if len(by_scale) > 1 else [1.0],
+            key=lambda s: weight @ np.abs((1 - s) * shared[0] + s * own[0] - truth),
+        )
         (mean, variance), j = (1 - share) * shared + share * own, judged["j"].to_numpy()
         # With few cells to go by, a gain must earn its place.
         gain = min(
@@ -198,6 +203,13 @@ class TableFit:
 
     def _noise(self, cells: pd.DataFrame) -> np.ndarray:
         return (cells["stderr"].to_numpy() / self.evidence.span(cells["j"].to_numpy())) ** 2
+
+
+def _comparable(evidence: Evidence) -> bool:
+    """Whether the scenarios could share a scale. Where some score in thousands, it would swamp the others."""
+    sizes = evidence.scale[["low", "high"]].abs().max(axis=1)[~evidence.declared]
+    sizes = sizes[sizes > 0]
+    return sizes.empty or bool(sizes.quantile(0.9) < 10 * sizes.quantile(0.1) and sizes.max() < 10 * sizes.median())
 
 
 def _scale(evidence: Evidence, cells: pd.DataFrame, own: bool) -> tuple[np.ndarray, np.ndarray]:
