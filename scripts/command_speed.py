@@ -7,6 +7,7 @@ import contextlib
 import logging
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ import pandas as pd
 import yaml
 
 import mgce_ray
-from mgce_ray import battle
+from mgce_ray.core.study_file import CONFIGS
 
 
 def scores(scenarios: int) -> dict:
@@ -47,14 +48,15 @@ def scores(scenarios: int) -> dict:
 
 def battles(count: int) -> dict:
     Path("study.yaml").write_text(f"battles: {{count: {count}}}")
+    shutil.copy(CONFIGS / "battle_units.csv", "units.csv")
     return {
         "battle simulate study.yaml --out log.csv": None,
-        "battle fit log.csv --out m": None,
-        "battle predict m log.csv --out o.csv": lambda: battle.predict("m", "log.csv"),
-        "battle explain m --out why": lambda: battle.explain("m"),
-        "battle counter m --enemy knight=10": lambda: battle.counter("m", "knight=10"),
-        "battle balance m": lambda: battle.balance("m"),
-        f"battle fight study.yaml --a knight=10 --b archer=9 --repeats {count // 100}": lambda: battle.fight(
+        "battle fit log.csv --units units.csv --out m": None,
+        "battle predict m log.csv --out o.csv": lambda: mgce_ray.battle.predict("m", "log.csv"),
+        "battle explain m --out why": lambda: mgce_ray.battle.explain("m"),
+        "battle counter m --enemy knight=10": lambda: mgce_ray.battle.counter("m", "knight=10"),
+        "battle balance m": lambda: mgce_ray.battle.balance("m"),
+        f"battle fight study.yaml --a knight=10 --b archer=9 --repeats {count // 100}": lambda: mgce_ray.battle.fight(
             "study.yaml", a="knight=10", b="archer=9", repeats=count // 100
         ),
         "battle compare log.csv --models logistic,massne --folds 2": None,

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,6 +29,24 @@ def test_the_posterior_equals_scikit_learns(seed):
     theirs = GaussianProcessRegressor(RBF(), alpha=noise, optimizer=None).fit(np.hstack([a[known.i], b[known.j]]), y)
     expected = theirs.predict(np.hstack([a[wanted.i], b[wanted.j]]), return_std=True)
     np.testing.assert_allclose([mean, variance**0.5], expected, atol=1e-5)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 500))
+def test_a_covariance_is_its_terms_summed_at_any_size(seed, count):
+    rng = np.random.default_rng(seed)
+    level, vectors, family = rng.normal(size=(20, 30)), rng.normal(size=(20, 3)), rng.integers(2, size=30)
+    a, b = (Cells(rng.integers(20, size=n), rng.integers(30, size=n)) for n in (count, 300))
+    plain = {
+        identity("i", 20): a.i[:, None] == b.i,
+        identity("j", 30): a.j[:, None] == b.j,
+        Factor("same", "j", family): family[a.j, None] == family[b.j],
+        Factor("dot", "i", vectors): vectors[a.i] @ vectors[b.i].T,
+        Factor("dot", "ij", level): np.outer(level[a], level[b]),
+        Factor("near", "ij", level): RBF()(level[a][:, None], level[b][:, None]),
+    }
+    terms = [Term(rng.random(), tuple(factor for factor in plain if rng.random() < 0.4)) for _ in range(6)]
+    expected = sum(math.prod([plain[factor] for factor in term.factors], start=term.weight) for term in terms)
+    np.testing.assert_allclose(Kernel(terms).between(a, b), expected, atol=1e-12)
 
 
 def drawn(weights, shape, rng):

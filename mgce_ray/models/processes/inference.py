@@ -33,7 +33,8 @@ class Posterior:
         for wanted, given, inverse_root in self._blocks(cells):
             whitened_y, seen = inverse_root @ self.y[given], self.seen.take(given)
             for rows in np.array_split(wanted, len(wanted) // 2000 + 1):
-                whitened = inverse_root @ kernel.between(seen, cells.take(rows))
+                across = kernel.between(cells.take(rows), seen).T
+                whitened = linalg.blas.dtrmm(1.0, inverse_root, across, lower=True, overwrite_b=True)
                 mean[rows] = whitened_y @ whitened
                 variance[rows] -= np.einsum("sc,sc->c", whitened, whitened)
         return mean, np.maximum(variance, 0)

@@ -7,6 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
+CACHED_PAIRS = 100_000  # the arrays of this many stay in the processor's cache
+FEW_PAIRS, SPARSE = 2000, 0.15  # with fewer pairs, or more matches, picking them out does not pay
+Pairs = tuple[np.ndarray, np.ndarray]  # rows and columns
+
 
 class Cells(NamedTuple):
     i: np.ndarray  # strategy numbers
@@ -31,13 +35,15 @@ class Factor:
     axis: Literal["i", "j", "ij"]
     values: np.ndarray
 
-    def between(self, a: Cells, b: Cells) -> np.ndarray:
-        if self.kind == "same":
-            return self._of(a)[:, None] == self._of(b)
-        if self.axis == "ij":
-            return self.compare(self._of(a), self._of(b))
+    def between(self, a: Cells, b: Cells, pairs: Pairs | None = None) -> np.ndarray:
+        """For every cell of `a` with every cell of `b`, or for those `pairs` alone."""
+        if self.kind == "same" or self.axis == "ij":
+            x, y = self._of(a), self._of(b)
+            x, y = (x[:, None], y) if pairs is None else (x[pairs[0]], y[pairs[1]])
+            return x == y if self.kind == "same" else x * y if self.kind == "dot" else np.exp(-0.5 * (x - y) ** 2)
         (left, rows), (right, columns) = (np.unique(getattr(c, self.axis), return_inverse=True) for c in (a, b))
-        return self.compare(self.values[left], self.values[right]).take(columns, 1).take(rows, 0)
+        table = self.compare(self.values[left], self.values[right])
+        return table.take(columns, 1).take(rows, 0) if pairs is None else table[rows[pairs[0]], columns[pairs[1]]]
 
     def compare(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         if self.kind == "same":
@@ -73,15 +79,20 @@ class Kernel:
         return replace(self, terms=[term._replace(weight=w) for term, w in zip(self.terms, weights, strict=True)])
 
     def between(self, a: Cells, b: Cells, noise: bool = False) -> np.ndarray:
-        total = np.zeros((len(a.i), len(b.i)))
-        for part in self._parts([term for term in self.terms if noise or not term.of_noise], a, b):
-            total += part
+        terms, total = [term for term in self.terms if noise or not term.of_noise], np.zeros((len(a.i), len(b.i)))
+        step = CACHED_PAIRS // (len(b.i) + 1) + 1
+        for start in range(0, len(a.i), step):
+            rows = slice(start, start + step)
+            for where, part in self._parts(terms, a.take(rows), b):
+                total[rows][where] += part
         return total
 
     def parts(self, cells: Cells) -> np.ndarray:
         """[term, cell, cell], weighted."""
-        shape = len(cells.i), len(cells.i)
-        return np.stack([np.broadcast_to(part, shape) for part in self._parts(self.terms, cells, cells)])
+        parts = np.zeros((len(self.terms), len(cells.i), len(cells.i)))
+        for own, (where, part) in zip(parts, self._parts(self.terms, cells, cells), strict=True):
+            own[where] = part
+        return parts
 
     def own(self, cells: Cells) -> np.ndarray:
         total = np.zeros(len(cells.i))
@@ -93,15 +104,21 @@ class Kernel:
         return total
 
     @staticmethod
-    def _parts(terms: list[Term], a: Cells, b: Cells) -> Iterator[np.ndarray]:
-        known: dict[Factor, np.ndarray] = {}
+    def _parts(terms: list[Term], a: Cells, b: Cells) -> Iterator[tuple[Pairs | slice, np.ndarray]]:
+        """Where each term may not be zero, and its values there. Most are zero outside one scenario or strategy."""
+        known: dict[tuple[Factor, Factor | None], np.ndarray] = {}
+        matches: dict[Factor | None, Pairs] = {}
+        for factor in {factor for term in terms for factor in term.factors if factor.kind == "same"}:
+            same = known[factor, None] = factor.between(a, b)
+            if same.size > FEW_PAIRS and np.count_nonzero(same) < SPARSE * same.size:
+                matches[factor] = np.divmod(np.flatnonzero(same), len(b.i))
         for term in terms:
-            part = np.asarray(term.weight)
+            within, part = next((f for f in term.factors if f in matches), None), np.asarray(term.weight)
             for factor in term.factors:
-                if factor not in known:
-                    known[factor] = factor.between(a, b)
-                part = part * known[factor]
-            yield part
+                if (factor, within) not in known:
+                    known[factor, within] = factor.between(a, b, matches.get(within))
+                part = part * known[factor, within]
+            yield matches.get(within, slice(None)), part
 
 
 def identity(axis: Literal["i", "j"], count: int) -> Factor:
