@@ -126,8 +126,9 @@ def melting_pot(data: Path) -> dict[str, float]:
         hidden = np.random.default_rng(seed).random(len(scores)) < 0.2
         models = [
             mgce_ray.fit(scores[~hidden], tags=data / "scores/meltingpot_tags.csv", model=name)
-            for name in ("mgce-gp", "mgce", "unchanged")
+            for name in ("mgce-gp", "mgce")
         ]
+        models.append(mgce_ray.fit(scores[~hidden], model="unchanged", bounds=(0, 1)))  # it does best on this scale
         default, paper, additive = (errors(mgce_ray.predict(model), scores[hidden]) for model in models)
         rows.append(default | {"mgce": paper["error"], "additive": additive["error"]})
     return pd.DataFrame(rows).mean().to_dict()

@@ -1,4 +1,4 @@
-"""The baselines that learn nothing. In the base environment each adds a strategy's mean and a scenario's."""
+"""The baselines that learn nothing. In the base environment each adds a strategy's effect and a scenario's."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,8 @@ from mgce_ray.models.capability import CapabilityModel
 from mgce_ray.models.evidence import Evidence
 from mgce_ray.models.fitting import Fitter, Weights, fit_here
 from mgce_ray.models.processes.kernels import Cells
+
+SWEEPS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,9 +51,14 @@ class Unchanged(CapabilityModel):
 
     @cached_property
     def _additive(self) -> np.ndarray:
+        """By least squares: plain means would flatter a strategy that met only easy scenarios."""
         cells = self.evidence.cells_in(self.evidence.base)
-        y = pd.Series(self.evidence.normalised(cells["score"].to_numpy(), cells["j"].to_numpy()), cells.index)
-        return np.add.outer(*(y.groupby(cells[axis]).mean().to_numpy() for axis in "ij")) - y.mean()
+        i, j = cells["i"].to_numpy(), cells["j"].to_numpy()
+        y, strategy = self.evidence.normalised(cells["score"].to_numpy(), j), np.zeros(len(self.evidence.strategies))
+        for _ in range(SWEEPS):
+            scenario = np.bincount(j, y - strategy[i]) / np.bincount(j)
+            strategy = np.bincount(i, y - scenario[j]) / np.bincount(i)
+        return np.add.outer(strategy, scenario)
 
 
 class Delta(Unchanged):
