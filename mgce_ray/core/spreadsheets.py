@@ -14,7 +14,7 @@ MAX_UNPACKED_BYTES = 2**31
 MAX_ROWS = 1_048_575  # Excel's own, under the header
 
 
-def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], int], top: int) -> pd.DataFrame:
+def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], tuple[int, bool]], top: int) -> pd.DataFrame:
     """The text cells from the header on, indexed by row. The header is the best `fit` among each sheet's `top` rows."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -26,7 +26,7 @@ def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], int], top
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{source}: this is not a readable workbook ({error}). Save it again.") from error
     fits = {
-        (name, n): (fit(cells), sum(map(bool, cells)) > 1)
+        (name, n): fit(cells)
         for name, rows in sheets.items()
         for n, row in enumerate(rows[:top])
         if any(cells := list(map(_text, row)))

@@ -113,7 +113,7 @@ def read_table(source: TableSource, required: Sequence[str], kind: str, likely: 
         raise UserError(f"{file}: it is over the limit of {MAX_BYTES:,} bytes. Use a part of it, or Parquet.")
     elif file.name.lower().endswith(spreadsheets.SUFFIXES):
         names = {*required, *likely}
-        rows = spreadsheets.read_sheet(file.read_bytes(), str(file), partial(_known, names), HEADER_SEARCH_LINES)
+        rows = spreadsheets.read_sheet(file.read_bytes(), str(file), partial(_header_fit, names), HEADER_SEARCH_LINES)
         table = Table(rows.iloc[1:].set_axis(rows.iloc[0], axis=1), str(file), unit="row")
     elif file.name.lower().endswith(".parquet"):
         table = _from_frame(_read_parquet(file), str(file))
@@ -231,15 +231,15 @@ def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str]:
     def fit(candidate: tuple[int, str]) -> tuple[int, bool]:
         line = lines[candidate[0]][: csv.field_size_limit()]
         fields = next(csv.reader([line], delimiter=candidate[1], skipinitialspace=True))
-        return _known(set(required), fields), sum(bool(field.strip()) for field in fields) > 1
+        return _header_fit(set(required), fields)
 
     return max(((n, sep) for n, line in enumerate(lines) if line.strip() for sep in SEPARATORS), key=fit)
 
 
-def _known(names: set[str], header: list[str]) -> int:
-    """A title may be one such name, but a header has more cells."""
-    keys = {column_key(cell) for cell in header} - {""}
-    return 2 * len(keys & names) - (len(keys) == 1 and bool(keys & names))
+def _header_fit(names: set[str], cells: list[str]) -> tuple[int, bool]:
+    """By how many of the `names` a row has. A title may be one such name, but a header has more cells."""
+    keys = [key for key in map(column_key, cells) if key]
+    return len(names.intersection(keys)), len(keys) > 1
 
 
 def _tidy(table: Table, required: Sequence[str]) -> Table:

@@ -2,8 +2,7 @@
 
 The evader is caught when `captors` pursuers are within `capture_radius` of it at once. Each pursuer earns
 1 then, and pays 1 / horizon for every step; `shaping` also pays it for closing in.
- Spherical obstacles block movement and sight. The team sees
-the evader while any pursuer does.
+Spherical obstacles block movement and sight. The team sees the evader while any pursuer does.
 
 What the parameters test: a short `sight`, hunting; a `patrol` evader that must be headed off, efficiency;
 `captors` above 1, collaboration.
