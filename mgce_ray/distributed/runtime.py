@@ -21,6 +21,8 @@ _EMBEDDED_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Ray Train otherwise notices that a fit has ended only every two seconds.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    # One process fewer to start: nobody drains this node.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
 _embedding = threading.Event()
 

@@ -24,7 +24,7 @@ from mgce_ray.core.resources import Resources
 from mgce_ray.core.threads import in_thread
 from mgce_ray.distributed.capacity import require_room
 from mgce_ray.distributed.keeper import start_keeper
-from mgce_ray.distributed.runtime import cluster_size
+from mgce_ray.distributed.runtime import cluster_size, is_embedded
 from mgce_ray.models.fitting import FitJob, Share, Weights, emit_loss, fit_loop
 
 T = TypeVar("T")
@@ -103,7 +103,7 @@ def on_train_workers(loop: Callable[[Any, torch.device, bool], T], job: Any, wor
         require_room(Resources(), workers, f"--workers {workers}")
     # Ray Train writes no checkpoint, so the workers need not share this folder.
     with tempfile.TemporaryDirectory(prefix="mgce-train-", ignore_cleanup_errors=True) as storage:
-        trainer = TorchTrainer(
+        trainer = (_EmbeddedTrainer if is_embedded() else TorchTrainer)(
             _work,
             train_loop_config={"loop": loop, "job": [ray.put(job)]},
             torch_config=_SelfConnecting(),
@@ -113,6 +113,16 @@ def on_train_workers(loop: Callable[[Any, torch.device, bool], T], job: Any, wor
             ),
         )
         return trainer.fit().return_value  # type: ignore[attr-defined]
+
+
+class _EmbeddedTrainer(TorchTrainer):
+    """Without the actor that tidies up after a dead controller. It needs the dashboard, which an embedded Ray lacks,
+    and each fit would end with a wait of twelve seconds for it.
+    """
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+        return [callback for callback in callbacks if type(callback).__name__ != "PlacementGroupCleanerCallback"]
 
 
 class _SharedDevices(Backend):

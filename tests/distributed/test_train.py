@@ -52,6 +52,8 @@ def test_two_workers_with_their_own_rows_agree_with_each_other_and_with_one():
     assert [len(ray.get(own[0].job).rows[0]) for own in parts[0]] == [50, 49]
     (first, listening), (second, _) = train.on_train_workers(every_workers_weights, parts, 2)
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+    started = {actor["ActorClassName"] for actor in ray._private.state.actors().values()}
+    assert "TrainController" in started and "PlacementGroupCleaner" not in started
     for job, own, other in zip(jobs, first, second, strict=True):
         alone, start = fit_loop(job, torch.device("cpu")), job.learner.weights()
         assert max(np.abs(alone[name] - start[name]).max(initial=0) for name in alone) > 0.01
