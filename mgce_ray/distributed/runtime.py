@@ -8,12 +8,14 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 from unittest import mock
 
 import psutil
 import ray
 
 from mgce_ray.core.errors import UserError
+from mgce_ray.core.progress import log
 
 _EMBEDDED_ENVIRONMENT = {
     # Despite its name, this keeps Ray's ports on loopback on every platform.
@@ -37,11 +39,10 @@ def ray_session(
         yield
     elif address and address.startswith(("http:", "https:", "ray:")):
         raise UserError(f"{address}: to use a cluster from outside it, run `mgce submit` with its dashboard's URL.")
-    elif address and address != "local":
-        with _joined(address):
-            yield
     else:
-        with _embedded(workers, metrics_port):
+        own = _joined(address) if address and address != "local" else _embedded(workers, metrics_port)
+        # Ray prints notices, as of a lost actor, on standard output among the results, whatever `log_to_driver` says.
+        with mock.patch("ray._private.worker.print_to_stdstream", _log_notice), own:
             yield
 
 
@@ -51,6 +52,10 @@ def is_embedded() -> bool:
 
 def cluster_size(resource: str) -> int:
     return int(ray.cluster_resources().get(resource, 0))
+
+
+def _log_notice(notice: dict[str, Any], **_: object) -> None:
+    log.debug("Ray: %s", "\n".join(notice["lines"]))
 
 
 @contextmanager

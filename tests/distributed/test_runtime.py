@@ -1,15 +1,18 @@
 """The embedded Ray, seen from outside the command that starts it."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
 import time
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
 import ray
+import toys
 from helpers import MGCE, mgce, write_study
 
 
@@ -72,9 +75,13 @@ def test_it_keeps_to_loopback_and_an_interrupt_leaves_nothing(tmp_path, moment, 
 
 
 @pytest.mark.usefixtures("ray_running")
-def test_a_command_joins_a_running_ray_and_leaves_it_running(tmp_path):
-    study = write_study(tmp_path, episodes=5, scenarios={"s": {"game": "spread"}}, strategies={"a": "scripted"})
+def test_a_command_joins_a_running_ray_leaves_it_running_and_prints_only_results_though_an_actor_dies(tmp_path):
+    code, scenarios = {"toys": Path(toys.__file__).read_text()}, {"s": {"game": "toys:KilledOnce"}}
+    study = write_study(tmp_path, code, episodes=300, scenarios=scenarios, strategies={"a": "random"})
+    (tmp_path / "kill_me").touch()
     before = len(ray._private.state.actors())
-    result = mgce("rollout", study, "--out", tmp_path / "run", "--address", ray.get_runtime_context().gcs_address)
-    assert result.returncode == 0, result.stderr
+    address = ray.get_runtime_context().gcs_address
+    result = mgce("rollout", study, "--out", tmp_path / "run", "--address", address, "--json")
+    assert result.returncode == 0 and (tmp_path / "kill_me.done").exists(), result.stderr
+    assert json.loads(result.stdout) and "raylet" not in result.stderr
     assert len(ray._private.state.actors()) > before and ray.get(ray.remote(lambda: 1).remote()) == 1
