@@ -92,7 +92,7 @@ class ActorPool:
     def run(
         self, method: str, schedule: Schedule[Any], store: EpisodeStore | None = None, usage: Usage | None = None
     ) -> None:
-        """With a `store` the work is the campaign itself, and actors leave as it runs out."""
+        """With a `store` the work is the campaign itself, and on a cluster actors leave as it runs out."""
         usage, reviewed, cpu = usage or Usage(), time.monotonic(), time.process_time()
         self._resize(schedule)
         while schedule.is_open():
@@ -105,7 +105,7 @@ class ActorPool:
                 reviewed = now
                 if schedule:
                     self._resize(schedule)
-                elif store:
+                elif store and not is_embedded():
                     self._dismiss([member for member in self._members if not (member.node and member.tasks)])
         usage.driver_seconds += time.process_time() - cpu
 

@@ -1,9 +1,9 @@
 """Checking a study and playing it."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Self
 
 import pandas as pd
@@ -99,10 +99,22 @@ class CampaignJob(ExitStack):
 
     def play(self, label: str) -> None:
         """What the campaign wants and the folder lacks."""
-        if self.campaign.missing():
-            with self._pool() as pool:
-                self._open()
-                self.campaign.play(partial(pool.run, "play", store=self._store, usage=self.usage), label)
+        with self.rounds() as play:
+            play(label)
+
+    @contextmanager
+    def rounds(self) -> Iterator[Callable[[str], None]]:
+        """A `play` whose calls share their actors, which take seconds to start."""
+        with ExitStack() as stack:
+            shared_pool = cache(lambda: stack.enter_context(self._pool()))
+
+            def play(label: str) -> None:
+                if self.campaign.missing():
+                    pool = shared_pool()
+                    self._open()
+                    self.campaign.play(partial(pool.run, "play", store=self._store, usage=self.usage), label)
+
+            yield play
 
     def play_apart(self, cells: set[Key], episodes: range) -> pd.DataFrame:
         """The scores of other episodes, which are kept in `verification/`."""

@@ -13,6 +13,7 @@ from mgce_ray.core.tables import write_table
 from mgce_ray.models.capability import Z
 from mgce_ray.models.mgce import Mgce
 from mgce_ray.pipeline.campaigns import CampaignJob
+from mgce_ray.rollouts.campaign import Campaign
 
 FIRST_ROUND = 20  # episodes per scenario or per strategy, whichever is more, on the way to a precision
 FRESH = 2**30  # no campaign plays this episode or a later one
@@ -27,25 +28,29 @@ class Effort:
 
 
 def try_shifts(job: CampaignJob, model: Mgce, effort: Effort) -> Mgce:
-    campaign, evidence = job.campaign, model.evidence
-    spent = dict.fromkeys(evidence.scopes, 0)
+    spent = dict.fromkeys(model.evidence.scopes, 0)
     model = _taught(job, model, list(spent))  # shifts that `rollout` measured
-    while steps := {name: step for name in spent if (step := _next_step(job, model, name, spent[name], effort))}:
-        for name, step in steps.items():
-            spent[name] += step
-            cells = [cell for cell in campaign.cells if cell.scenario.environment == name]
-            if spent[name] >= len(cells) * campaign.study.episodes:
-                campaign.want(cells)
-                continue
-            plan = trial_plan(model, step, name).set_index(["strategy", "scenario"]).to_dict("index")
-            for cell in cells:
-                if trial := plan.get(cell.key[:2]):
-                    campaign.want_more(cell, trial["first_episode"], trial["episodes"])
-        job.play(f"Trying {', '.join(steps)}")
-        model = _taught(job, model, list(steps))
+    with job.rounds() as play:
+        while steps := {name: step for name in spent if (step := _next_step(job, model, name, spent[name], effort))}:
+            for name, step in steps.items():
+                spent[name] += step
+                _want_trials(job.campaign, model, name, step, spent[name])
+            play(f"Trying {', '.join(steps)}")
+            model = _taught(job, model, list(steps))
     for name in spent if effort.precision else ():
         log.info("%s: after %s episodes, the intervals reach ±%.3f.", name, f"{spent[name]:,}", _reach(model, name))
     return model
+
+
+def _want_trials(campaign: Campaign, model: Mgce, name: str, step: int, spent: int) -> None:
+    cells = [cell for cell in campaign.cells if cell.scenario.environment == name]
+    if spent >= len(cells) * campaign.study.episodes:
+        campaign.want(cells)
+        return
+    plan = trial_plan(model, step, name).set_index(["strategy", "scenario"]).to_dict("index")
+    for cell in cells:
+        if trial := plan.get(cell.key[:2]):
+            campaign.want_more(cell, trial["first_episode"], trial["episodes"])
 
 
 def _next_step(job: CampaignJob, model: Mgce, name: str, spent: int, effort: Effort) -> int:

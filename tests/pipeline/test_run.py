@@ -2,6 +2,7 @@ import json
 
 import pandas as pd
 import pytest
+import ray
 from helpers import known_battles, write_study
 
 import mgce_ray
@@ -49,7 +50,10 @@ def test_run_tries_until_it_is_precise_and_the_papers_model_tries_its_anchor(tmp
     monkeypatch.setattr("mgce_ray.pipeline.main_job.fit_on_ray", fit_here)
     strategies = {name: name for name in ("naive", "voronoi", "random")}
     study = write_study(tmp_path, scenarios=SCENARIOS, strategies=strategies, shifts=SHIFTS)
+    earlier = set(ray._private.state.actors())
     cells = mgce_ray.run(study, tmp_path / "run", precision=0.05).predictions.query("environment == 'rocks'")
+    # One set of actors for the base environment, and one for all rounds of trials.
+    assert len(set(ray._private.state.actors()) - earlier) == 2 * ray.cluster_resources()["CPU"]
     played = mgce_ray.episodes(tmp_path / "run").query("environment == 'rocks'")
     assert (cells["high"] - cells["low"]).mean() <= 0.1 and 30 < len(played) < 9 * 200
     assert not played.duplicated([*PAIR, "episode"]).any()
