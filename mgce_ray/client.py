@@ -11,7 +11,7 @@ import pandas as pd
 import urllib3
 
 from mgce_ray.core.battle_logs import read_matches
-from mgce_ray.core.battles import Army, Match, army_counts, match_table
+from mgce_ray.core.battles import Army, Match, army_counts, listed_armies, match_table
 from mgce_ray.core.errors import UserError, split_names, suggest
 from mgce_ray.core.requests import Score
 from mgce_ray.core.scores import score_rows
@@ -115,7 +115,7 @@ class RemoteBattleModel(RemoteModel):
         terrain: str | None = None,
         top: int = 5,
     ) -> pd.DataFrame:
-        enemies = [army_counts(army, "enemy") for army in ([enemy] if isinstance(enemy, str | Mapping) else enemy)]
+        enemies = [army_counts(army, "enemy") for army in listed_armies(enemy)]
         answer = self._ask(
             "counter", enemies=enemies, budget=budget, costs=costs and dict(costs), allow=allow and split_names(allow),
             max_squads=max_squads, own=army_counts(own or {}, "own"), terrain=terrain, top=top,

@@ -15,7 +15,8 @@ def battle_findings(model: BattleModel, balance: pd.DataFrame | None) -> list[st
     figures = model.validation
     found = [
         f"The model names the winner of {figures['accuracy']:.0%} of the battles that it did not learn from, and its "
-        f"chances are off by {100 * figures['calibration_error']:.1f} points on average."
+        f"chances are off by {100 * figures['calibration_error']:.1f} points on average.",
+        *model.caveats(),
     ]
     if pairs := _counters(model):
         found.append(f"Between armies of one unit each and equal worth, the strongest counters are {listing(pairs)}.")

@@ -1,6 +1,6 @@
 """Why armies win, found by probing the model that makes the predictions.
 
-A probe adds squads to battles of the log and reads the change in log odds. What is left of two squads' joint
+A probe puts squads into armies of the log and reads the change in log odds. What is left of two squads' joint
 effect, after each one's own, is their interaction.
 """
 
@@ -39,35 +39,29 @@ class Explanation:
 
 def explain_model(
     model: BattleModel,
-    size: int = 10,
+    size: int | None = None,
     terrain: int = -1,
     units: np.ndarray | None = None,
     battle: Battles | None = None,
 ) -> Explanation:
-    """`units` are positions in the vocabulary, and terrain −1 is any."""
+    """Squads have `size` units, or half a typical army's worth. `units` are positions in the vocabulary, and terrain −1
+    is any.
+    """
     if units is None:
         units = np.sort(np.argsort(-(dense(model.examples) > 0).sum((0, 1)), kind="stable")[:MOST_UNITS])
     names = pd.Index(model.vocabulary.units, name="unit")[units]
     probe = _Probe(model, terrain, int(np.clip(PROBES / len(units) ** 2, 8, 100)))
-    squads, hosts = size * np.eye(len(model.vocabulary.units))[units, None], probe.hosts(units)
-    joined, rivals, rivals_joined = hosts + squads, hosts[:, ::-1], hosts[:, ::-1] + squads
-    suppression = (
-        probe.logits(joined[:, None], rivals_joined) - probe.logits(joined[:, None], rivals)
-        - probe.logits(hosts[:, None], rivals_joined) + probe.logits(hosts[:, None], rivals)
-    )  # fmt: skip
-    cooperation = probe.logits(joined[:, None] + squads, rivals[:, None]) - probe.logits(
-        hosts[:, None] + squads, rivals[:, None]
-    )
-    cooperation -= (probe.logits(joined, rivals) - probe.logits(hosts, rivals))[:, None]
-    suppression, cooperation = (suppression - suppression.T) / 2, (cooperation + cooperation.T) / 2
+    support = model.setup.support
+    counts = np.minimum(size or probe.worth / 2 / support.worth, np.maximum(support.largest, 1))[units]
+    suppression, cooperation = _interactions(probe, units, counts)
     # The log says nothing of units that never stand together.
-    cooperation[model.setup.support.apart[np.ix_(units, units)] | np.eye(len(units), dtype=bool)] = np.nan
+    cooperation[support.apart[np.ix_(units, units)] | np.eye(len(units), dtype=bool)] = np.nan
     return Explanation(
         pd.DataFrame(suppression, names, names.rename("enemy")),
         pd.DataFrame(cooperation, names, names.rename("ally")),
         _utility(model, probe, units),
         None if battle is None else contributions(model, battle),
-        _learned(model, size, terrain, units),
+        _learned(model, counts, terrain, units),
     )
 
 
@@ -120,7 +114,8 @@ class _Probe:
         self.model, self.count = model, count
         armies = dense(model.examples[model.examples.contested()]).reshape(-1, len(model.vocabulary.units))
         worth = armies @ model.setup.support.worth
-        self.armies = armies * (np.median(worth) / worth)[:, None]
+        self.worth = np.median(worth)
+        self.armies = armies * (self.worth / worth)[:, None]
         self.anyone = self.armies[-1 - np.arange(count) % len(self.armies)]
         self.terrain = np.arange(count) % model.setup.terrains if terrain < 0 else np.full(count, terrain)
 
@@ -133,6 +128,27 @@ class _Probe:
         """The mean over the surroundings, which are the last dimension but one."""
         shape = np.broadcast_shapes(a.shape, b.shape)[:-1]
         return self.model.logits(matched(self.model, a, b, self.terrain)).reshape(shape).mean(-1)
+
+
+def _interactions(probe: _Probe, units: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Suppression and cooperation. A squad takes the place of its worth in other units: added on top, a costly one
+    would make a battle more lopsided than any in the log, where the model's errors look like counters.
+    """
+    worths = probe.model.setup.support.worth
+    whole = max(probe.worth, 2 * (counts * worths[units]).max())
+    squads = (counts[:, None] * np.eye(len(worths))[units])[:, None]
+    hosts, shares = probe.hosts(units) * whole / probe.worth, (squads @ worths / whole)[..., None]
+    joined = hosts * (1 - shares) + squads
+    rivals, rivals_joined = hosts[:, ::-1], joined[:, ::-1]
+    suppression = (
+        probe.logits(joined[:, None], rivals_joined) - probe.logits(joined[:, None], rivals)
+        - probe.logits(hosts[:, None], rivals_joined) + probe.logits(hosts[:, None], rivals)
+    )  # fmt: skip
+    with_ally = hosts[:, None] * (1 - shares) + squads
+    with_both = hosts[:, None] * np.maximum(1 - shares - shares[:, None], 0) + squads + squads[:, None]
+    cooperation = probe.logits(with_both, rivals[:, None]) - probe.logits(with_ally, rivals[:, None])
+    cooperation -= (probe.logits(joined, rivals) - probe.logits(hosts, rivals))[:, None]
+    return (suppression - suppression.T) / 2, (cooperation + cooperation.T) / 2
 
 
 def _sizes(model: BattleModel, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -152,7 +168,7 @@ def _utility(model: BattleModel, probe: _Probe, units: np.ndarray) -> pd.DataFra
     return curves.assign(marginal=steps["utility"] / steps["count"])
 
 
-def _learned(model: BattleModel, size: int, terrain: int, units: np.ndarray) -> dict[str, pd.DataFrame]:
+def _learned(model: BattleModel, counts: np.ndarray, terrain: int, units: np.ndarray) -> dict[str, pd.DataFrame]:
     network, weight = model.members[0].predictor, sum(member.weight for member in model.members)
     if not isinstance(network, Massne):
         return {}
@@ -160,9 +176,7 @@ def _learned(model: BattleModel, size: int, terrain: int, units: np.ndarray) -> 
     names, (unit, count) = pd.Index(model.vocabulary.units, name="unit"), _sizes(model, units)
     curves = network.utilities(torch.tensor(unit), torch.tensor(count).float(), terrains[:, None]).mean(0)
     chosen = torch.tensor(units)
-    _, ally, attack, defence = network.utilities(
-        chosen, torch.full(chosen.shape, float(size)), terrains[:, None]
-    ).unbind(-1)
+    _, ally, attack, defence = network.utilities(chosen, torch.tensor(counts).float(), terrains[:, None]).unbind(-1)
     f1, f2 = (terms[terrains][:, chosen][:, :, chosen] for terms in network.pair_terms())
     terms = {"cooperation": (f1, ally, ally, "ally"), "suppression": (f2, attack, defence, "enemy")}
     return {

@@ -57,7 +57,7 @@ def predict(
 
 def explain(
     model: ModelFolder,
-    size: Annotated[int, Option(metavar="N", help="The size of the squads in the heatmaps.")] = 10,
+    size: Annotated[int | None, Option(metavar="N", help="Units in a squad. Default: squads of equal worth.")] = None,
     only: Annotated[str | None, Option(metavar="UNITS", help="The units to show, separated by commas.")] = None,
     a: A = None, b: B = None, terrain: Terrain = None,
     out: Annotated[str | None, Option(metavar="DIR", help="Write every table, and a page with the figures.")] = None,

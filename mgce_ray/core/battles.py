@@ -73,6 +73,12 @@ def army_text(army: Army) -> str:
     return army if isinstance(army, str) else " ".join(f"{unit}={count}" for unit, count in army.items())
 
 
+def listed_armies(armies: Army | Sequence[Army]) -> list[Army]:
+    if isinstance(armies, pd.DataFrame):
+        raise UserError("enemy: give an army or a list of them, such as a table's column, and not the whole table.")
+    return [armies] if isinstance(armies, str | Mapping) else list(armies)
+
+
 def army_counts(army: Army, place: str) -> dict[str, int]:
     def reject(position: int, column: str, problem: str) -> NoReturn:
         raise UserError(f"{place}: {army!r:.80} {problem}")

@@ -14,6 +14,7 @@ from mgce_ray.core.storage import Location, PathLike, locate, output_folder
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+REMARKS = "remarks"  # details on the data that change no answer, and so are no part of the version
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class StoredModel:
 
     @cached_property
     def version(self) -> str:
-        return digest(self.model, self.details, self.weights)[:12]
+        details = {key: value for key, value in self.details.items() if key != REMARKS}
+        return digest(self.model, details, self.weights)[:12]
 
 
 def read_versioned(file: Location, newest: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from mgce_ray.analysis.battles import asked_battles, outcomes
 from mgce_ray.analysis.counters import Request, best_armies
 from mgce_ray.analysis.explanations import Explanation, balance_table, explain_model
 from mgce_ray.core.battle_logs import Layout, read_log
-from mgce_ray.core.battles import MAX_COUNT, MAX_SQUADS, Army, Battles, parse_battles, parse_matches
+from mgce_ray.core.battles import MAX_COUNT, MAX_SQUADS, Army, Battles, listed_armies, parse_battles, parse_matches
 from mgce_ray.core.errors import UserError, listing, split_names, suggest
 from mgce_ray.core.events import emit
 from mgce_ray.core.model_folder import model_destination
@@ -57,6 +57,8 @@ def fit(
         with fitter(workers, address) as fit_jobs:
             log.info("Fitting %s to %s battles.", model, f"{len(battle_log):,}")
             fitted = BattleModel.fit(battle_log, model, table, fit_jobs, seed)
+        for message in fitted.caveats():
+            log.warning("%s", message)
         if destination:
             fitted.save(destination)
         emit({"model": fitted})
@@ -87,15 +89,15 @@ def explain(
     model: Model | PathLike,
     out: PathLike | None = None,
     *,
-    size: int = 10,
+    size: int | None = None,
     terrain: str | None = None,
     only: Sequence[str] | str | None = None,
     a: Army | None = None,
     b: Army | None = None,
 ) -> Explanation:
-    """Suppression and cooperation between squads of `size`, utility curves, and each squad's part in `a` against `b`.
+    """Suppression and cooperation between squads, utility curves, and each squad's part in `a` against `b`.
 
-    `out` is a folder for the tables and a page that draws them.
+    Squads have equal worth, or else `size` units. `out` is a folder for the tables and a page that draws them.
     """
     from mgce_ray.reporting.battle_page import explanation_page
 
@@ -105,7 +107,7 @@ def explain(
         raise UserError("give both --a and --b, or neither.")
     battle = parse_matches([(a or "", b or "", terrain)], fitted.vocabulary)
     units = None if only is None else np.flatnonzero(_named(fitted, only, "--only"))
-    in_range("--size", size, 1, MAX_COUNT)
+    in_range("--size", 1 if size is None else size, 1, MAX_COUNT)
     in_range("--only: the number of units", 1 if units is None else len(units), 1, 100)
     explanation = explain_model(fitted, size, int(battle.terrain[0]), units, None if a is None else battle)
     if folder:
@@ -228,7 +230,7 @@ def _enemies(
     model: BattleModel, enemy: Any, enemies: TableSource | None, terrain: str | None
 ) -> tuple[Battles, np.ndarray]:
     """The enemies as side A, and their weights."""
-    listed = [enemy] if isinstance(enemy, str | Mapping) else list(enemy or ())
+    listed = [] if enemy is None else listed_armies(enemy)
     if bool(listed) == (enemies is not None):
         raise UserError("give either --enemy, once or more, or a table as --enemies.")
     parse_matches([("", "", terrain)], model.vocabulary)

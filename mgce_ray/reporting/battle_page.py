@@ -14,8 +14,6 @@ from mgce_ray.models.battles.model import BattleModel
 from mgce_ray.reporting.charts import DASHES
 from mgce_ray.reporting.page import COLOURS, Section, label, render
 
-SIZE = 10
-
 
 def battle_page(title: str, model: BattleModel) -> str:
     text = (
@@ -24,7 +22,7 @@ def battle_page(title: str, model: BattleModel) -> str:
     )
     accuracy = pd.DataFrame([model.validation])
     sections = [Section("Accuracy", [text], [_reliability(pd.DataFrame(model.reliability))], accuracy, folded=False)]
-    explanation, balance = explain_model(model, SIZE), None
+    explanation, balance = explain_model(model), None
     with suppress(UserError):  # without costs there is nothing to balance
         balance = balance_table(model, unit_costs(model, None))
         text = (
@@ -33,19 +31,20 @@ def battle_page(title: str, model: BattleModel) -> str:
         )
         sections.append(Section("Balance", [text], [_balance(balance)], balance))
     findings = battle_findings(model, balance)
-    return render(f"Battle model: {title}", _explained(explanation, SIZE) + sections, findings)
+    return render(f"Battle model: {title}", _explained(explanation) + sections, findings)
 
 
-def explanation_page(explanation: Explanation, size: int) -> str:
+def explanation_page(explanation: Explanation, size: int | None) -> str:
     return render("Why armies win", _explained(explanation, size))
 
 
-def _explained(explanation: Explanation, size: int) -> list[Section]:
+def _explained(explanation: Explanation, size: int | None = None) -> list[Section]:
     sections = []
     if explanation.contributions is not None:
         text = "Each side's chance of winning, with and without each of its squads."
         sections.append(Section("This battle", [text], [], explanation.contributions, folded=False))
-    beyond = f"In log odds, for squads of {size}, beyond what each is worth alone."
+    squads = f"squads of {size}" if size else "squads worth half an army"
+    beyond = f"In log odds, for {squads}, beyond what each is worth alone."
     sections += [
         Section(
             "Suppression",
@@ -64,7 +63,7 @@ def _explained(explanation: Explanation, size: int) -> list[Section]:
         figures = [_heatmap(learned[name]).update_layout(title=name) for name in ("suppression", "cooperation")]
         figures += [_curves(learned["curves"], curve) for curve in CURVES]
         sections.append(
-            Section("MassNE's learned terms", [f"Its pair terms for squads of {size}, and its four curves."], figures)
+            Section("MassNE's learned terms", [f"Its pair terms for {squads}, and its four curves."], figures)
         )
     return sections
 

@@ -30,6 +30,22 @@ def test_probing_the_default_model_finds_the_counters(battle_model, tmp_path):
     assert {"explanation.html", "suppression.csv", "contributions.csv"} <= {file.name for file in tmp_path.iterdir()}
 
 
+def test_a_costly_unit_is_not_countered_by_everything():
+    """Equal budgets, a giant that costs eight times the others, and a circle of counters among those."""
+    rng, names, costs = np.random.default_rng(0), ["a", "b", "c", "giant"], np.array([1, 1, 1, 8])
+    shares = rng.dirichlet(np.full(4, 0.5), (2000, 2))
+    armies = (shares * 32 // costs).astype(int)
+    strength, (own, other) = armies @ [1, 1, 1, 12], armies[..., :3].swapaxes(0, 1) / 32
+    circle = own * (np.roll(other, -1, 1) - np.roll(other, 1, 1))
+    odds = 4 * np.log(strength[:, 0] / strength[:, 1]) + 4 * circle.sum(1)
+    log = pd.DataFrame(armies.reshape(-1, 8), columns=[f"{side}_{name}" for side in "ab" for name in names])
+    model = mgce_ray.battle.fit(log.assign(winner=np.where(odds > rng.logistic(size=len(odds)), "a", "b")))
+    suppression = mgce_ray.battle.explain(model).suppression
+    strongest = suppression.stack().nlargest(3)
+    assert set(strongest.index) == {("a", "b"), ("b", "c"), ("c", "a")}
+    assert suppression["giant"].abs().max() < strongest.min() / 2
+
+
 def test_massne_also_shows_its_learned_terms():
     explanation = mgce_ray.battle.explain(mgce_ray.battle.fit(known_battles(), model="massne"), terrain="hill")
     learned, curves = explanation.learned["suppression"].to_numpy(), explanation.learned["curves"]

@@ -86,11 +86,14 @@ def test_a_log_of_equal_armies_still_teaches_that_more_is_better():
     assert mgce_ray.battle.predict(model, a="pike=24", b="pike=12")["outside_data"].item()
 
 
-def test_a_log_sorted_by_winner_gives_the_same_model(battle_model):
+def test_a_log_sorted_by_winner_gives_the_same_model_and_a_caveat(battle_model, tmp_path):
     log = known_battles().sample(frac=1, random_state=0)
     lost = log["winner"] == "b"
     log.loc[lost, ["army_a", "army_b"]] = log.loc[lost, ["army_b", "army_a"]].to_numpy()
-    assert mgce_ray.battle.fit(log.assign(winner="a")).version == battle_model.version
+    mgce_ray.battle.fit(log.assign(winner="a"), tmp_path)
+    assert mgce_ray.load_model(tmp_path).version == battle_model.version
+    assert "Side A won 100% of the log's battles" in mgce_ray.load_model(tmp_path).caveats()[0]
+    assert battle_model.caveats() == []
 
 
 def test_rematches_are_held_out_together():

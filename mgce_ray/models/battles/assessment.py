@@ -48,6 +48,14 @@ def assess(logits: np.ndarray, battles: Battles) -> dict[str, float]:
     return {name: value if name == "battles" else float(value) for name, value in figures.items() if np.isfinite(value)}
 
 
+def side_bias(chances: np.ndarray, outcome: np.ndarray) -> dict[str, float] | None:
+    """How often side A `won`, and how often its armies were `expected` to, if the two clearly differ."""
+    excess = outcome - chances
+    if abs(excess.mean()) < max(0.02, 4 * excess.std() / np.sqrt(len(excess))):
+        return None
+    return {"won": float(outcome.mean()), "expected": float(chances.mean())}
+
+
 def _auc(margins: np.ndarray) -> float:
     """Every battle counts from both sides, so which one the log calls A does not matter."""
     from sklearn.metrics import roc_auc_score  # slow to import, and only fits need it

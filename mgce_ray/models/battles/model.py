@@ -14,10 +14,10 @@ import mgce_ray
 from mgce_ray.core.battles import Army, Battles, Vocabulary
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.hashing import derive_seed, digest
-from mgce_ray.core.model_folder import StoredModel
+from mgce_ray.core.model_folder import REMARKS, StoredModel
 from mgce_ray.core.tables import TableSource
 from mgce_ray.core.units import require_columns
-from mgce_ray.models.battles.assessment import assess, canonical, folds, log_loss, reliability
+from mgce_ray.models.battles.assessment import assess, canonical, folds, log_loss, reliability, side_bias
 from mgce_ray.models.battles.predictor import Predictor, Setup, in_chunks
 from mgce_ray.models.battles.recipes import DEFAULT, PREDICTORS, recipe
 from mgce_ray.models.battles.squad_networks import ContextNetwork, Together
@@ -28,6 +28,7 @@ from mgce_ray.models.model import Model
 MIN_BATTLES, MAX_UNIT_TYPES, MAX_TERRAINS = 50, 500, 100
 MOST_LEARNT = 1_000_000  # battles for one member; in a larger log each draws its own
 EXAMPLES = 1000  # battles of the log that the model keeps, as typical surroundings for explanations
+SIDE_SAMPLE = 5000  # battles in which to look for an advantage of one side
 WIDENING = 1.6  # of the interval, for errors that all members share; set on simulated battles
 _ARRAYS = ("units", "counts", "terrain", "outcome")
 
@@ -49,6 +50,7 @@ class BattleModel(Model):
     battles: int
     validation: dict[str, float]
     reliability: list[dict[str, float]]
+    side_bias: dict[str, float] | None = None
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -58,6 +60,7 @@ class BattleModel(Model):
     def fit(
         cls, battles: Battles, name: str, units: pd.DataFrame | None = None, fitter: Fitter = fit_here, seed: int = 0
     ) -> "BattleModel":
+        as_logged = battles[:: len(battles) // SIDE_SAMPLE + 1]
         battles = canonical(battles)
         count, plan = recipe(name, len(battles))
         fold = folds(battles, count)
@@ -75,7 +78,19 @@ class BattleModel(Model):
         examples = battles[np.random.default_rng(0).permutation(len(battles))[:EXAMPLES]]
         data_hash = digest(vars(battles.vocabulary), *(getattr(battles, array).tobytes() for array in _ARRAYS))
         bins = reliability(logits, battles.outcome[judged]).to_dict("records")
-        return cls(name, setup, members, examples, data_hash, len(battles), assess(logits, battles[judged]), bins)
+        model = cls(name, setup, members, examples, data_hash, len(battles), assess(logits, battles[judged]), bins)
+        return replace(model, side_bias=side_bias(model.win_chances(as_logged)[0], as_logged.outcome))
+
+    def caveats(self) -> list[str]:
+        """What a reader must know before trusting the chances."""
+        if not self.side_bias:
+            return []
+        return [
+            "Side A won {won:.0%} of the log's battles, where its armies explain {expected:.0%}. The model treats both "
+            "sides alike, so its chances are for sides drawn at random. That is right if the log tends to name the "
+            "winner first. If a side has an edge, such as the first move, add a unit such as first=1 to its armies, "
+            "in the log and in each question.".format(**self.side_bias)
+        ]
 
     def predict(
         self,
@@ -147,6 +162,7 @@ class BattleModel(Model):
             "battles": self.battles,
             "validation": self.validation,
             "reliability": self.reliability,
+            REMARKS: {"side_bias": self.side_bias},
         }
         groups = {f"member{n}": member.predictor.weights() for n, member in enumerate(self.members)}
         groups["support"] = self.setup.support.arrays()
@@ -169,7 +185,8 @@ class BattleModel(Model):
             for n, member in enumerate(details["members"])
         ]
         facts = (details[key] for key in ("data_hash", "battles", "validation", "reliability"))
-        return cls(stored.model, setup, members, Battles(vocabulary, **group("examples")), *facts)
+        model = cls(stored.model, setup, members, Battles(vocabulary, **group("examples")), *facts)
+        return replace(model, side_bias=details.get(REMARKS, {}).get("side_bias"))
 
 
 def check_log(battles: Battles, source: str) -> None:
