@@ -17,7 +17,19 @@ ROW_NAMES = {
     "scenario": {"scenario", "game", "task", "env", "environment", "map", "level", "benchmark", "dataset"},
     "strategy": {"strategy", "algorithm", "algo", "agent", "method", "model", "policy"},
 }
-SUMMARIES = {"total", "sum", "overall", "rank"}
+SUMMARIES = {
+    "sum",
+    "all",
+    "overall",
+    "rank",
+    "max",
+    "min",
+    "best",
+    "worst",
+    "gesamtergebnis",
+    "total general",
+    "total général",
+}
 _STATISTICS = {"mean", "median", "average", "avg", "iqm", "std", "sd", "stderr"}
 _BESIDE = (
     "environment",
@@ -64,7 +76,7 @@ def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) 
     hints = [*layout.renames, *_LONG_NAMES, score, *(name for names in ROW_NAMES.values() for name in names)]
     table = _renamed(_finished_runs(read_table(source, [], kind, hints)), layout.renames)
     if layout.wide or not (score in table or {"strategy", "scenario"} <= set(table.cells)):
-        table = _melted(table, score, layout.wide)
+        table = _melted(_without_pivot_row(table), score, layout.wide)
     for column in [column for column in ("strategy", "scenario", score) if column not in table][:1]:
         raise UserError(
             f"{table.source}: no column {column!r}; it has {listing(map(repr, table.cells), 12):.300}. Name its "
@@ -98,7 +110,20 @@ def _renamed(table: Table, renames: dict[str, str]) -> Table:
 
 def _is_summary(name: str) -> bool:
     words = re.findall(r"[a-z]+", name.lower()) or [""]
-    return name.lower() in SUMMARIES or not _STATISTICS.isdisjoint([words[0], words[-1]])
+    return (
+        name.lower() in SUMMARIES
+        or words[-1] in ("total", "totals")
+        or not _STATISTICS.isdisjoint([words[0], words[-1]])
+    )
+
+
+def _without_pivot_row(table: Table) -> Table:
+    """Under several header rows, pandas gives the rows' name a row of its own, and the corner names the columns."""
+    name, *rest = table.cells.iloc[0]
+    if table.cells.index[0] <= 2 or any(rest) or column_key(name) in table or len(table.cells) == 1:
+        return table
+    cells = table.cells.iloc[1:].rename(columns={table.cells.columns[0]: column_key(name)})
+    return replace(table, cells=cells)
 
 
 def _melted(table: Table, score: str, rows: str | None) -> Table:
@@ -106,7 +131,7 @@ def _melted(table: Table, score: str, rows: str | None) -> Table:
     cells, labelling = table.cells, ROW_NAMES[rows] if rows else set().union(*ROW_NAMES.values())
     found = [column for column in cells if column in labelling]
     first = min(found, key=lambda column: column in _BESIDE) if found else cells.columns[0]
-    beside = [column for column in _BESIDE if column in table and column != first]
+    beside = [column for column in (*_BESIDE, *["seed"] * bool(rows)) if column in table and column != first]
     columns = {key: name for key, name in zip(cells, table.headers, strict=True) if key not in (first, *beside)}
     if rows is None:
         rows = next((kind for kind, names in ROW_NAMES.items() if first in names), None)
@@ -114,9 +139,11 @@ def _melted(table: Table, score: str, rows: str | None) -> Table:
         if rows is None or len(columns) < 2 or known & set(columns) or cells.duplicated([first, *beside]).any():
             return table
     labels = table.names(first)
-    table.reject(labels.map(_is_summary), first, f"looks like a summary, not a {rows}. Remove the row.")
+    table.reject(labels.map(_is_summary), first, f"looks like a summary, not a {rows}. Remove the row or rename it.")
     for key in [
-        key for key in columns if _is_summary(key) or key in _OF_LONG_TABLES or re.fullmatch(r"column_\d+", key)
+        key
+        for key in columns
+        if _is_summary(columns[key]) or key in _OF_LONG_TABLES or re.fullmatch(r"column_\d+", key)
     ][:1]:
         raise UserError(f"{table.source}: the column {key!r} does not look like one of scores. Remove it or rename it.")
     other = next(kind for kind in ROW_NAMES if kind != rows)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.core.errors import UserError, listing, suggest
+from mgce_ray.core.replicates import as_replicates
 from mgce_ray.core.score_layouts import ScoreLayout, long_table
 from mgce_ray.core.tables import Table, TableSource, column_key, read_table
 
@@ -49,12 +50,8 @@ def score_rows(
     table = long_table(source, score, layout or ScoreLayout(), kind)
     rows = pd.DataFrame({column: table.names(column) for column in ("strategy", "scenario")})
     rows["environment"] = table.names("environment") if "environment" in table else environment
-    _refuse_misnamed_environment(table, rows)
+    table = as_replicates(table, rows, {*CELL, *TRAITS, "run", "episodes", "stderr", "paired", "score", score})
     rows["run"] = table.cells.get("run", "")
-    for column in {"step", "timestep", "epoch", "iteration", "checkpoint"} & set(table.cells) - {score}:
-        first = table.cells[column].groupby([rows[key] for key in [*CELL, "run"]]).transform("first")
-        problem = "differs within a run, as in a learning curve. Keep each run's last row, or remove the column."
-        table.reject(table.cells[column] != first, column, problem)
     rows["score"] = table.numbers(score)
     if score != "score" and "score" in table:  # the error, the scale and the direction are that column's
         table = replace(table, cells=table.cells.drop(columns=["stderr", "paired", *TRAITS[1:]], errors="ignore"))
@@ -87,14 +84,6 @@ def base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str
             "Say which is the unshifted one with --environment."
         )
     return named or (BASE if BASE in environments else environments[0])
-
-
-def _refuse_misnamed_environment(table: Table, rows: pd.DataFrame) -> None:
-    """Its rows would otherwise be pooled as replicates."""
-    for column in {"env", "envs", "environments", "shift"} & set(table.cells) if "environment" not in table else ():
-        first = table.cells[column].groupby([rows["strategy"], rows["scenario"]]).transform("first")
-        problem = "differs from an earlier row of the same cell. Name the column environment, or remove it."
-        table.reject(table.cells[column] != first, column, problem)
 
 
 def _precision(table: Table) -> dict[str, pd.Series]:

@@ -1,10 +1,14 @@
 """Excel and OpenDocument workbooks."""
 
+import fnmatch
 import io
+import re
 import zipfile
 from collections.abc import Callable
+from typing import Any
 
 import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from mgce_ray.core.errors import UserError, listing
 from mgce_ray.core.progress import log
@@ -12,17 +16,20 @@ from mgce_ray.core.progress import log
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_UNPACKED_BYTES = 2**31
 MAX_ROWS = 1_048_575  # Excel's own, under the header
+# As scripts write formulas. The reader would give an empty cell.
+_UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], tuple[int, bool]], top: int) -> pd.DataFrame:
     """The text cells from the header on, indexed by row. The header is the best `fit` among each sheet's `top` rows."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
     try:
-        if content.startswith(b"PK") and _unpacked(content) > MAX_UNPACKED_BYTES:
-            raise UserError(f"{source}: it unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Export it as Parquet.")
+        if content.startswith(b"PK"):
+            _check_archive(content, source)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+        sheets: dict[str, Any] = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False, preserve_errors=True)
+            for name in book.sheet_names
+        }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{source}: this is not a readable workbook ({error}). Save it again.") from error
     fits = {
@@ -57,11 +64,20 @@ def workbook(frame: pd.DataFrame, target: str) -> bytes:
     return file.getvalue()
 
 
-def _unpacked(content: bytes) -> int:
+def _check_archive(content: bytes, source: str) -> None:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        return sum(entry.file_size for entry in archive.infolist())
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise UserError(f"{source}: it unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Export it as Parquet.")
+        for name in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+            if cell := _UNCOMPUTED.search(archive.read(name)):
+                raise UserError(
+                    f"{source}, cell {cell[1].decode()}: its formula has no value yet. "
+                    "Open the file in a spreadsheet program, and save it."
+                )
 
 
 def _text(value: object) -> str:
-    """A workbook stores the whole number 7 as 7.0."""
+    """A workbook stores the whole number 7 as 7.0. An error such as #DIV/0! is its text, as in a CSV file."""
+    if isinstance(value, CellError):
+        return value.value
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -8,6 +8,7 @@ import io
 import itertools
 import json
 import re
+import statistics
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -226,14 +227,14 @@ def _from_text(file: Location, required: Sequence[str]) -> Table:
 
 
 def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str]:
-    """The line and the separator that show the most of the required columns."""
-
-    def fit(candidate: tuple[int, str]) -> tuple[int, bool]:
-        line = lines[candidate[0]][: csv.field_size_limit()]
-        fields = next(csv.reader([line], delimiter=candidate[1], skipinitialspace=True))
-        return _header_fit(set(required), fields)
-
-    return max(((n, sep) for n, line in enumerate(lines) if line.strip() for sep in SEPARATORS), key=fit)
+    """The line and the separator that show the most of the required columns, and then are as wide as the rows."""
+    fits: dict[tuple[int, str], tuple] = {}
+    for separator in SEPARATORS:
+        split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+        rows = {n: next(split([line[: csv.field_size_limit()]])) for n, line in enumerate(lines) if line.strip()}
+        width = statistics.median_high(map(len, rows.values()))
+        fits |= {(n, separator): (_header_fit(set(required), row), len(row) >= width) for n, row in rows.items()}
+    return max(sorted(fits, key=lambda candidate: candidate[0]), key=fits.__getitem__)
 
 
 def _header_fit(names: set[str], cells: list[str]) -> tuple[int, bool]:

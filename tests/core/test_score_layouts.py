@@ -29,6 +29,9 @@ def rows(source, **layout):
         ("Table 3, final\n\nGame;007;DQN (noop)\r\npong;1,5;30\r\n1e3;-2;4\r\n", {}),
         ("Algorithm\tpong\t1e3\n007\t1.5\t-2\nDQN (noop)\t30\t4\n", {}),
         (",007,DQN (noop)\npong,1.5,30\n1e3,-2,4\n", {"wide": "scenario"}),
+        ("Exported, 3 March\nArena,007,DQN (noop)\npong,1.5,30\n1e3,-2,4\n", {"wide": "scenario"}),
+        ("game,seed,007,DQN (noop)\npong,1,1.5,30\n1e3,1,-2,4\n", {"wide": "scenario"}),
+        (LONG.assign(reward=LONG["score"]).pivot_table(["reward"], "scenario", "strategy").to_csv(), {}),
         (
             "Algo,Env,Reward\n007,pong,1.5\n007,1e3,-2\nDQN (noop),pong,30\nDQN (noop),1e3,4\n",
             {"strategy": "algo", "scenario": "Env", "score": "reward"},
@@ -53,6 +56,9 @@ def test_other_layouts_give_the_long_table(tmp_path, text, layout):
         ("algorithm,seed,reward\nx,1,2\n", "Name its columns"),
         ("game,a,b\nx,1,2\nMean,1,2\n", "line 3.* looks like a summary"),
         ("game,a,b,Average\nx,1,2,1.5\n", "'average' does not look"),
+        ("game,a,b,Grand Total\nx,1,2,3\n", "'grand_total' does not look"),
+        (LONG.pivot_table("score", "scenario", "strategy", margins=True).to_csv(), "'All' looks like a summary"),
+        ("strategy,scenario,metric,score\na,b,wins,1\na,b,deaths,5\n", "'metric' = wins, deaths"),
         ("game,a,a_std\nx,1,2\n", "'a_std' does not look"),
         ("strategy,scenario,step,score\na,b,1,0\na,b,2,5\n", "line 3, column 'step'"),
         ("game,a,b\nx,1,2 ± 1\n", "line 2, column 'b'"),
@@ -71,6 +77,25 @@ def test_every_form_reads_back_and_formulas_stay_text(tmp_path, suffix):
     assert rows(file) == sorted(table.to_numpy().tolist())
     if suffix == "xlsx":
         assert {cell.data_type for row in openpyxl.load_workbook(file).active for cell in row} == {"s", "n"}
+
+
+def test_seeds_are_training_runs_unless_episodes_are_counted_and_an_outcome_is_no_setting():
+    rng = np.random.default_rng(0)
+    table = pd.concat(LONG.assign(seed=n, score=rng.random(4), won=rng.random(4) > 0.5) for n in range(3))
+    table = table.reset_index(drop=True)
+    pd.testing.assert_frame_equal(read_scores(table), read_scores(table.rename(columns={"seed": "run"})))
+    assert read_scores(table)["runs"].notna().all()
+    assert read_scores(table.assign(episode=table["seed"]))["runs"].isna().all()
+
+
+@pytest.mark.parametrize(("cell", "message"), [("#DIV/0!", "row 2, column 'score'"), ("=1+2", "C2: its formula")])
+def test_a_workbooks_error_or_uncomputed_formula_is_not_an_empty_cell(tmp_path, cell, message):
+    book = openpyxl.Workbook()
+    for row in [list(LONG), ["a", "b", cell], *ROWS]:
+        book.active.append(row)
+    book.save(tmp_path / "in.xlsx")
+    with pytest.raises(UserError, match=message):
+        rows(tmp_path / "in.xlsx")
 
 
 def test_an_index_holds_names(tmp_path):
