@@ -1,13 +1,15 @@
 """The commands that take a study."""
 
 import json
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
 import mgce_ray
 from mgce_ray.cli.options import Actors, Address, Json, RunOut, Study, Wandb, given
 from mgce_ray.cli.output import records, show_capabilities, show_model, show_table, shown
+from mgce_ray.core.errors import CampaignError
 
 
 def run(
@@ -22,7 +24,18 @@ def run(
     """Play a study, fit its model, predict its shifts and write a report."""
     options = given(locals())
     options["verify"] = options.pop("verify_episodes") or verify
-    result = mgce_ray.run(**options)
+    _show_despite_failures(lambda: mgce_ray.run(**options), lambda result: _show_run(result, out, as_json))
+
+
+def _show_despite_failures(job: Callable[[], Any], show: Callable[[Any], None]) -> None:
+    try:
+        show(job())
+    except CampaignError as error:
+        show(error.result)
+        raise
+
+
+def _show_run(result: Any, out: str, as_json: bool) -> None:
     from mgce_ray.pipeline.main_job import BattleRunResult
 
     if isinstance(result, BattleRunResult):
@@ -68,8 +81,8 @@ def rollout(
     as_json: Json = False,
 ) -> None:
     """Play every cell of a study, shifts included."""
-    scores = mgce_ray.rollout(**given(locals()))
-    show_table(scores, as_json, shown(out, "scores.csv"))
+    options, file = given(locals()), shown(out, "scores.csv")
+    _show_despite_failures(lambda: mgce_ray.rollout(**options), lambda scores: show_table(scores, as_json, file))
 
 
 def submit(

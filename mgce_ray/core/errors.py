@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,9 +21,10 @@ class PlayError(RuntimeError):
 class CampaignError(RuntimeError):
     """Some cells failed. The others were played, and everything was written without the failed ones."""
 
-    def __init__(self, failures: "pd.DataFrame") -> None:
+    def __init__(self, failures: "pd.DataFrame", result: Any = None) -> None:
         super().__init__(failures)
         self.failures = failures  # strategy, scenario, environment, cause
+        self.result = result  # what `run` or `rollout` would have returned
 
     def __str__(self) -> str:
         groups = self.failures.groupby(["strategy", "cause"], sort=False)

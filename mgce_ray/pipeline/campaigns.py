@@ -47,7 +47,7 @@ def rollout(
 ) -> pd.DataFrame:
     """Play every cell that the folder `out` does not hold yet, and return the scores.
 
-    Raises `CampaignError`, after writing the rest, if any cell failed.
+    If any cell failed, writes the rest and raises `CampaignError`, which holds the `result`.
     """
     with CampaignJob(study, out, workers) as job, tracked(wandb, "rollout", job.settings):
         job.campaign.want(job.campaign.cells)
@@ -57,7 +57,7 @@ def rollout(
         scores = job.write_scores()
         if (job.folder / "predictions.csv").is_file():
             log.warning("The folder's model and report are an earlier `mgce run`'s. Run that again to renew them.")
-        job.raise_failures()
+        job.raise_failures(scores)
     return scores
 
 
@@ -167,9 +167,9 @@ class CampaignJob(ExitStack):
                 f"{cell.scale_low:g} to {cell.scale_high:g}. Widen them and run again; no episode is played twice."
             )
 
-    def raise_failures(self) -> None:
+    def raise_failures(self, result: object) -> None:
         if len(failures := self.campaign.failures()):
-            raise CampaignError(failures)
+            raise CampaignError(failures, result)
 
     @contextmanager
     def _pool(self) -> Iterator[ActorPool]:

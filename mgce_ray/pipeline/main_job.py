@@ -87,7 +87,7 @@ def run(
     of the scores' range. `verify` plays the predicted cells too: the study's number of episodes, or as many as it says.
     A study of battles is simulated, and gets the default battle model.
 
-    Raises `CampaignError`, after writing the rest, if any cell failed.
+    If any cell failed, writes the rest and raises `CampaignError`, which holds the `result`.
     """
     if isinstance(read_any_study(find_study(study)), BattleStudy):
         if (model, budget, precision, verify) != (Hybrid.name, None, None, False):
@@ -103,7 +103,7 @@ def run(
     with CampaignJob(study, out, workers) as job, tracked(wandb, "run", job.settings | vars(effort) | {"model": model}):
         with ray_session(address, workers):
             result = _conclude(job, *_evaluate(job, kind, effort, workers), verify)
-        job.raise_failures()
+        job.raise_failures(result)
     return result
 
 

@@ -98,6 +98,7 @@ def test_broken_policies_make_the_commands_fail(tmp_path):
         said = result.stdout + result.stderr
         assert result.returncode == 1 and "Traceback" not in said
         assert "ZeroDivisionError: my bug (at toys.py, line" in said and "NaN" in said
+    assert "report.html" in result.stdout
     assert pd.read_csv(tmp_path / "run/predictions.csv")["strategy"].tolist() == ["fine"]
     assert "my bug" in (tmp_path / "run/report.html").read_text()
 
