@@ -1,9 +1,10 @@
 """What a report leads with: plain sentences, each worked out from the data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from mgce_ray.analysis.profiles import strategy_groups
 from mgce_ray.core.errors import listing
 from mgce_ray.core.scores import more_is_better
 from mgce_ray.models.capability import CapabilityModel
@@ -28,7 +29,7 @@ def overall_findings(aggregates: pd.DataFrame) -> list[str]:
         rivals = rest["strategy"][~(rest["iqm_high"] < best["iqm_low"])]
         found.append(
             f"{'Overall' if group is None else f'Within group {group}'}, {best['strategy']} scores highest, with an "
-            f"interquartile mean of {best['iqm']:.2f} on the scale from 0 to 1. "
+            f"interquartile mean of {best['iqm']:.2f} in normalised scores. "
             + (f"Its lead over {listing(rivals, 4)} is not certain." if len(rivals) else "Its lead is clear.")
         )
         if thin := list(own["strategy"].drop(well.index)):
@@ -54,7 +55,7 @@ def capability_findings(profile: pd.DataFrame) -> list[str]:
 
 def by_group(cells: pd.DataFrame, model: CapabilityModel) -> dict[str, pd.DataFrame]:
     """Strategies that no shared scenario links are told of apart, each group in its own scenarios."""
-    evidence, groups = model.evidence, strategy_groups(model.evidence)
+    evidence, groups = model.evidence, model.evidence.groups
     return {
         f", group {n + 1}" * bool(groups.any()): cells[
             cells["strategy"].isin(pd.Index(evidence.strategies)[groups == n])
@@ -76,7 +77,7 @@ def head_to_head(cells: pd.DataFrame) -> list[str]:
 
 def shift_effects(cells: pd.DataFrame, base: str, shift: str, evidence: Evidence | None) -> pd.DataFrame:
     """By strategy: in how many scenarios it is clearly `worse` and `better`, and with evidence, its mean normalised
-    score `before` and `after`, and the mean `low` and `high` of the latter's intervals.
+    score `before` and `after`, the mean `low` and `high` of the latter's cells, and the `reach` of its own interval.
     """
     after = cells[cells["environment"] == shift]
     both = after.merge(cells[cells["environment"] == base], on=["strategy", "scenario"], suffixes=("", "_base"))
@@ -88,10 +89,15 @@ def shift_effects(cells: pd.DataFrame, base: str, shift: str, evidence: Evidence
         for end, side in (("low", "worst"), ("high", "best")):
             means[end] = means["after"] + (both[side] - both["merit"]) / np.abs(evidence.span(j))
         table = table.join(pd.DataFrame(means).groupby(both["strategy"]).mean())
+        # The errors of predicted cells are taken to go together, and those of measured ones not.
+        reach, measured = (means["high"] - means["low"]) / 2, both["source"] == "measured"
+        alone, together = (part.groupby(both["strategy"]).sum() for part in (reach**2 * measured, reach * ~measured))
+        table["reach"] = np.sqrt(alone + together**2) / table["scenarios"]
     return table.join((both["source"] != "measured").groupby(both["strategy"]).any().rename("predicted"))
 
 
-def shift_finding(shift: str, effects: pd.DataFrame) -> str:
+def shift_finding(shift: str, effects: pd.DataFrame, strategies: Sequence[str]) -> str:
+    """Of the `strategies`, those with failed cells have fewer scenarios in `effects`, and cannot be ranked."""
     lead = f"Under {shift} ({'predicted' if effects['predicted'].any() else 'measured'}), "
     if "after" not in effects:
         counts = (
@@ -99,9 +105,14 @@ def shift_finding(shift: str, effects: pd.DataFrame) -> str:
             for r in effects.itertuples()
         )
         return lead + "; ".join(counts) + "."
-    change = effects["after"] - effects["before"]
-    hit, own = change.idxmin(), effects.loc[change.idxmin()]
-    text = lead + f"the mean score moves by {change.mean():+.2f}, and {effects['after'].idxmax()} scores highest. "
+    effects = effects[effects["scenarios"] == effects["scenarios"].max()]
+    if lacking := [name for name in strategies if name not in effects.index]:
+        lead += f"leaving out {listing(lacking, 4)}, with failed cells, "
+    change, best = effects["after"] - effects["before"], effects.loc[effects["after"].idxmax()]
+    hit, own, rest = change.idxmin(), effects.loc[change.idxmin()], effects.drop(best.name)
+    rivals = rest.index[~(best["after"] - rest["after"] > np.hypot(best["reach"], rest["reach"]))]
+    doubt = f", though not clearly above {listing(rivals, 4)}" * bool(len(rivals))
+    text = lead + f"the mean score moves by {change.mean():+.2f}, and {best.name} scores highest{doubt}. "
     if change[hit] > -0.005:
         return text + "No strategy loses on average."
     clear = (

@@ -5,11 +5,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 
 from mgce_ray.core.errors import listing
 from mgce_ray.models.capability import CapabilityModel, Z
-from mgce_ray.models.evidence import Evidence
 from mgce_ray.models.mgce import Mgce
 from mgce_ray.models.processes.kernels import Cells
 
@@ -39,7 +38,7 @@ class Field:
         self.theta, self.tags = self.members.mean(0), model.evidence.tags.astype(float)
         self.logits, self.logit_variance = special.logit(self.theta), special.logit(self.members).var(0, ddof=1)
         self.groups, self._measured, self._best = (
-            strategy_groups(model.evidence),
+            model.evidence.groups,
             model.measured,
             model.base_scores.max(0),
         )
@@ -127,18 +126,16 @@ def base_variance(model: CapabilityModel) -> np.ndarray:
 def caveats(model: CapabilityModel) -> list[str]:
     """What a reader must know before ranking strategies by this model."""
     evidence, notes = model.evidence, []
-    if (groups := strategy_groups(evidence)).any():
+    if (groups := evidence.groups).any():
         named = "; ".join(listing(np.array(evidence.strategies, object)[groups == n]) for n in np.unique(groups))
         notes.append(
             f"These groups of strategies share no scenario, so they cannot be ranked against each other: {named}."
         )
+    if evidence.drifts:
+        notes.append(
+            "Many strategies share no scenario, and are compared only through chains of others, as in a ladder. Trust "
+            "the expected scores more than θ, and measure a few cells between the far ends."
+        )
     if flat := list(np.array(evidence.scenarios, object)[~evidence.informative()]):
         notes.append(f"Uninformative scenarios, where no two strategies scored differently: {listing(flat)}.")
     return notes
-
-
-def strategy_groups(evidence: Evidence) -> np.ndarray:
-    """Each strategy's group, from 0: those that shared scenarios link have the same."""
-    cells = evidence.cells_in(evidence.base)
-    played = sparse.csr_array((np.ones(len(cells)), (cells["i"], cells["j"])))
-    return sparse.csgraph.connected_components(played @ played.T)[1]

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from mgce_ray.analysis.profiles import base_variance, strategy_groups
+from mgce_ray.analysis.profiles import base_variance
 from mgce_ray.core.errors import UserError, suggest
 from mgce_ray.models.capability import CapabilityModel
 
@@ -20,7 +20,7 @@ class Bootstrap:
 
     def __init__(self, model: CapabilityModel) -> None:
         self.model, evidence = model, model.evidence
-        self.groups, self._errors = strategy_groups(evidence), np.sqrt(base_variance(model))
+        self.groups, self._errors = evidence.groups, np.sqrt(base_variance(model))
         stated = evidence.standard_errors(evidence.cells_in(evidence.base))["stderr"].notna().all()
         self.unit = "runs" if len(evidence.runs) else "episodes" if stated else "scenarios"
         self.count = int(np.clip(DRAWN_VALUES / (self._errors.size + len(evidence.runs)), 100, 2000))
@@ -29,7 +29,9 @@ class Bootstrap:
         """[1 + count, scenario, run], padded with NaN. The first is what was measured."""
         evidence, mean, rng = self.model.evidence, self.model.base_scores[i], np.random.default_rng(i)
         guessed = ~self.model.measured[i]
-        mean, errors = np.where(guessed, mean.clip(0, 1), mean), np.nan_to_num(self._errors[i, :, None])
+        # A guess stays within the range seen, but for a ladder, where a scenario saw only strategies of its own level.
+        mean = np.where(guessed & (not evidence.drifts), mean.clip(0, 1), mean)
+        errors = np.nan_to_num(self._errors[i, :, None])
         _, j, _, scores = evidence.runs[evidence.runs[:, 0] == i].T
         j = j.astype(int)
         runs = np.maximum(np.bincount(j, minlength=len(mean)), 1)[:, None]
@@ -88,6 +90,9 @@ def aggregate_scores(model: CapabilityModel) -> pd.DataFrame:
         row = {"strategy": name, "group": bootstrap.groups[i] + 1, "measured": model.measured[i, chosen].mean()}
         rows.append(row | {key: v for f in figures for key, v in bootstrap.interval(f, figures[f]).items()})
     table = pd.DataFrame(rows).sort_values(["group", "iqm"], ascending=[True, False], ignore_index=True)
+    # Redrawn noise may carry an interval past what is possible.
+    bounded = table.filter(regex="_low$|_high$" if model.evidence.declared.all() else "gap_low$").columns
+    table[bounded] = table[bounded].clip(0, 1 if model.evidence.declared.all() else None)
     return table.drop(columns=[] if bootstrap.groups.any() else "group").assign(resampled=bootstrap.unit)
 
 

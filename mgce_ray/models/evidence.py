@@ -13,6 +13,7 @@ from mgce_ray.core.portraits import Portrait
 from mgce_ray.core.progress import log
 from mgce_ray.core.scores import CELL, base_environment
 from mgce_ray.embedding.features import PARAMETERS, scenario_features
+from mgce_ray.models.linkage import drifts, linked_groups
 
 MIN_STRATEGIES = 3
 UNCOUNTED_EPISODES = 200  # what a table that does not say is taken to rest on
@@ -92,6 +93,14 @@ class Evidence:
         """[strategy, scenario]: the cells that the environment has."""
         scenarios = self.scale.index.isin(self.scopes.get(environment, self.scenarios))
         return np.tile(scenarios, (len(self.strategies), 1))
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return linked_groups(*self.cells_in(self.base)[["i", "j"]].to_numpy().T)
+
+    @cached_property
+    def drifts(self) -> list[np.ndarray]:
+        return drifts(*self.cells_in(self.base)[["i", "j"]].to_numpy().T)
 
     def informative(self) -> np.ndarray:
         """Per scenario, whether any two strategies scored differently."""

@@ -6,14 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from mgce_ray.core.model_folder import StoredModel
 from mgce_ray.models.capability import CapabilityModel
 from mgce_ray.models.evidence import Evidence
 from mgce_ray.models.fitting import Fitter, Weights, fit_here
 from mgce_ray.models.processes.kernels import Cells
-
-SWEEPS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,11 +53,10 @@ class Unchanged(CapabilityModel):
         """By least squares: plain means would flatter a strategy that met only easy scenarios."""
         cells = self.evidence.cells_in(self.evidence.base)
         i, j = cells["i"].to_numpy(), cells["j"].to_numpy()
-        y, strategy = self.evidence.normalised(cells["score"].to_numpy(), j), np.zeros(len(self.evidence.strategies))
-        for _ in range(SWEEPS):
-            scenario = np.bincount(j, y - strategy[i]) / np.bincount(j)
-            strategy = np.bincount(i, y - scenario[j]) / np.bincount(i)
-        return np.add.outer(strategy, scenario)
+        y, count = self.evidence.normalised(cells["score"].to_numpy(), j), len(self.evidence.strategies)
+        design = sparse.csr_array((np.ones(2 * len(y)), (np.tile(np.arange(len(y)), 2), np.append(i, count + j))))
+        effects = sparse.linalg.lsqr(design, y - y.mean(), atol=1e-10, btol=1e-10)[0]
+        return y.mean() + np.add.outer(effects[:count], effects[count:])
 
 
 class Delta(Unchanged):

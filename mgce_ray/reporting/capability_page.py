@@ -16,7 +16,10 @@ from mgce_ray.reporting import charts
 from mgce_ray.reporting.page import Section, render
 
 MOST_PANELS, MOST_AXES = 8, 12
-SCALE = "Scores run from 0 at a scenario's worse bound to 1 at its better: its declared bounds, or else the range seen."
+SCALE = (
+    "A normalised score is 0 at a scenario's worse bound and 1 at its better: its declared bounds, or else the range "
+    "of the strategies' means, which a single run may exceed."
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def capability_page(title: str, results: Results) -> str:
             if shift != base and len(effect := findings.shift_effects(own, base, shift, evidence)):
                 effects[shift + group] = effect
                 hit = findings.hardest_hit(own, shift, evidence) if evidence else ""
-                said.append(findings.shift_finding(shift + group, effect) + hit)
+                said.append(findings.shift_finding(shift + group, effect, list(own["strategy"].unique())) + hit)
     said += findings.certainty_findings(cells, evidence, results.verification)
     said += caveats(model) if model else [results.note or "No model was fitted."]
     if results.failures is not None and len(results.failures):

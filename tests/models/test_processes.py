@@ -11,7 +11,9 @@ from sklearn.gaussian_process.kernels import RBF
 
 import mgce_ray
 from mgce_ray import UserError
+from mgce_ray.analysis.profiles import caveats
 from mgce_ray.models.catalog import CAPABILITY_MODELS
+from mgce_ray.models.linkage import drifts
 from mgce_ray.models.processes import inference
 from mgce_ray.models.processes.inference import Posterior, Sample, weigh
 from mgce_ray.models.processes.kernels import Cells, Factor, Kernel, Term, identity
@@ -72,6 +74,26 @@ def test_the_terms_weights_are_recovered():
     assert weigh([sample], np.zeros(2), np.full(2, 2.0))[0] == pytest.approx(
         [y.mean(1).var(), y.mean(0).var()], rel=0.2
     )
+
+
+@pytest.mark.parametrize(("model", "strategies"), [("mgce-gp", 20), ("mgce-gp", 22), ("unchanged", 20)])
+def test_a_ladder_is_followed_to_its_far_ends(model, strategies):
+    """Each strategy has played only the levels near its own, and so all have about the same mean score."""
+    i, j = np.indices((strategies, 20)).reshape(2, -1)
+    truth = pd.DataFrame({"strategy": 100 + i, "scenario": 100 + j, "score": 0.5 + 0.02 * (i - j)})
+    noisy = truth.assign(score=truth["score"] + np.random.default_rng(0).normal(0, 0.01, len(i)))
+    fitted, far = mgce_ray.fit(noisy[abs(i - j) <= 2], model=model), abs(i - j) > 2
+    cells = mgce_ray.predict(fitted).reset_index()
+    assert (cells["score"] - truth["score"])[far].abs().mean() < 0.04
+    assert model == "unchanged" or truth["score"].between(cells["low"], cells["high"])[far].mean() > 0.85
+    assert mgce_ray.stats(fitted)["strategy"][0] == str(99 + strategies) and "ladder" in caveats(fitted)[0]
+
+
+@given(st.integers(0, 1000))
+def test_a_table_with_random_gaps_has_no_drift_nor_have_two_such_side_by_side(seed):
+    rng = np.random.default_rng(seed)
+    seen = (rng.random((12, 12)) < 0.7) | np.eye(12, dtype=bool)
+    assert drifts(*np.nonzero(seen)) == drifts(*np.nonzero(np.kron(np.eye(2), seen))) == []
 
 
 @pytest.mark.parametrize("name", CAPABILITY_MODELS)

@@ -7,6 +7,7 @@ from helpers import UNITS, known_scores
 from playwright.sync_api import sync_playwright
 
 import mgce_ray
+from mgce_ray.analysis.findings import shift_finding
 
 HOSTILE = "<b>x</b></script><img src=x>"
 
@@ -55,6 +56,15 @@ def test_no_claim_rests_on_cells_that_were_not_played(tmp_path):
     findings = Path(mgce_ray.report(tmp_path)).read_text().partition('id="findings"')[2].partition("</ul>")[0]
     assert "Too few scenarios were measured to rank new." in findings and "new scores highest" not in findings
     assert all(f"At k{k}, s0" in findings for k in (1, 2, 3))
+
+
+def test_a_shifts_leader_is_clear_only_if_it_is_and_failed_strategies_are_named():
+    def said(after, strategies="abc"):
+        figures = {"before": 0.1, "after": after, "reach": 0.02, "scenarios": 4, "predicted": False}
+        return shift_finding("fog", pd.DataFrame(figures, list("abc")), list(strategies))
+
+    assert "a scores highest, though not clearly above b." in said([0.5, 0.49, 0.3])
+    assert "a scores highest." in said([0.5, 0.4, 0.3]) and "leaving out d," in said([0.5, 0.4, 0.3], "abcd")
 
 
 def test_200_strategies_stay_readable_on_a_narrow_screen(browser, tmp_path):

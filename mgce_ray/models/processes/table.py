@@ -24,6 +24,7 @@ STEPS = 120
 MIXING = 4.0  # the weight of the prior that keeps the directions apart
 SAMPLE_CELLS, SAMPLE_STRATEGIES, SAMPLES = 256, 24, 24
 JUDGED_CELLS = 1500
+DRIFT = 1.0  # each one's prior variance, as a share of the measured scores'
 GAINS = (1.0, 1.05, 1.1, 1.15, 1.2)
 
 
@@ -77,6 +78,9 @@ class Member:
         self.alike = [Factor("same", "j", np.zeros(count)), *likenesses(evidence), identity("j", count)]
         self.centre, self.unit = _scale(evidence, cells, own)
         self.y = (cells["score"].to_numpy() - self.centre[self.seen.j]) / self.unit[self.seen.j]
+        # Any shrinking of these would add up along a chain, so they are taken out first, at their full size.
+        self.drifts = [(pattern, self.y @ pattern[self.seen] / len(self.y)) for pattern in evidence.drifts]
+        self.y = self.y - self._drift(self.seen)
         self.noise = np.nan_to_num(cells["stderr"].to_numpy() / self.unit[self.seen.j]) ** 2
 
     def job(self, rng: np.random.Generator) -> FitJob:
@@ -102,10 +106,17 @@ class Member:
         itself, terms = identity("i", loadings.shape[1]), []
         for alike, features, own in zip(self.alike, loadings, np.mean([own for _, own in learnt], 0), strict=True):
             terms += [Term(1.0, (Factor("dot", "i", features), alike)), Term(own, (itself, alike))]
+        # Held-out cells lie among the measured ones, so they cannot tell how large these are.
+        terms += [Term(DRIFT, (Factor("dot", "ij", pattern),)) for pattern in self.evidence.drifts]
         mean, variance = Posterior(Kernel(terms), self.seen, self.y, self.noise, self.order).at(cells)
-        unit, evidence = self.unit[cells.j], self.evidence
-        normalised = evidence.normalised(self.centre[cells.j] + mean * unit, cells.j)
+        unit, evidence, drift = self.unit[cells.j], self.evidence, self._drift(cells)
+        # Nothing shows that a drift goes on beyond the measured cells: scores may level off.
+        variance += (np.maximum(np.abs(drift) - np.abs(self._drift(self.seen)).max(), 0) / 2) ** 2
+        normalised = evidence.normalised(self.centre[cells.j] + (mean + drift) * unit, cells.j)
         return np.stack([normalised, variance * (unit / evidence.span(cells.j)) ** 2])
+
+    def _drift(self, cells: Cells) -> np.ndarray | float:
+        return sum(size * pattern[cells] for pattern, size in self.drifts)
 
     def _sample(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """A few strategies, in runs of like scenarios."""
@@ -198,7 +209,8 @@ class TableFit:
     def _sharpened(self, normalised: np.ndarray, j: np.ndarray, gain: float) -> np.ndarray:
         """Where scores gather at the two ends, the likeliest lies farther out than the mean; but not past them all."""
         evidence, scores = self.evidence, self.cells["score"]
-        sharp = evidence.in_units(0.5 + gain * (normalised - 0.5), j).clip(scores.min(), scores.max())
+        mean, sharp = (evidence.in_units(0.5 + g * (normalised - 0.5), j) for g in (1, gain))
+        sharp = sharp.clip(np.minimum(scores.min(), mean), np.maximum(scores.max(), mean))
         return evidence.clipped(evidence.normalised(sharp, j), j)
 
     def _noise(self, cells: pd.DataFrame) -> np.ndarray:

@@ -1,0 +1,36 @@
+"""How the measured cells link strategies to each other, through the scenarios that they share."""
+
+import numpy as np
+from scipy import linalg, sparse
+
+LOOSE = 0.8  # a drift's singular value: near 0 in a full table, and near 1 in a ladder
+MOST_DRIFTS = 6
+
+
+def linked_groups(i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """Each strategy's group, from 0: those that shared scenarios link have the same."""
+    count, nodes = i.max() + 1, i.max() + j.max() + 2
+    played = sparse.csr_array((np.ones(len(i)), (i, count + j)), (nodes, nodes))
+    return sparse.csgraph.connected_components(played, directed=False)[1][:count]
+
+
+def drifts(i: np.ndarray, j: np.ndarray) -> list[np.ndarray]:
+    """[strategy, scenario] patterns in which skill and difficulty rise together, so that the measured cells hardly
+    show them. A ladder has them, where each strategy meets only scenarios of its own level. On those cells each has a
+    mean square of 1.
+    """
+    if i.max() > j.max():
+        return [pattern.T for pattern in drifts(j, i)]
+    roots = np.sqrt(np.bincount(i)), np.sqrt(np.bincount(j))
+    links = sparse.coo_array((1 / (roots[0][i] * roots[1][j]), (i, j))).toarray()
+    # Each group has one direction that no cell shows at all.
+    last = links.shape[0] - linked_groups(i, j).max() - 2
+    if last < 0:
+        return []
+    squares, axes = linalg.eigh(links @ links.T, subset_by_index=[max(last + 1 - MOST_DRIFTS, 0), last])
+    patterns = [
+        np.subtract.outer(axis / roots[0], links.T @ axis / np.sqrt(square) / roots[1])
+        for square, axis in zip(squares, axes.T, strict=True)
+        if square > LOOSE**2
+    ]
+    return [pattern / np.sqrt(np.square(pattern[i, j]).mean()) for pattern in patterns]
