@@ -24,6 +24,7 @@ STEPS = 120
 MIXING = 4.0  # the weight of the prior that keeps the directions apart
 SAMPLE_CELLS, SAMPLE_STRATEGIES, SAMPLES = 256, 24, 24
 JUDGED_CELLS = 1500
+AT_A_BOUND = 3
 DRIFT = 1.0  # each one's prior variance, as a share of the measured scores'
 GAINS = (1.0, 1.05, 1.1, 1.15, 1.2)
 
@@ -210,7 +211,12 @@ class TableFit:
         """Where scores gather at the two ends, the likeliest lies farther out than the mean; but not past them all."""
         evidence, scores = self.evidence, self.cells["score"]
         mean, sharp = (evidence.in_units(0.5 + g * (normalised - 0.5), j) for g in (1, gain))
-        sharp = sharp.clip(np.minimum(scores.min(), mean), np.maximum(scores.max(), mean))
+        # An end that several cells reach is a bound. Past another, the mean itself may lie.
+        low, high = (
+            end if (scores == end).sum() >= AT_A_BOUND else farther(end, mean)
+            for end, farther in ((scores.min(), np.minimum), (scores.max(), np.maximum))
+        )
+        sharp = sharp.clip(low, high)
         return evidence.clipped(evidence.normalised(sharp, j), j)
 
     def _noise(self, cells: pd.DataFrame) -> np.ndarray:
