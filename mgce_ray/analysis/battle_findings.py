@@ -6,6 +6,7 @@ import pandas as pd
 from mgce_ray.analysis.armies import matched
 from mgce_ray.core.errors import listing
 from mgce_ray.models.battles.model import BattleModel
+from mgce_ray.models.capability import Z
 
 MOST_UNITS = 100
 DECISIVE = 0.8
@@ -20,7 +21,7 @@ def battle_findings(model: BattleModel, balance: pd.DataFrame | None) -> list[st
     ]
     if pairs := _counters(model):
         found.append(f"Between armies of one unit each and equal worth, the strongest counters are {listing(pairs)}.")
-    if balance is not None and len(balance) > 1:
+    if balance is not None and balance["win_rate"].count() > 1:
         cheap, dear = (balance.loc[end] for end in balance["win_rate"].agg(["idxmax", "idxmin"]))
         found.append(
             f"For its cost, {cheap['unit']} does best: an army that moves 30% of its budget there beats its old self "
@@ -33,9 +34,13 @@ def _counters(model: BattleModel) -> list[str]:
     """Duels that are won clearly, and by more than the two units' general strength explains."""
     support, names = model.setup.support, model.vocabulary.units
     worth = np.median((support.worth[model.examples.units] * model.examples.counts).sum(2))
-    units = np.argsort(-support.largest * support.worth)[:MOST_UNITS]
+    most = support.largest * support.worth
+    units = np.argsort(-most)[: min(MOST_UNITS, (most >= worth / 3).sum())]  # not heroes, of which no army is made
+    if len(units) < 2:
+        return []
     armies = np.diag(np.maximum((worth / support.worth).round(), 1))[units]
-    chances = model.win_chances(matched(model, armies[:, None], armies[None], -1))[0].reshape(len(units), -1)
-    edge = np.where(chances > DECISIVE, chances - chances.mean(1)[:, None] - chances.mean(0), -np.inf)
+    duels = matched(model, armies[:, None], armies[None], -1)
+    chances, low = model.win_chances(duels, (0, -Z)).reshape(2, len(units), -1)
+    edge = np.where((chances > DECISIVE) & ~(low < 0.5), chances - chances.mean(1)[:, None] - chances.mean(0), -np.inf)
     best = np.column_stack(np.unravel_index(np.argsort(-edge, axis=None)[:3], edge.shape))
     return [f"{names[units[a]]} against {names[units[b]]}" for a, b in best if edge[a, b] > -0.5]

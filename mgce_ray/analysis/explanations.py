@@ -83,14 +83,19 @@ def contributions(model: BattleModel, battle: Battles) -> pd.DataFrame:
 
 
 def balance_table(model: BattleModel, costs: np.ndarray, terrain: int = -1) -> pd.DataFrame:
-    """What happens when a typical army spends 30% of its budget on each unit instead, and fights its old self."""
+    """What happens when a typical army spends 30% of its budget on each unit instead, and fights its old self.
+
+    A unit that no army has twice, such as a hero, cannot be bought in bulk. It stays, and is not judged.
+    """
+    largest = model.setup.support.largest
+    spent = np.where(largest > 1, 0.3, 0)
     armies, rows = dense(model.examples).reshape(-1, len(costs)), []
     terrains = np.repeat(model.examples.terrain, 2) if terrain < 0 else np.full(len(armies), terrain)
     for unit, cost in enumerate(costs):
         suits = armies.any(axis=1) & ~((armies > 0) & model.setup.support.apart[unit]).any(axis=1)
         own, ground = (values[suits if suits.any() else armies.any(axis=1)][:400] for values in (armies, terrains))
-        extra = np.eye(len(costs))[unit] * 0.3 * (own @ costs)[:, None] / cost
-        mixed = 0.7 * own + _PRICE_CUTS[:, None, None] * extra
+        extra = np.eye(len(costs))[unit] * (own @ (spent * costs))[:, None] / cost
+        mixed = (1 - spent) * own + _PRICE_CUTS[:, None, None] * extra
         chances = model.win_chances(matched(model, mixed, own, ground))[0].reshape(len(_PRICE_CUTS), -1).mean(1)
         fair = cost / np.exp(np.interp(0.5, np.maximum.accumulate(chances), np.log(_PRICE_CUTS)))
         rows.append((model.vocabulary.units[unit], cost, chances[len(chances) // 2], fair))
@@ -98,10 +103,9 @@ def balance_table(model: BattleModel, costs: np.ndarray, terrain: int = -1) -> p
     verdict = np.select(
         [table["fair_cost"] > 1.2 * costs, table["fair_cost"] < costs / 1.2], ["strong", "weak"], "fair"
     )
-    table.loc[unseen := model.setup.support.largest == 0, ["win_rate", "fair_cost"]] = np.nan
-    return table.assign(verdict=np.where(unseen, "never fought", verdict)).sort_values(
-        "win_rate", ascending=False, ignore_index=True
-    )
+    table.loc[largest <= 1, ["win_rate", "fair_cost"]] = np.nan
+    verdict = np.select([largest == 0, largest == 1], ["never fought", "unique"], verdict)
+    return table.assign(verdict=verdict).sort_values("win_rate", ascending=False, ignore_index=True)
 
 
 _PRICE_CUTS = np.array([1 / 4, 1 / 2, 1 / 1.3, 1, 1.3, 2, 4])

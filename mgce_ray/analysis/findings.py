@@ -11,7 +11,7 @@ from mgce_ray.models.capability import CapabilityModel
 from mgce_ray.models.evidence import Evidence
 
 MOST_CAPABILITIES = 8
-WELL_MEASURED = 0.5  # the share of the scenarios
+WELL_MEASURED = 0.5  # of the scenarios that the best-measured strategy has
 
 
 def oriented(predictions: pd.DataFrame, lower_is_better: pd.Series) -> pd.DataFrame:
@@ -24,7 +24,7 @@ def oriented(predictions: pd.DataFrame, lower_is_better: pd.Series) -> pd.DataFr
 def overall_findings(aggregates: pd.DataFrame) -> list[str]:
     found = []
     for group, own in aggregates.groupby("group") if "group" in aggregates else [(None, aggregates)]:
-        well = own[own["measured"] >= min(WELL_MEASURED, own["measured"].max())]
+        well = own[own["measured"] >= WELL_MEASURED * own["measured"].max()]
         best, rest = well.iloc[0], own.drop(well.index[0])
         rivals = rest["strategy"][~(rest["iqm_high"] < best["iqm_low"])]
         found.append(

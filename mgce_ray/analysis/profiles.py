@@ -135,6 +135,8 @@ def caveats(model: CapabilityModel) -> list[str]:
         notes.append(
             "Many strategies share no scenario, and are compared only through chains of others, as in a ladder. Trust "
             "the expected scores more than θ, and measure a few cells between the far ends."
+            + " If the scores have limits, give --bounds, or the far cells may pass them."
+            * (not evidence.declared.all())
         )
     if flat := list(np.array(evidence.scenarios, object)[~evidence.informative()]):
         notes.append(f"Uninformative scenarios, where no two strategies scored differently: {listing(flat)}.")

@@ -28,7 +28,7 @@ def show_table(table: "pd.DataFrame", as_json: bool, written_to: str | None = No
     elif written_to:
         print(f"Wrote {len(table):,} rows to {shown(written_to)}")
     else:
-        print(table.to_string(index=False, na_rep="", float_format=_number))
+        print(table.to_string(index=False, na_rep="", float_format=_number) if len(table) else "There are no rows.")
 
 
 def show_capabilities(profile: "pd.DataFrame") -> None:
@@ -69,10 +69,10 @@ def show_comparison(table: "pd.DataFrame", as_json: bool) -> None:
 
 def show_explanation(explanation: "Explanation", folder: str | None) -> None:
     tables, curves = explanation.tables(), explanation.utility.groupby("unit", as_index=False)
-    allies = tables["cooperation"].query("unit < ally and log_odds > 0")
+    allies = tables["cooperation"].query("unit < ally and log_odds >= 0.05")
     growth = curves.agg(first_unit=("marginal", "first"), last_unit=("marginal", "last"), at_count=("count", "last"))
     for title, table in (
-        ("The strongest counters", tables["suppression"].query("log_odds > 0").nlargest(10, "log_odds")),
+        ("The strongest counters", tables["suppression"].query("log_odds >= 0.05").nlargest(10, "log_odds")),
         ("The best partners", allies.nlargest(5, "log_odds")),
         ("The log odds that one more unit adds", growth),
         (

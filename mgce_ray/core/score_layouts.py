@@ -17,20 +17,9 @@ ROW_NAMES = {
     "scenario": {"scenario", "game", "task", "env", "environment", "map", "level", "benchmark", "dataset"},
     "strategy": {"strategy", "algorithm", "algo", "agent", "method", "model", "policy"},
 }
-SUMMARIES = {
-    "sum",
-    "all",
-    "overall",
-    "rank",
-    "max",
-    "min",
-    "best",
-    "worst",
-    "gesamtergebnis",
-    "total general",
-    "total général",
-}
-_STATISTICS = {"mean", "median", "average", "avg", "iqm", "std", "sd", "stderr"}
+SUMMARIES = {"sum", "all", "rank", "max", "min", "best", "worst", "gesamtergebnis"}
+# As a name's first or last word.
+_STATISTICS = {"mean", "geomean", "median", "average", "avg", "iqm", "std", "sd", "stderr", "total", "overall"}
 _BESIDE = (
     "environment",
     "run",
@@ -40,7 +29,7 @@ _BESIDE = (
     "scale_high",
     "lower_is_better",
 )  # columns of a wide table that hold no scores
-_OF_LONG_TABLES = {"seed", "episode", "step", "steps", "return", "reward", "value"}
+_OF_LONG_TABLES = {"seed", "episode", "step", "steps", "return", "reward", "value", "year"}
 
 
 @dataclass(frozen=True)
@@ -76,7 +65,7 @@ def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) 
     hints = [*layout.renames, *_LONG_NAMES, score, *(name for names in ROW_NAMES.values() for name in names)]
     table = _renamed(_finished_runs(read_table(source, [], kind, hints)), layout.renames)
     if layout.wide or not (score in table or {"strategy", "scenario"} <= set(table.cells)):
-        table = _melted(_without_pivot_row(table), score, layout.wide)
+        table = _melted(table if layout.wide else _without_pivot_row(table), score, layout.wide)
     for column in [column for column in ("strategy", "scenario", score) if column not in table][:1]:
         raise UserError(
             f"{table.source}: no column {column!r}; it has {listing(map(repr, table.cells), 12):.300}. Name its "
@@ -109,12 +98,8 @@ def _renamed(table: Table, renames: dict[str, str]) -> Table:
 
 
 def _is_summary(name: str) -> bool:
-    words = re.findall(r"[a-z]+", name.lower()) or [""]
-    return (
-        name.lower() in SUMMARIES
-        or words[-1] in ("total", "totals")
-        or not _STATISTICS.isdisjoint([words[0], words[-1]])
-    )
+    words = [word.removesuffix("s") for word in re.findall(r"[a-z]+", name.lower())] or [""]
+    return name.lower() in SUMMARIES or not _STATISTICS.isdisjoint([words[0], words[-1]])
 
 
 def _without_pivot_row(table: Table) -> Table:
@@ -122,6 +107,11 @@ def _without_pivot_row(table: Table) -> Table:
     name, *rest = table.cells.iloc[0]
     if table.cells.index[0] <= 2 or any(rest) or column_key(name) in table or len(table.cells) == 1:
         return table
+    if not any(column_key(name) in names for names in ROW_NAMES.values()):
+        problem = (
+            "stands alone in its row, and may be what a pivot table calls its rows. Say what they are with --wide."
+        )
+        table.reject_row(0, table.cells.columns[0], problem)
     cells = table.cells.iloc[1:].rename(columns={table.cells.columns[0]: column_key(name)})
     return replace(table, cells=cells)
 

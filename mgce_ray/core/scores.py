@@ -50,7 +50,8 @@ def score_rows(
     table = long_table(source, score, layout or ScoreLayout(), kind)
     rows = pd.DataFrame({column: table.names(column) for column in ("strategy", "scenario")})
     rows["environment"] = table.names("environment") if "environment" in table else environment
-    table = as_replicates(table, rows, {*CELL, *TRAITS, "run", "episodes", "stderr", "paired", "score", score})
+    understood = {*CELL, *TRAITS[1:], "run", "episodes", "stderr", "paired", "score"}
+    table = as_replicates(table, rows, score, understood)
     rows["run"] = table.cells.get("run", "")
     rows["score"] = table.numbers(score)
     if score != "score" and "score" in table:  # the error, the scale and the direction are that column's

@@ -1,10 +1,10 @@
 """Excel and OpenDocument workbooks."""
 
-import fnmatch
 import io
 import re
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -16,15 +16,15 @@ from mgce_ray.core.progress import log
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_UNPACKED_BYTES = 2**31
 MAX_ROWS = 1_048_575  # Excel's own, under the header
-# As scripts write formulas. The reader would give an empty cell.
-_UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+# Scripts save a formula with no value or with 0, and ask the spreadsheet program to compute it on loading.
+_UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?: s="\d+")?><f[^>]*>[^<]*</f>(?:<v ?/>|<v>0?</v>)?</c>')
 
 
 def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], tuple[int, bool]], top: int) -> pd.DataFrame:
     """The text cells from the header on, indexed by row. The header is the best `fit` among each sheet's `top` rows."""
     try:
-        if content.startswith(b"PK"):
-            _check_archive(content, source)
+        if content.startswith(b"PK") and _unpacked(content) > MAX_UNPACKED_BYTES:
+            raise UserError(f"{source}: it unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Export it as Parquet.")
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets: dict[str, Any] = {
             name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False, preserve_errors=True)
@@ -43,6 +43,10 @@ def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], tuple[int
     sheet, above = max(fits, key=fits.__getitem__)
     if len(rivals := {name: None for (name, _), own in fits.items() if own == fits[sheet, above]}) > 1:
         raise UserError(f"{source}: the sheets {listing(rivals)} could each be the table. Save one alone.")
+    if content.startswith(b"PK") and (cell := _uncomputed(content, list(sheets).index(sheet))):
+        raise UserError(
+            f"{source}, cell {cell}: its formula has no value yet. Open the file in a spreadsheet program, and save it."
+        )
     if len(sheets) > 1:
         log.warning("%s: reading the sheet %r.", source, sheet)
     rows = sheets[sheet][above:]
@@ -64,16 +68,19 @@ def workbook(frame: pd.DataFrame, target: str) -> bytes:
     return file.getvalue()
 
 
-def _check_archive(content: bytes, source: str) -> None:
+def _unpacked(content: bytes) -> int:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise UserError(f"{source}: it unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Export it as Parquet.")
-        for name in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
-            if cell := _UNCOMPUTED.search(archive.read(name)):
-                raise UserError(
-                    f"{source}, cell {cell[1].decode()}: its formula has no value yet. "
-                    "Open the file in a spreadsheet program, and save it."
-                )
+        return sum(entry.file_size for entry in archive.infolist())
+
+
+def _uncomputed(content: bytes, sheet: int) -> str | None:
+    """The first such cell of the sheet with this number. Scripts store the sheets in their order."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive, suppress(KeyError):
+        if b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml") and (
+            cell := _UNCOMPUTED.search(archive.read(f"xl/worksheets/sheet{sheet + 1}.xml"))
+        ):
+            return cell[1].decode()
+    return None
 
 
 def _text(value: object) -> str:

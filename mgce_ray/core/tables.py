@@ -227,13 +227,17 @@ def _from_text(file: Location, required: Sequence[str]) -> Table:
 
 
 def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str]:
-    """The line and the separator that show the most of the required columns, and then are as wide as the rows."""
+    """The line and the separator that show the most of the required columns, and then look like a header: as wide as
+    the rows, and without a number.
+    """
     fits: dict[tuple[int, str], tuple] = {}
     for separator in SEPARATORS:
         split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
         rows = {n: next(split([line[: csv.field_size_limit()]])) for n, line in enumerate(lines) if line.strip()}
         width = statistics.median_high(map(len, rows.values()))
-        fits |= {(n, separator): (_header_fit(set(required), row), len(row) >= width) for n, row in rows.items()}
+        for n, row in rows.items():
+            heading = len(row) >= width and not any(re.fullmatch(NUMBER, cell.replace(",", ".")) for cell in row)
+            fits[n, separator] = _header_fit(set(required), row), heading
     return max(sorted(fits, key=lambda candidate: candidate[0]), key=fits.__getitem__)
 
 

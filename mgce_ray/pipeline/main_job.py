@@ -139,7 +139,7 @@ def _evaluate(
         job.play("Playing the shifts")
         return None, (
             f"No model was fitted: capabilities are relative, so it takes {MIN_STRATEGIES} strategies, "
-            f"and {scored} had scores. Every cell was measured instead."
+            f"and {scored} had scores. Every cell was played instead."
         )
     modalities = list(dict.fromkeys(campaign.study.embed.modalities))
     evidence = gather_evidence(

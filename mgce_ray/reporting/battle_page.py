@@ -43,7 +43,7 @@ def _explained(explanation: Explanation, size: int | None = None) -> list[Sectio
     if explanation.contributions is not None:
         text = "Each side's chance of winning, with and without each of its squads."
         sections.append(Section("This battle", [text], [], explanation.contributions, folded=False))
-    squads = f"squads of {size}" if size else "squads worth half an army"
+    squads = f"squads of up to {size}" if size else "squads worth half an army"
     beyond = f"In log odds, for {squads}, beyond what each is worth alone."
     sections += [
         Section(

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import mgce_ray
 from mgce_ray import UserError
+from mgce_ray.analysis.battle_findings import battle_findings
 from mgce_ray.core.battle_logs import read_log
 from mgce_ray.models.battles.massne import CURVES
 from mgce_ray.models.battles.support import Support
@@ -44,6 +45,15 @@ def test_a_costly_unit_is_not_countered_by_everything():
     strongest = suppression.stack().nlargest(3)
     assert set(strongest.index) == {("a", "b"), ("b", "c"), ("c", "a")}
     assert suppression["giant"].abs().max() < strongest.min() / 2
+
+
+def test_a_unit_that_marks_a_side_is_neither_a_counter_nor_a_bargain():
+    log = known_battles(600)
+    log = log.assign(army_a=log["army_a"] + " first=1", winner=log["winner"].mask(log.index % 4 == 0, "a"))
+    model = mgce_ray.battle.fit(log, model="massne")
+    balance = mgce_ray.battle.balance(model, units=pd.DataFrame({"unit": [*UNITS, "first"], "cost": 10}))
+    assert balance.query("verdict == 'unique'")["unit"].tolist() == ["first"]
+    assert "first" not in " ".join(battle_findings(model, balance))
 
 
 def test_massne_also_shows_its_learned_terms():

@@ -73,8 +73,8 @@ def test_one_more_strategy_leaves_the_others_where_they_were():
 def test_statistics_agree_with_their_definitions_and_resample_runs_not_episodes():
     rng = np.random.default_rng(0)
     runs = pd.concat(SCORES.assign(run=run, score=SCORES["score"] + rng.normal(0, 0.1, 128)) for run in range(3))
-    episodes = runs.merge(pd.DataFrame({"noise": np.linspace(-0.01, 0.01, 50)}), how="cross")
-    model = mgce_ray.fit(episodes.eval("score = score + noise"), **BOUNDED)
+    episodes = runs.merge(pd.DataFrame({"episode": range(50)}), how="cross")
+    model = mgce_ray.fit(episodes.eval("score = score + (episode / 49 - 0.5) / 50"), **BOUNDED)
     row = mgce_ray.stats(model).set_index("strategy").loc["s00"]
     wide = (runs.pivot(index=["strategy", "scenario"], columns="run", values="score") + 1) / 3
     a, b = wide.loc["s00"].to_numpy(), wide.loc["s01"].to_numpy()

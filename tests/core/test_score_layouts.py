@@ -29,7 +29,7 @@ def rows(source, **layout):
         ("Table 3, final\n\nGame;007;DQN (noop)\r\npong;1,5;30\r\n1e3;-2;4\r\n", {}),
         ("Algorithm\tpong\t1e3\n007\t1.5\t-2\nDQN (noop)\t30\t4\n", {}),
         (",007,DQN (noop)\npong,1.5,30\n1e3,-2,4\n", {"wide": "scenario"}),
-        ("Exported, 3 March\nArena,007,DQN (noop)\npong,1.5,30\n1e3,-2,4\n", {"wide": "scenario"}),
+        ("Table 3\ngame,007,DQN (noop)\nEasy games,,\npong,1.5,30\n1e3,-2,4\n", {"wide": "scenario"}),
         ("game,seed,007,DQN (noop)\npong,1,1.5,30\n1e3,1,-2,4\n", {"wide": "scenario"}),
         (LONG.assign(reward=LONG["score"]).pivot_table(["reward"], "scenario", "strategy").to_csv(), {}),
         (
@@ -58,7 +58,10 @@ def test_other_layouts_give_the_long_table(tmp_path, text, layout):
         ("game,a,b,Average\nx,1,2,1.5\n", "'average' does not look"),
         ("game,a,b,Grand Total\nx,1,2,3\n", "'grand_total' does not look"),
         (LONG.pivot_table("score", "scenario", "strategy", margins=True).to_csv(), "'All' looks like a summary"),
-        ("strategy,scenario,metric,score\na,b,wins,1\na,b,deaths,5\n", "'metric' = wins, deaths"),
+        ("strategy,scenario,metric,score\na,b,wins,1\na,b,deaths,5\n", "'deaths' is a second metric"),
+        ("strategy,scenario,match_type,score\na,b,x,1\na,b,y,5\na,c,x,1\n", "'match_type' = x, y"),
+        ("strategy,scenario,global_step,score\na,b,1,0\na,b,2,5\n", "learning curve"),
+        (",r,r\nalgorithm,a,b\narena,,\nx,1,2\n", "'arena' stands alone"),
         ("game,a,a_std\nx,1,2\n", "'a_std' does not look"),
         ("strategy,scenario,step,score\na,b,1,0\na,b,2,5\n", "line 3, column 'step'"),
         ("game,a,b\nx,1,2 ± 1\n", "line 2, column 'b'"),
@@ -79,6 +82,14 @@ def test_every_form_reads_back_and_formulas_stay_text(tmp_path, suffix):
         assert {cell.data_type for row in openpyxl.load_workbook(file).active for cell in row} == {"s", "n"}
 
 
+def test_a_narrow_first_line_is_a_title_only_above_a_header(tmp_path):
+    (file := tmp_path / "in.csv").write_text("Exported, 3 March\nArena,a,b\nx,1,2\ny,3,4\n")
+    assert rows(file, wide="scenario")[0] == ["a", "x", 1]
+    file.write_text("a,b\nx,1,2\ny,3,4\n")
+    with pytest.raises(UserError, match="Expected 2 fields in line 2"):
+        rows(file, wide="scenario")
+
+
 def test_seeds_are_training_runs_unless_episodes_are_counted_and_an_outcome_is_no_setting():
     rng = np.random.default_rng(0)
     table = pd.concat(LONG.assign(seed=n, score=rng.random(4), won=rng.random(4) > 0.5) for n in range(3))
@@ -86,16 +97,22 @@ def test_seeds_are_training_runs_unless_episodes_are_counted_and_an_outcome_is_n
     pd.testing.assert_frame_equal(read_scores(table), read_scores(table.rename(columns={"seed": "run"})))
     assert read_scores(table)["runs"].notna().all()
     assert read_scores(table.assign(episode=table["seed"]))["runs"].isna().all()
+    assert read_scores(table.assign(score=table["won"] * 1))["runs"].isna().all()
 
 
-@pytest.mark.parametrize(("cell", "message"), [("#DIV/0!", "row 2, column 'score'"), ("=1+2", "C2: its formula")])
-def test_a_workbooks_error_or_uncomputed_formula_is_not_an_empty_cell(tmp_path, cell, message):
-    book = openpyxl.Workbook()
-    for row in [list(LONG), ["a", "b", cell], *ROWS]:
-        book.active.append(row)
-    book.save(tmp_path / "in.xlsx")
-    with pytest.raises(UserError, match=message):
-        rows(tmp_path / "in.xlsx")
+@pytest.mark.parametrize("engine", ["openpyxl", "xlsxwriter"])
+def test_a_workbooks_uncomputed_formula_is_no_score_but_harmless_on_another_sheet(tmp_path, engine):
+    def written(score, note):
+        with pd.ExcelWriter(file := tmp_path / "in.xlsx", engine) as writer:
+            pd.DataFrame([note]).to_excel(writer, sheet_name="notes")
+            LONG.replace({1.5: score}).to_excel(writer, sheet_name="scores", index=False)
+        return file
+
+    assert rows(written(1.5, "=1+2")) == sorted(ROWS)
+    with pytest.raises(UserError, match="C2: its formula"):
+        rows(written("=1+2", "none"))
+    with pytest.raises(UserError, match="row 2, column 'score': '#DIV/0!'"):
+        rows(written("#DIV/0!", "none"))
 
 
 def test_an_index_holds_names(tmp_path):
