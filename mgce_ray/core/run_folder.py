@@ -5,8 +5,11 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from mgce_ray.core.model_folder import read_versioned
 from mgce_ray.core.storage import Location, PathLike, locate, output_folder
+from mgce_ray.core.tables import TableSource
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -37,6 +40,13 @@ class RunFolder:
     @classmethod
     def at(cls, path: PathLike) -> "RunFolder":
         return cls(locate(path))
+
+    @classmethod
+    def given(cls, source: TableSource) -> "RunFolder | None":
+        """The run that stands in for a table, if one does."""
+        if isinstance(source, pd.DataFrame | pd.Series):
+            return None
+        return run if (run := cls.at(source)).exists() else None
 
     def __truediv__(self, name: str) -> Location:
         return self.root / name

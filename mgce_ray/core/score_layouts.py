@@ -17,18 +17,12 @@ ROW_NAMES = {
     "scenario": {"scenario", "game", "task", "env", "environment", "map", "level", "benchmark", "dataset"},
     "strategy": {"strategy", "algorithm", "algo", "agent", "method", "model", "policy"},
 }
+_ANY_ROW_NAME = ROW_NAMES["scenario"] | ROW_NAMES["strategy"]
 SUMMARIES = {"sum", "all", "rank", "max", "min", "best", "worst", "gesamtergebnis"}
 # As a name's first or last word.
 _STATISTICS = {"mean", "geomean", "median", "average", "avg", "iqm", "std", "sd", "stderr", "total", "overall"}
-_BESIDE = (
-    "environment",
-    "run",
-    "game",
-    "episodes",
-    "scale_low",
-    "scale_high",
-    "lower_is_better",
-)  # columns of a wide table that hold no scores
+# Columns of a wide table that hold no scores.
+_BESIDE = ("environment", "run", "game", "episodes", "scale_low", "scale_high", "lower_is_better")
 _OF_LONG_TABLES = {"seed", "episode", "step", "steps", "return", "reward", "value", "year"}
 
 
@@ -62,7 +56,7 @@ def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) 
         raise UserError(f"--wide {layout.wide}: say what the table's rows are. {suggest(layout.wide, ROW_NAMES)}")
     if not isinstance(source, pd.DataFrame | pd.Series) and (file := locate(source)).name.lower().endswith(".json"):
         return replace(read_table(read_marl_eval(file, score), [], kind), source=str(file), unit="value")
-    hints = [*layout.renames, *_LONG_NAMES, score, *(name for names in ROW_NAMES.values() for name in names)]
+    hints = [*layout.renames, *_LONG_NAMES, score, *_ANY_ROW_NAME]
     table = _renamed(_finished_runs(read_table(source, [], kind, hints)), layout.renames)
     if layout.wide or not (score in table or {"strategy", "scenario"} <= set(table.cells)):
         table = _melted(table if layout.wide else _without_pivot_row(table), score, layout.wide)
@@ -107,7 +101,7 @@ def _without_pivot_row(table: Table) -> Table:
     name, *rest = table.cells.iloc[0]
     if table.cells.index[0] <= 2 or any(rest) or column_key(name) in table or len(table.cells) == 1:
         return table
-    if not any(column_key(name) in names for names in ROW_NAMES.values()):
+    if column_key(name) not in _ANY_ROW_NAME:
         problem = (
             "stands alone in its row, and may be what a pivot table calls its rows. Say what they are with --wide."
         )
@@ -118,14 +112,14 @@ def _without_pivot_row(table: Table) -> Table:
 
 def _melted(table: Table, score: str, rows: str | None) -> Table:
     """One row per score, if the table is wide; otherwise the table as it is."""
-    cells, labelling = table.cells, ROW_NAMES[rows] if rows else set().union(*ROW_NAMES.values())
+    cells, labelling = table.cells, ROW_NAMES[rows] if rows else _ANY_ROW_NAME
     found = [column for column in cells if column in labelling]
     first = min(found, key=lambda column: column in _BESIDE) if found else cells.columns[0]
     beside = [column for column in (*_BESIDE, *["seed"] * bool(rows)) if column in table and column != first]
     columns = {key: name for key, name in zip(cells, table.headers, strict=True) if key not in (first, *beside)}
     if rows is None:
         rows = next((kind for kind, names in ROW_NAMES.items() if first in names), None)
-        known = _OF_LONG_TABLES.union(*ROW_NAMES.values())
+        known = _OF_LONG_TABLES | _ANY_ROW_NAME
         if rows is None or len(columns) < 2 or known & set(columns) or cells.duplicated([first, *beside]).any():
             return table
     labels = table.names(first)

@@ -63,7 +63,7 @@ def rliable_arrays(
 
 
 def _rows(scores: TableSource, score: str, environment: str | None, layout: dict[str, Any]) -> tuple[str, pd.DataFrame]:
-    if not isinstance(scores, pd.DataFrame | pd.Series) and (run := RunFolder.at(scores)).exists():
+    if run := RunFolder.given(scores):
         scores = run / "scores.csv"
     table, rows = score_rows(scores, score, environment or BASE, layout=ScoreLayout.of(layout))
     rows.attrs["episodes"] = "episodes" in table

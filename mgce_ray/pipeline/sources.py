@@ -33,11 +33,7 @@ def read_sources(
 ) -> tuple[pd.DataFrame, Callable[[pd.DataFrame], Evidence]]:
     """The cells, and how to make evidence of any of them. A run folder brings its own tags and scenarios."""
     encoding = chosen_encoding(embed, endpoint=endpoint, situation_model=situation_model)
-    run = (
-        None
-        if isinstance(scores, pd.DataFrame | pd.Series) or not RunFolder.at(scores).exists()
-        else RunFolder.at(scores)
-    )
+    run = RunFolder.given(scores)
     cells = read_scores(
         run / "scores.csv" if run else scores, score, environment or BASE, layout=ScoreLayout.of(layout)
     )

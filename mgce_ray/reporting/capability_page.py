@@ -39,10 +39,12 @@ def capability_page(title: str, results: Results) -> str:
     model, cells = results.model, findings.oriented(results.predictions, results.lower_is_better)
     evidence = model.evidence if model else None
     base = evidence.base if evidence else BASE
-    aggregates = aggregate_scores(model) if model else cells
-    order, said, sections = list(aggregates["strategy"]), findings.head_to_head(cells[cells["environment"] == base]), []  # type: ignore[var-annotated]
     if model:
+        aggregates = aggregate_scores(model)
+        order = list(aggregates["strategy"])
         said, sections = _strategies(model, aggregates)
+    else:
+        said, sections = findings.head_to_head(cells[cells["environment"] == base]), []
     effects = {}
     for group, own in (findings.by_group(cells, model) if model else {"": cells}).items():
         for shift in own["environment"].unique():
@@ -55,7 +57,7 @@ def capability_page(title: str, results: Results) -> str:
     if results.failures is not None and len(results.failures):
         said.insert(0, f"{len(results.failures):,} cell(s) failed, and have no score, measured or predicted.")
         sections.insert(0, Section("Failed cells", [], [], results.failures, folded=False))
-    sections += _by_model(evidence, results, effects, order) if evidence else _by_scenario(results.predictions)
+    sections += _by_model(model.evidence, results, effects, order) if model else _by_scenario(results.predictions)
     if isinstance(model, Mgce):
         text = (
             "Difficulty is the capability that a scenario asks for, discrimination how sharply it separates "
