@@ -1,7 +1,7 @@
 """A study as its YAML file declares it."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -14,7 +14,11 @@ from mgce_ray.core.spec import Spec
 from mgce_ray.core.training import Training
 
 SCORES = ("speed", "success", "return", "steps")
+REDUCTIONS = ("sum", "max", "min", "mean", "last")
 MAX_EPISODES = 10**9
+NO_STATISTICS = "none"
+SB3_SUCCESS = "is_success"
+_INFO_SCORE = re.compile(rf"info\.(?P<bare>.+)|(?P<reduction>{'|'.join(REDUCTIONS)})\s*\(\s*info\.(?P<key>.+?)\s*\)")
 
 
 def _name(text: str) -> str:
@@ -24,8 +28,9 @@ def _name(text: str) -> str:
 
 
 def _score(text: str) -> str:
-    if text not in SCORES and not re.fullmatch(r"info\..+", text):
-        raise ValueError(f"{text!r} is not a score. {suggest(text, [*SCORES, 'info.KEY'])}")
+    if text not in SCORES and not _INFO_SCORE.fullmatch(text):
+        forms = [*SCORES, *(f"{reduction}(info.KEY)" for reduction in REDUCTIONS)]
+        raise ValueError(f"{text!r} is not a score. {suggest(text, forms)}")
     return text
 
 
@@ -55,6 +60,10 @@ class StrategySpec(Spec):
     actions: Literal["discrete", "continuous"] | None = None
     rescale: bool = False
     statistics: str | None = None
+    frame_stack: int | None = Field(None, ge=1, le=1000)
+    network: str | None = None  # module:Class, for a file that holds only weights
+    arguments: dict[str, Any] = Field(default_factory=dict)  # of that class
+    weights: str | None = None  # which entry of the file holds them
     depends: Names = Field(default_factory=list)
 
     @model_validator(mode="before")
@@ -68,6 +77,23 @@ class StrategySpec(Spec):
         if bool(self.policy or self.learn) == bool(self.agents) or (self.learn and isinstance(self.policy, str)):
             raise ValueError("give one of `policy`, `agents` and `learn`.")
         return self
+
+
+class Success(Spec):
+    """The info key in which a game reports success, and whether any step counts or only the last."""
+
+    key: Name = SB3_SUCCESS
+    when: Literal["any", "end"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"key": value}
+
+
+class InfoScore(NamedTuple):
+    key: str
+    reduction: str | None  # None for a bare `info.KEY`
 
 
 class Setting(Spec):
@@ -93,8 +119,11 @@ class ScenarioSpec(Setting):
     capabilities: Names = Field(default_factory=list)
     variants: int = Field(1, ge=1)
     score: Annotated[str, AfterValidator(_score)] = "return"
-    success: Name = "is_success"
+    success: Success = Success()
     masks: bool = True
+    keep_wrappers: bool | Names | None = None
+    rebuild: bool = False
+    deterministic: bool = False
     depends: Names = Field(default_factory=list)
     bounds: tuple[float, float] | None = None
     lower_is_better: bool = False
@@ -104,6 +133,11 @@ class ScenarioSpec(Setting):
         if self.bounds and self.bounds[0] >= self.bounds[1]:
             raise ValueError("bounds must be [low, high]. To flip the direction, set lower_is_better.")
         return self
+
+    @property
+    def info_score(self) -> InfoScore | None:
+        found = _INFO_SCORE.fullmatch(self.score)
+        return found and InfoScore(found["bare"] or found["key"], found["reduction"])
 
 
 class ShiftSpec(Setting):
@@ -123,6 +157,8 @@ class Study(Spec):
     seed: int = 0
     episodes: int = Field(200, ge=1, le=MAX_EPISODES)
     step_timeout: float = Field(30, gt=0)
+    start_timeout: float = Field(300, gt=0)
+    allowed_failures: float = Field(0, ge=0, lt=1)  # a share of each cell's episodes
     root: str = "."
     resources: Resources = Resources()
     embed: Encoding = Encoding()
@@ -142,4 +178,5 @@ class Study(Spec):
         return self
 
 
-KEYS = [key for spec in (Study, ScenarioSpec, StrategySpec, ShiftSpec, Training, Encoding) for key in spec.model_fields]
+_SPECS = (Study, ScenarioSpec, StrategySpec, ShiftSpec, Success, Training, Encoding)
+KEYS = [key for spec in _SPECS for key in spec.model_fields]

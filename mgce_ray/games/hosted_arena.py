@@ -26,7 +26,7 @@ SUSPICIOUS_STEPS = 2000
 class HostedArena(Arena):
     def __init__(self, make: Callable[[], Any], spec: ScenarioSpec) -> None:
         self._make, self._cut_off = make, spec.horizon
-        self._success, self._info = spec.success, spec.score.removeprefix("info.")
+        self._success, self._info = spec.success.key, spec.score.removeprefix("info.")
         self._keys = [self._success] + [self._info] * spec.score.startswith("info.")
         first = self._new_episode()
         self._episodes, self.live = [first], 0

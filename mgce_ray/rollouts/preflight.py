@@ -51,7 +51,7 @@ def silent_scenarios(reports: list[tuple[Scenario, bool]]) -> list[Scenario]:
 
 def unreported_success(scenario: Scenario) -> str:
     return (
-        f"the score is {scenario.spec.score}, but the game never put {scenario.spec.success!r} in its info. "
+        f"the score is {scenario.spec.score}, but the game never put {scenario.spec.success.key!r} in its info. "
         "Report it, true or false, on the last step; or name the key with `success`; or use `score: return`."
     )
 
