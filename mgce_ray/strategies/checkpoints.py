@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import safetensors
+from gymnasium import Wrapper
 
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat
 from mgce_ray.strategies.policy import Policy
-
-NO_STATISTICS = "none"
 
 
 class Format(NamedTuple):
@@ -77,7 +76,7 @@ def format_of(path: Path) -> Format:
     raise UserError(f"{path.name} is not a torch.export, TorchScript, ONNX or Stable-Baselines3 file. Is it whole?")
 
 
-def checkpoint_files(path: Path) -> set[Path]:
+def checkpoint_files(path: Path, spec: StrategySpec) -> set[Path]:
     """Also refuses a checkpoint whose framework is not installed."""
     kind = format_of(path)
     if not all(map(importlib.util.find_spec, kind.needs)):
@@ -91,10 +90,16 @@ def checkpoint_files(path: Path) -> set[Path]:
     return {path, beside} if beside and beside.is_file() else {path}
 
 
-def load_checkpoint(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
+def checkpoint_wrappers(path: Path, spec: StrategySpec, root: str) -> list[tuple[type[Wrapper], dict[str, Any]]]:
+    return []
+
+
+def applies_statistics(path: Path, spec: StrategySpec) -> bool:
+    return format_of(path) is SB3
+
+
+def load_checkpoint(path: Path, spec: StrategySpec, seat: Seat, root: str) -> Policy:
     kind = format_of(path)
-    if spec.statistics and kind is not SB3:
-        raise UserError(f"statistics: these are for Stable-Baselines3, and {path.name} is {kind.name}. Remove them.")
     module, function = kind.loader.split(":")
     try:
         return getattr(importlib.import_module(f"{__package__}.{module}"), function)(path, spec, seat)

@@ -13,11 +13,11 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecNormalize
 
 from mgce_ray.core.errors import UserError
-from mgce_ray.core.study import StrategySpec
+from mgce_ray.core.study import NO_STATISTICS, StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.batches import leaves, map_leaves, shape_of
 from mgce_ray.strategies.checked import checked_actions, matching_action_space, rescaled
-from mgce_ray.strategies.checkpoints import NO_STATISTICS, statistics_beside
+from mgce_ray.strategies.checkpoints import statistics_beside
 from mgce_ray.strategies.devices import torch_device
 from mgce_ray.strategies.memory import Memory
 from mgce_ray.strategies.network_policy import OutputPolicy
