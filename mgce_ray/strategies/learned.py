@@ -1,6 +1,5 @@
 """Playing what `mgce learn` wrote, and the zoo. It needs torch, but no learning library."""
 
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from gymnasium import spaces
 from mgce_ray.core.errors import UserError, listing
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat, Turn
+from mgce_ray.strategies.caching import cached_by_content
 from mgce_ray.strategies.checked import require_finite, rescaled
 from mgce_ray.strategies.checkpoints import training_record
 from mgce_ray.strategies.policy import Policy
@@ -24,7 +24,7 @@ def load_learned(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
     return TeamPolicy(_network(path), seat)
 
 
-@lru_cache(maxsize=64)
+@cached_by_content
 def _network(path: Path) -> TeamNetwork:
     roster, weights = Roster(**training_record(path)["roster"]), safetensors.torch.load_file(path)
     network = TeamNetwork(roster, len(weights["head.4.bias"]) > roster.outputs, "pair.0.bias" in weights)

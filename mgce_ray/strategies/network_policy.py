@@ -179,6 +179,11 @@ def _feeds(inputs: list[Input], space: Space) -> list[Feed]:
     )
 
 
+def _cast(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """By the values' type rather than their space's, since normalising turns whole numbers into floats."""
+    return values.astype(dtype or (np.float32 if values.dtype.kind == "f" else values.dtype), copy=False)
+
+
 def _feed(wanted: Input, parts: dict[int, Any]) -> Feed:
     (number, leaf), *more = parts.items()
     shape = wanted.shape
@@ -186,8 +191,7 @@ def _feed(wanted: Input, parts: dict[int, Any]) -> Feed:
         shape is None
         or (len(shape) == len(leaf.shape) and all(a in (None, b) for a, b in zip(shape, leaf.shape, strict=True)))
     ):
-        dtype = wanted.dtype or (np.float32 if leaf.dtype.kind == "f" else leaf.dtype)
-        return lambda arrays: arrays[number].astype(dtype, copy=False)
+        return lambda arrays: _cast(arrays[number], wanted.dtype)
     if not more and len(shape or ()) == len(leaf.shape) - 1 and shape in ((), leaf.shape[1:]):
         raise UserError("the network has no batch dimension. Export it with an example of shape (rows, ...).")
     width = sum(spaces.flatdim(part) for part in parts.values())

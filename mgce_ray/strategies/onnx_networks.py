@@ -1,6 +1,5 @@
 """ONNX files."""
 
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,7 @@ import onnxruntime
 
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat
+from mgce_ray.strategies.caching import cached_by_content
 from mgce_ray.strategies.devices import wants_gpu
 from mgce_ray.strategies.network_policy import Input, Network, NetworkPolicy
 from mgce_ray.strategies.policy import Policy
@@ -17,7 +17,7 @@ def load_onnx(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
     return NetworkPolicy(_network(path), spec, seat)
 
 
-@lru_cache(maxsize=16)
+@cached_by_content
 def _network(path: Path) -> Network:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()

@@ -17,6 +17,7 @@ from mgce_ray.core.user_code import import_reference
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.batches import map_leaves
 from mgce_ray.strategies.checked import as_array, checked_actions, rescaled
+from mgce_ray.strategies.frame_stack import with_frame_stack
 from mgce_ray.strategies.memory import Memory
 from mgce_ray.strategies.policy import Policy
 
@@ -28,10 +29,12 @@ def load_python(reference: str, spec: StrategySpec, seat: Seat, root: str) -> Po
 
 
 def python_policy(target: Any, spec: StrategySpec, seat: Seat, reference: str) -> Policy:
-    if spec.statistics:
-        raise UserError(
-            f"statistics: these are for Stable-Baselines3 checkpoints, and {reference} is Python. Remove them."
-        )
+    """The policy that `target`, a function, class or object called `reference`, is under the strategy's options."""
+    return with_frame_stack(lambda stacked: object_policy(target, spec, stacked, reference), spec.frame_stack, seat)
+
+
+def object_policy(target: Any, spec: StrategySpec, seat: Seat, reference: str) -> Policy:
+    """The same for a seat whose frames are already stacked."""
     if inspect.ismethod(target) and target.__name__ == "act":
         target = target.__self__
     is_class = inspect.isclass(target)

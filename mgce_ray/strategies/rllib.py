@@ -1,8 +1,8 @@
 """RLlib checkpoints: an RLModule, with the observation filter and action scaling that it was trained with."""
 
+import inspect
 import pickle
 from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import tree
 from gymnasium import spaces
 from ray.rllib.connectors.env_to_module import EnvToModulePipeline
 from ray.rllib.core.rl_module.rl_module import RLModule
+from ray.rllib.utils import force_list
 from ray.rllib.utils.numpy import flatten_inputs_to_1d_tensor
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unsquash_action
 
@@ -19,6 +20,7 @@ from mgce_ray.core.errors import UserError, listing
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.batches import CHOICES, shape_of
+from mgce_ray.strategies.caching import cached_by_content
 from mgce_ray.strategies.checked import checked_actions, matching_action_space
 from mgce_ray.strategies.checkpoints import rllib_algorithm
 from mgce_ray.strategies.memory import Memory
@@ -39,7 +41,7 @@ Step = Callable[[Batch, np.ndarray], Batch]
 def load_rllib(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
     module, algorithm = _module(path), rllib_algorithm(path)
     if algorithm:
-        steps, unsquash = _connectors(algorithm / "env_runner", seat)
+        steps, unsquash = _connectors(algorithm, seat)
     else:  # a module saved alone: RLlib's defaults
         needs_flat = isinstance(module.observation_space, spaces.Box) and not isinstance(
             seat.observation_space, spaces.Box
@@ -98,33 +100,62 @@ def _tensor(values: np.ndarray) -> torch.Tensor:
     return torch.tensor(values, dtype=torch.float32 if values.dtype.kind == "f" else None)
 
 
-@lru_cache(maxsize=16)
+@cached_by_content
 def _module(path: Path) -> Any:
     folder = path / "learner_group/learner/rl_module" if rllib_algorithm(path) == path else path
     if not (folder / "class_and_ctor_args.pkl").is_file():
-        raise UserError("this folder holds no RLModule. Name a checkpoint that RLlib's new API stack wrote.")
+        raise UserError(
+            "this folder holds no RLModule and no RL Zoo run. Name a checkpoint that RLlib's new API stack wrote, "
+            "or a file."
+        )
     inner = sorted(state.parent for state in folder.glob("*/module_state.*"))
     if len(inner) > 1:
         raise UserError(f"it holds several modules: {listing(m.name for m in inner)}. Name one, such as {inner[0]}.")
     return RLModule.from_checkpoint(inner[0] if inner else folder).eval()  # type: ignore[attr-defined]
 
 
-def _connectors(runner: Path, seat: Seat) -> tuple[list[Step], bool]:
+def _connectors(algorithm: Path, seat: Seat) -> tuple[list[Step], bool]:
     """The steps from the game's observations to the module's, and whether its actions lie in [−1, 1]."""
+    # An algorithm with no local env runner saves its connectors at the top; an offline one, at most for evaluation.
+    folders = (algorithm / "env_runner", algorithm, algorithm / "eval_env_runner")
+    runner = next((folder for folder in folders if (folder / "env_to_module_connector").is_dir()), None)
+    to_module, to_env, unsquash = _saved_connectors(runner) if runner else _configured_connectors(algorithm)
     steps = []
-    for connector in EnvToModulePipeline.from_checkpoint(runner / "env_to_module_connector").connectors:
+    for connector in to_module:
         if type(connector).__name__ == "FlattenObservations":
             steps.append(_flatten(seat))
-        elif type(connector).__name__ == "MeanStdFilter":
+        elif type(connector).__name__ != "MeanStdFilter":
+            _require_plumbing(type(connector))
+        elif runner:
             steps.append(_normalise(connector))
         else:
-            _require_plumbing(type(connector))
-    saved = pickle.loads((runner / "module_to_env_connector/class_and_ctor_args.pkl").read_bytes())
-    unsquash = False
-    for kind, _, options in saved["ctor_args_and_kwargs"][1]["connectors"]:
+            raise UserError("it was trained with a MeanStdFilter, whose statistics it lacks. Restore env_runner/.")
+    for kind in to_env:
         _require_plumbing(kind)
-        unsquash |= options.get("normalize_actions", False)
     return steps, unsquash
+
+
+def _saved_connectors(runner: Path) -> tuple[list[Any], list[type], bool]:
+    """Those before the module, the classes of those after it, and whether actions are normalised."""
+    before = EnvToModulePipeline.from_checkpoint(runner / "env_to_module_connector").connectors
+    after = _constructor_arguments(runner / "module_to_env_connector")[1]["connectors"]
+    return before, [kind for kind, _, _ in after], any(options.get("normalize_actions") for _, _, options in after)
+
+
+def _configured_connectors(algorithm: Path) -> tuple[list[Any], list[type], bool]:
+    """The same, built anew from the algorithm's configuration."""
+    config = _constructor_arguments(algorithm)[0][0]
+
+    def build(name: str) -> list[Any]:
+        factory = config.get(name)  # it takes the game, its spaces and a device, or the first of them
+        return list(force_list(factory(*[None] * len(inspect.signature(factory).parameters)))) if factory else []
+
+    after = [type(connector) for connector in build("_module_to_env_connector")]
+    return build("_env_to_module_connector"), after, config["normalize_actions"]
+
+
+def _constructor_arguments(folder: Path) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    return pickle.loads((folder / "class_and_ctor_args.pkl").read_bytes())["ctor_args_and_kwargs"]
 
 
 def _require_plumbing(kind: type) -> None:

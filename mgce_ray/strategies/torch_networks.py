@@ -3,7 +3,6 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
@@ -17,9 +16,11 @@ from torch.utils import _pytree as pytree
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat
+from mgce_ray.strategies.caching import cached_by_content
 from mgce_ray.strategies.devices import torch_device
 from mgce_ray.strategies.network_policy import CHUNK, Input, Network, NetworkPolicy
 from mgce_ray.strategies.policy import Policy
+from mgce_ray.strategies.torch_archives import moved_archive
 
 FUSED_ROWS = 500  # below this, oneDNN's cost per call outweighs its speed
 _ACTIVATIONS = {
@@ -35,11 +36,11 @@ def load_exported(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
 
 def load_torchscript(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
     with warnings.catch_warnings(action="ignore"):
-        return module_policy(torch.jit.load(path, map_location="cpu"), spec, seat)
+        return module_policy(torch.jit.load(moved_archive(path, torch_device()), map_location="cpu"), spec, seat)
 
 
-def module_policy(module: torch.nn.Module, spec: StrategySpec, seat: Seat) -> Policy:
-    """Such a module declares no shapes, only how many arguments it takes."""
+def module_policy(module: torch.nn.Module, spec: StrategySpec, seat: Seat, dtype: Any = None) -> Policy:
+    """Such a module declares no shapes, only how many arguments it takes. With `dtype`, all are cast to that."""
     if isinstance(module, torch.jit.ScriptModule):
         signature = cast(Any, module.forward).schema
         arguments = {a.name: str(a.type) for a in signature.arguments[1:] if not a.has_default_value()}
@@ -49,10 +50,11 @@ def module_policy(module: torch.nn.Module, spec: StrategySpec, seat: Seat) -> Po
     module, space = module.eval().to(torch_device()), seat.observation_space
     if isinstance(space, spaces.Dict) and ["dict" in kind.lower() for kind in arguments.values()] == [True]:
         network = Network(
-            _runner(lambda *parts: module(dict(zip(space, parts, strict=True)))), [Input(key) for key in space]
+            _runner(lambda *parts: module(dict(zip(space, parts, strict=True)))),
+            [Input(key, dtype=dtype) for key in space],
         )
     else:
-        network = Network(_runner(module), [Input(name) for name in arguments])
+        network = Network(_runner(module), [Input(name, dtype=dtype) for name in arguments])
     return NetworkPolicy(network, spec, seat)
 
 
@@ -67,10 +69,10 @@ def _runner(function: Callable[..., Any]) -> Callable[[list[np.ndarray]], list[n
     return run
 
 
-@lru_cache(maxsize=16)
+@cached_by_content
 def _exported(path: Path) -> Network:
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        program = torch.export.passes.move_to_device_pass(torch.export.load(file), torch_device())
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.export.passes.move_to_device_pass(torch.export.load(moved_archive(path, "cpu")), torch_device())
     if any(_is_training(node) for node in program.graph.nodes):
         raise UserError("it was exported in training mode, with dropout or batch statistics. Call eval() first.")
     names, structure = program.graph_signature.user_inputs, program.call_spec.in_spec

@@ -1,6 +1,8 @@
 """Files that torch and ONNX really wrote, against the network that they were written from."""
 
+import io
 import sys
+import zipfile
 
 import gymnasium
 import numpy as np
@@ -10,6 +12,7 @@ from helpers import play_cell
 from torch import nn
 
 from mgce_ray import UserError
+from mgce_ray.core.study import StrategySpec
 from mgce_ray.rollouts.play import episode_seeds
 from mgce_ray.strategies.checkpoints import checkpoint_files
 
@@ -136,10 +139,10 @@ def test_networks_that_do_not_suit_the_game_are_refused(tmp_path, network, width
 def test_bare_weights_and_missing_frameworks_are_explained(tmp_path, monkeypatch):
     torch.save(mlp(4, 2).state_dict(), tmp_path / "weights.pt")
     with pytest.raises(UserError, match="weights but not the network"):
-        checkpoint_files(tmp_path / "weights.pt")
+        checkpoint_files(tmp_path / "weights.pt", StrategySpec(policy="weights.pt"))
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(UserError, match=r'pip install "\.\[onnx\]"'):
-        checkpoint_files(tmp_path / "net.onnx")
+        checkpoint_files(tmp_path / "net.onnx", StrategySpec(policy="net.onnx"))
 
 
 @pytest.mark.parametrize(("layer", "message"), [(nn.Dropout(), "after eval"), (nn.Softmax(0), "others in the batch")])
@@ -147,3 +150,58 @@ def test_traced_networks_that_would_mislead_are_refused(tmp_path, layer, message
     file = saved(nn.Sequential(nn.Linear(4, 2), layer), (torch.zeros(3, 4),), tmp_path, "torchscript")
     with pytest.raises(UserError, match=message):
         play_cell({"game": "gymnasium:CartPole-v1"}, file)
+
+
+@pytest.mark.parametrize("kind", ["export", "onnx"])
+def test_an_overwritten_file_plays_its_new_weights(tmp_path, kind):
+    for outputs, pay in (([0.0, 1.0, 0.0], 5), ([0.0, 0.0, 1.0], 10)):
+        file = saved(Constant(*outputs), (torch.zeros(3, 2),), tmp_path, kind)
+        assert set(play_cell({"game": "toys:Toy"}, file, range(4))[1]) == {pay}
+
+
+class MakesTensors(nn.Module):
+    """Its graph names a device, as well as its weights do."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = mlp(4, 2)
+
+    def forward(self, seen):
+        return self.layers(seen) + torch.ones(2, device=seen.device)
+
+
+def as_if_from_a_gpu(content):
+    """The same archive with the device that a GPU would have written, in its graph, code and pickles."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(copy, "w") as target:
+        for name in source.namelist():
+            entry = source.read(name)
+            if entry.startswith(b"PK"):
+                entry = as_if_from_a_gpu(entry)
+            entry = entry.replace(b'{"type": "cpu", "index": null}', b'{"type": "cuda", "index": 0}')
+            entry = entry.replace(b'torch.device("cpu")', b'torch.device("cuda:0")')
+            target.writestr(name, entry.replace(b"X\x03\0\0\0cpu", b"X\x06\0\0\0cuda:0"))
+    return copy.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["export", "torchscript"])
+def test_a_file_from_a_gpu_plays_on_a_cpu(tmp_path, kind):
+    file, other = saved(MakesTensors(), (torch.zeros(3, 4),), tmp_path, kind), tmp_path / "gpu.pt2"
+    other.write_bytes(as_if_from_a_gpu((tmp_path / "net.pt").read_bytes()))
+    if not torch.cuda.is_available():
+        with pytest.raises((AssertionError, RuntimeError, NotImplementedError)):
+            torch.export.load(other) if kind == "export" else torch.jit.load(other, "cpu")(torch.zeros(3, 4))
+    own, moved = (play_cell({"game": "gymnasium:CartPole-v1"}, str(one), range(20))[1] for one in (file, other))
+    assert moved.tolist() == own.tolist()
+
+
+class CallsCuda(nn.Module):
+    def forward(self, seen):
+        return seen[:, :2].cuda()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it would run")
+def test_code_that_needs_a_gpu_is_explained(tmp_path):
+    torch.jit.script(CallsCuda()).save(tmp_path / "net.pt")
+    with pytest.raises(UserError, match=r"Export it again after network.cpu\(\)"):
+        play_cell({"game": "gymnasium:CartPole-v1"}, str(tmp_path / "net.pt"))
