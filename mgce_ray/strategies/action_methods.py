@@ -14,13 +14,14 @@ from torch.overrides import TorchFunctionMode
 
 from mgce_ray.games.batches import choice_sizes
 
-_CLEANRL_METHODS = ("get_action_and_value", "get_action")
+_USUAL_NAMES = ("get_action_and_value", "get_action", "act")
 
 
 def default_method(module: torch.nn.Module) -> str | None:
-    """CleanRL's method, if the module has one that needs only observations, and no `act` of ours."""
-    for name in () if hasattr(module, "act") else _CLEANRL_METHODS:
-        parameters = inspect.signature(getattr(module, name)).parameters.values() if hasattr(module, name) else ()
+    """The first method with a usual name that needs only observations."""
+    for name in _USUAL_NAMES:
+        method: Any = getattr(module, name, None)  # an `act` that is no method is the activation function
+        parameters = inspect.signature(method).parameters.values() if inspect.ismethod(method) else ()
         if sum(parameter.default is parameter.empty for parameter in parameters) == 1:
             return name
     return None

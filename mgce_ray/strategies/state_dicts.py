@@ -22,7 +22,7 @@ from mgce_ray.games.arena import Seat
 from mgce_ray.games.batches import leaves
 from mgce_ray.strategies.action_methods import ActionMethod, default_method
 from mgce_ray.strategies.policy import Policy
-from mgce_ray.strategies.python import object_policy
+from mgce_ray.strategies.python import EXTRAS, object_policy
 from mgce_ray.strategies.torch_networks import module_policy
 
 Tensors = dict[str, torch.Tensor]
@@ -42,24 +42,37 @@ def load_state_dict(path: Path, spec: StrategySpec, seat: Seat, root: str) -> Po
     reference = spec.network or ""
     build, method = _resolve(reference, root)
     module = _restored(build, _read(path), spec, seat).eval()
-    method = method or default_method(module)
-    if method and not hasattr(module, method):
-        raise UserError(f"network: {type(module).__name__} has no method or layer {method!r}. Check the name.")
-    if not method and hasattr(module, "act"):
+    if method:
+        if not hasattr(module, method):
+            raise UserError(f"network: {type(module).__name__} has no method or layer {method!r}. Check the name.")
+        return _network_policy(module, method, spec, seat)
+    if _is_python_policy(module):
         return object_policy(module, spec, seat, reference)
-    if not method and type(module).forward is torch.nn.Module.forward:
+    method = default_method(module)
+    try:
+        return _network_policy(module, method, spec, seat)
+    except UserError as error:
         raise UserError(
-            f"network: {reference} has no forward(). Name its method from observations to actions, as in "
-            f"{reference}.METHOD. If it is recurrent, give it initial_state(rows) and act(observations, state)."
-        )
-    if method and method != "forward":
-        module = ActionMethod(module, method, seat.action_spaces, spec.sample)
+            f"{method or 'forward'}(): {error} To play another method, write `network: {reference}.METHOD`. "
+            "A recurrent network needs initial_state(rows) and act(observations, state)."
+        ) from error
+
+
+def _is_python_policy(module: Any) -> bool:
+    """Whether its `act` is written for mgce-ray: it has state, or takes one of the extra arguments."""
+    if not inspect.ismethod(getattr(module, "act", None)):
+        return False
+    takes_extras = any(name in EXTRAS for name in inspect.signature(module.act).parameters)
+    return takes_extras or hasattr(module, "initial_state") or hasattr(module, "reset")
+
+
+def _network_policy(module: torch.nn.Module, method: str | None, spec: StrategySpec, seat: Seat) -> Policy:
     # Training loops cast every array to floats, images too. Only an embedding needs whole numbers.
-    parts = [leaf for (leaf,) in leaves(seat.observation_space)]
-    takes_floats = all(isinstance(leaf, spaces.Box | spaces.MultiBinary) for leaf in parts) and not any(
-        isinstance(layer, torch.nn.Embedding) for layer in module.modules()
-    )
-    return module_policy(module, spec, seat, np.float32 if takes_floats else None)
+    are_arrays = all(isinstance(leaf, spaces.Box | spaces.MultiBinary) for (leaf,) in leaves(seat.observation_space))
+    embeds = any(isinstance(layer, torch.nn.Embedding) for layer in module.modules())
+    if method:
+        module = ActionMethod(module, method, seat.action_spaces, spec.sample)
+    return module_policy(module, spec, seat, np.float32 if are_arrays and not embeds else None)
 
 
 def _resolve(reference: str, root: str) -> tuple[Callable[..., Any], str | None]:

@@ -111,3 +111,16 @@ def test_a_pattern_gives_each_file_the_class(tmp_path):
     study = read_study(find_study(write_study(tmp_path, scenarios={"s": scenario}, strategies=strategies)))
     found = [play_cell(scenario, spec, range(8), HERE)[1].tolist() for spec in study.strategies.values()]
     assert found == [plain_returns(built("Discrete", seed=seed)) for seed in (0, 1)]
+
+
+def test_a_method_that_takes_no_batch_can_be_passed_over(tmp_path):
+    torch.save(built("Values").state_dict(), tmp_path / "net.pt")
+    with pytest.raises(UserError, match=r"get_action\(\): .* `network: weight_classes:OneAtATime.METHOD`"):
+        ours(tmp_path / "net.pt", "OneAtATime", arguments={"inputs": 4})
+    assert ours(tmp_path / "net.pt", "OneAtATime.forward", arguments={"inputs": 4}) == plain_returns(built("Values"))
+
+
+def test_a_recurrent_class_plays_as_a_python_policy(tmp_path):
+    torch.save({"limit": torch.tensor(3)}, tmp_path / "net.pt")
+    strategy = {"policy": str(tmp_path / "net.pt"), "network": "weight_classes:Counting"}
+    assert set(play_cell({"game": "toys:Toy"}, strategy, root=HERE)[1]) == {3}

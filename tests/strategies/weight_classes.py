@@ -57,6 +57,7 @@ class Squashed(nn.Module):
 class Values(nn.Module):
     def __init__(self, inputs, action_space, hidden=8):
         super().__init__()
+        self.act = nn.Identity()  # an activation, and no way to act
         self.layers = nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, action_space.n))
 
     def forward(self, x):
@@ -64,3 +65,20 @@ class Values(nn.Module):
 
     def greedy(self, x):
         return self(x).argmax(-1)
+
+
+class OneAtATime(Values):
+    def get_action(self, seen):
+        return self(torch.from_numpy(seen)).argmax().item()
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("limit", torch.tensor(0))
+
+    def initial_state(self, rows):
+        return np.zeros(rows, int)
+
+    def act(self, observations, state):
+        return (state < self.limit.item()) * 1, state + 1
