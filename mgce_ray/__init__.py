@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mgce_ray.pipeline.learn import learn
     from mgce_ray.pipeline.main_job import run
     from mgce_ray.pipeline.probes import probe
+    from mgce_ray.pipeline.replay import replay
     from mgce_ray.pipeline.reports import report
     from mgce_ray.pipeline.servers import serve
     from mgce_ray.pipeline.starters import init
@@ -41,6 +42,7 @@ __all__ = [
     "predict",
     "probe",
     "profile",
+    "replay",
     "report",
     "rliable_arrays",
     "rollout",
@@ -66,6 +68,7 @@ _HOMES = {
     "pipeline.probes": ["probe"],
     "pipeline.learn": ["learn"],
     "pipeline.main_job": ["run"],
+    "pipeline.replay": ["replay"],
     "pipeline.reports": ["report"],
     "pipeline.servers": ["serve"],
     "pipeline.submissions": ["submit"],

@@ -11,8 +11,7 @@ import yaml
 
 from mgce_ray.core.cells import expand
 from mgce_ray.core.study import Study
-from mgce_ray.games.catalog import make_arena
-from mgce_ray.rollouts.lineup import cast
+from mgce_ray.rollouts.lineup import arena_for, cast
 from mgce_ray.rollouts.play import episode_scores, episode_seeds, play
 
 MGCE = [sys.executable, "-m", "mgce_ray"]
@@ -64,6 +63,12 @@ def play_cell(scenario, strategy, episodes=range(100), root=TESTS):
     """The outcomes and scores of one cell, played in this process."""
     study = Study.model_validate({"scenarios": {"s": scenario}, "strategies": {"p": strategy}})
     cell = expand(study)[0]
-    arena = make_arena(cell.scenario.spec, str(root))
+    arena = arena_for(cell, str(root))
     outcomes = play(arena, cast(cell, arena, str(root)), episode_seeds(0, "s", episodes))
     return outcomes, episode_scores(outcomes, cell.scenario, arena.horizon)
+
+
+def awkward_study(folder, scenarios, strategies=None, **study):
+    """A study beside a copy of `awkward.py`."""
+    modules, strategies = {"awkward": (TESTS / "awkward.py").read_text()}, strategies or {"a": "awkward:press"}
+    return write_study(folder, modules, scenarios=scenarios, strategies=strategies, **study)

@@ -10,7 +10,7 @@ from mgce_ray.core.errors import CampaignError, UserError
 app = command_group(
     "Evaluate game strategies on Ray. Try: mgce run pursuit --out runs/pursuit",
     [
-        *(starting.init, campaigns.check, campaigns.run, campaigns.rollout, campaigns.learn),
+        *(starting.init, campaigns.check, campaigns.run, campaigns.rollout, campaigns.replay, campaigns.learn),
         *(models.fit, models.profile, models.stats, models.plan, models.predict, models.compare, models.report),
         *(models.serve, campaigns.submit, starting.convert, starting.schema),
     ],

@@ -85,6 +85,20 @@ def rollout(
     _show_despite_failures(lambda: mgce_ray.rollout(**options), lambda scores: show_table(scores, as_json, file))
 
 
+def replay(
+    run: Annotated[str, typer.Argument(help="A run folder, or a study.")],
+    strategy: Annotated[str, typer.Option(metavar="NAME", help="Whose episode it is.")],
+    scenario: Annotated[str, typer.Option(metavar="NAME", help="With its variant, as in chase/3.")],
+    environment: Annotated[str, typer.Option(metavar="NAME", help="base, or a shift.")] = "base",
+    episode: Annotated[
+        str | None, typer.Option(metavar="N", help="Or worst, best or typical. Default: a failed one, else typical.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Play one episode again in this process, with its traceback if it fails."""
+    show_table(mgce_ray.replay(**given(locals())), as_json)
+
+
 def submit(
     command: Annotated[list[str], typer.Argument(help="After --, any other mgce command.")],
     address: Annotated[str, typer.Option(metavar="URL", envvar="RAY_API_SERVER_ADDRESS", help="Ray's dashboard.")],

@@ -16,6 +16,7 @@ from mgce_ray.core.study import Perturbations, ScenarioSpec, ShiftSpec, Strategy
 MAX_CELLS = 1_000_000
 
 Values = dict[str, Any]
+Key = tuple[str, str, str]  # a cell's strategy, scenario and environment
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ class Cell:
     spec: StrategySpec
 
     @cached_property
-    def key(self) -> tuple[str, str, str]:
+    def key(self) -> Key:
         return self.strategy, self.scenario.name, self.scenario.environment
 
     @cached_property
-    def pairing(self) -> tuple[str, str, str]:
+    def pairing(self) -> Key:
         """Cells that differ only in their variant."""
         return self.strategy, self.scenario.family, self.scenario.environment
 
@@ -83,6 +84,10 @@ def scenarios_of(cells: list[Cell]) -> list[Scenario]:
     return list({cell.key[1:]: cell.scenario for cell in cells}.values())
 
 
+def variant_count(spec: ScenarioSpec) -> int:
+    return spec.variants * math.prod(map(len, _grids(spec).values()))
+
+
 def _place(family: str, environment: str) -> str:
     return f"scenarios.{family}" + ("" if environment == BASE else f" under shifts.{environment}")
 
@@ -97,7 +102,7 @@ def _grids(spec: ScenarioSpec) -> dict[tuple[str, str], list[Any]]:
 
 
 def _check_size(study: Study) -> None:
-    variants = sum(s.variants * math.prod(map(len, _grids(s).values())) for s in study.scenarios.values())
+    variants = sum(map(variant_count, study.scenarios.values()))
     cells = variants * len(study.strategies) * (1 + len(study.shifts))
     if cells > MAX_CELLS:
         raise UserError(f"scenarios: {cells:,} cells is over the limit of {MAX_CELLS:,}. Use fewer variants.")

@@ -11,7 +11,7 @@ from mgce_ray.core.model_folder import read_versioned
 from mgce_ray.core.storage import Location, PathLike, locate, output_folder
 from mgce_ray.core.tables import TableSource
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "run.json"
 RESULTS = (
     "study.yaml",
@@ -61,11 +61,18 @@ class RunFolder:
     def write_record(self, **record: Any) -> None:
         (self.root / RECORD).write(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1, default=str))
 
-    def begin(self, identity: str, study: str) -> None:
-        """Make it this study's. What was drawn from another would mislead, so that moves to `previous/N`."""
-        if self.exists() and self.read_record().get("campaign") != identity:
+    def begin(self, identity: str, study: str, former_identity: str | None = None, **record: Any) -> None:
+        """Make it a study's. What was drawn from another would mislead, so that moves to `previous/N`.
+
+        Args:
+            identity: the campaign's.
+            study: the study's YAML.
+            former_identity: what an earlier format called the same campaign.
+            record: more entries for its `RECORD`.
+        """
+        if self.exists() and self.read_record().get("campaign", "") not in (identity, former_identity):
             self._set_results_aside()
-        self.write_record(campaign=identity, note=None, failures=[])
+        self.write_record(campaign=identity, note=None, failures=[], **record)
         (self.root / "study.yaml").write(study)
 
     def _set_results_aside(self) -> None:

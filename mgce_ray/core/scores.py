@@ -10,6 +10,7 @@ from mgce_ray.core.replicates import as_replicates
 from mgce_ray.core.score_layouts import ScoreLayout, long_table
 from mgce_ray.core.tables import Table, TableSource, column_key, read_table
 
+MAX_COUNT = 10**12  # episodes in a row of a table; a million such rows still add up in 64 bits
 BASE = "base"
 CELL = ["strategy", "scenario", "environment"]
 # Optional columns that describe a scenario, not a cell.
@@ -89,7 +90,8 @@ def base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str
 
 def _precision(table: Table) -> dict[str, pd.Series]:
     episodes, stderr = table.numbers("episodes"), table.numbers("stderr")
-    table.reject((episodes < 1) | (episodes % 1 > 0), "episodes", "is not a count. Use a whole number from 1.")
+    is_wrong = (episodes < 1) | (episodes % 1 > 0) | (episodes > MAX_COUNT)
+    table.reject(is_wrong, "episodes", f"is not a count. Use a whole number from 1 to {MAX_COUNT:,}.")
     table.reject(stderr < 0, "stderr", "is negative. A standard error is 0 or more.")
     return {"episodes": episodes.fillna(1), "stderr": stderr}
 

@@ -176,6 +176,7 @@ def output_file(path: PathLike, *inputs: object) -> Location:
     for marker, kept in _KEPT.items():
         if target.name.endswith(kept) and target.exists() and (target.parent / marker).is_file():
             raise UserError(f"{target}: the output would overwrite part of a model or a run. Give --out another name.")
+    _require_writable(target.parent)
     return target
 
 
@@ -186,4 +187,15 @@ def output_folder(path: PathLike, marker: str, kind: str) -> Location:
         raise UserError(f"{folder}: this is a file. Give --out a folder.")
     if folder.children() and not (folder / marker).is_file():
         raise UserError(f"{folder}: it holds other files and is not a {kind} folder. Give --out a new one.")
+    _require_writable(folder)
     return folder
+
+
+def _require_writable(folder: Location) -> None:
+    """Only a real write tells: permission bits say nothing of a read-only disk or bucket."""
+    nearest = folder
+    while nearest.is_local and not nearest.exists():
+        nearest = nearest.parent
+    trial = replace(nearest / f".{uuid.uuid4().hex}.tmp", label=folder.label)
+    trial.write(b"")
+    trial.delete()

@@ -159,6 +159,7 @@ class Study(Spec):
     step_timeout: float = Field(30, gt=0)
     start_timeout: float = Field(300, gt=0)
     allowed_failures: float = Field(0, ge=0, lt=1)  # a share of each cell's episodes
+    untracked: Names = Field(default_factory=list)  # patterns of files that play opens, but that decide nothing
     root: str = "."
     resources: Resources = Resources()
     embed: Encoding = Encoding()

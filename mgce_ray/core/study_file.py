@@ -16,7 +16,8 @@ from mgce_ray.core.storage import Location, PathLike, locate
 from mgce_ray.core.study import KEYS, StrategySpec, Study
 from mgce_ray.core.training import weights_path
 
-MAX_BYTES, MAX_VALUES = 4_000_000, 1_000_000
+MAX_BYTES, MAX_VALUES, MAX_DIGITS = 4_000_000, 1_000_000, 100
+MAX_EXPANDED_BYTES = 10 * MAX_BYTES
 _PACKAGE = Path(__file__).parents[1]
 # The wheel carries `configs/` inside the package; a checkout has it beside the package.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -26,6 +27,8 @@ class _Loader(yaml.SafeLoader):
     """YAML in which a repeated key is an error, `1e-3` is a number, `010` is ten, and a date is text."""
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int:
+        if len(node.value) > MAX_DIGITS:
+            raise yaml.MarkedYAMLError(None, None, f"a number has more than {MAX_DIGITS} digits", node.start_mark)
         return int(node.value) if node.value.isdigit() else self.construct_yaml_int(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -138,7 +141,7 @@ def _parse(file: Location) -> Any:
 
 def _prepare(document: yaml.Node, file: Location) -> None:
     """Keep names such as `007` and `no` as typed, and refuse aliases that expand without bound."""
-    pending = [(document, "")]
+    pending, size = [(document, "")], 0
     for _ in range(MAX_VALUES):
         if not pending:
             return
@@ -147,11 +150,18 @@ def _prepare(document: yaml.Node, file: Location) -> None:
             for key, value in node.value:
                 if parent in ("scenarios", "strategies", "shifts") and key.value != "<<":
                     key.tag = "tag:yaml.org,2002:str"
-                pending.append((value, str(key.value)))
+                if not isinstance(key, yaml.ScalarNode):
+                    raise yaml.MarkedYAMLError(None, None, "a key is not a plain name", key.start_mark)
+                size += len(key.value)
+                pending.append((value, key.value))
         elif isinstance(node, yaml.SequenceNode):
             pending += [(item, parent) for item in node.value]
-        elif parent in ("capabilities", "only", "controls") and not node.tag.endswith("null"):
-            node.tag = "tag:yaml.org,2002:str"
-        if len(pending) > MAX_VALUES:
+        else:
+            size += len(node.value)
+            if parent in ("capabilities", "only", "controls") and not node.tag.endswith("null"):
+                node.tag = "tag:yaml.org,2002:str"
+        if len(pending) > MAX_VALUES or size > MAX_EXPANDED_BYTES:
             break
-    raise UserError(f"{file}: it expands to more than {MAX_VALUES:,} values. Use fewer aliases.")
+    raise UserError(
+        f"{file}: it expands to more than {MAX_VALUES:,} values or {MAX_EXPANDED_BYTES:,} bytes. Use fewer aliases."
+    )

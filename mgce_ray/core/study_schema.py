@@ -7,7 +7,12 @@ from pydantic.json_schema import models_json_schema
 from mgce_ray.core.battle_study import BattleStudy
 from mgce_ray.core.study import Study
 
-_SHORT_FORMS = {"StrategySpec": ["string"], "Success": ["string"], "Training": ["string"], "Encoding": ["string", "array"]}
+_SHORT_FORMS = {
+    "StrategySpec": ["string"],
+    "Success": ["string"],
+    "Training": ["string"],
+    "Encoding": ["string", "array"],
+}
 _NAME_LISTS = ("capabilities", "controls", "only", "depends", "modalities")
 
 

@@ -1,53 +1,30 @@
 """A pool of long-lived Ray actors, each of which holds a `Player` or a `Simulation`. It follows the cluster's size."""
 
 import math
-import os
 import pickle
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 
 from mgce_ray.core.errors import UserError
 from mgce_ray.core.progress import log
+from mgce_ray.distributed.actor import PlayerActor
 from mgce_ray.distributed.bundles import Bundle
 from mgce_ray.distributed.capacity import NODE_PATIENCE, capacity, live_nodes, ray_options, require_room
 from mgce_ray.distributed.runtime import is_embedded
 from mgce_ray.distributed.tasks import get_result
 from mgce_ray.rollouts.episodes import EpisodeStore
-from mgce_ray.rollouts.player import TaskResult
 from mgce_ray.rollouts.schedule import ATTEMPTS, Schedule
-from mgce_ray.strategies.devices import DEVICE_VARIABLE
 
 QUEUED = 2  # tasks per actor, so that none waits for the driver
 REVIEW_SECONDS = 1.0
 WORTH_A_NODE = 120  # seconds of work left per actor, above which the autoscaler is asked for more
-
-
-@ray.remote
-class PlayerActor:
-    def ready(self, kind: Callable[[Any], Any], study: Any, bundle: Bundle) -> str:
-        """Returns the node, once Ray has found the actor one."""
-        if study.resources.gpus:
-            os.environ[DEVICE_VARIABLE] = "cuda"
-        self._player = kind(study.model_copy(update={"root": bundle.enter()}))
-        self._store: EpisodeStore | None = None
-        return ray.get_runtime_context().get_node_id()
-
-    def work(self, method: str, items: bytes, store: EpisodeStore | None = None) -> TaskResult[Any]:
-        """Episodes go straight to a store that this node can reach, and otherwise back with the result."""
-        if store:
-            self._store = store if store.is_reachable() else None
-        result = getattr(self._player, method)(pickle.loads(items))
-        if result.parquet and self._store:
-            try:
-                return replace(result, parquet=None, file=self._store.add(result.parquet))
-            except UserError:
-                self._store = None
-        return result
+DEATHS_BEFORE_GUARDING = 2  # one may be the system's doing
+CLOSING_SECONDS = 10
 
 
 @dataclass
@@ -66,19 +43,21 @@ class _Member:
     actor: Any
     node: str | None = None  # None while it starts
     store: EpisodeStore | None = None  # the last that it was told of
+    is_retiring: bool = False  # it has leaked, and leaves once its tasks are done
     tasks: deque[tuple[ray.ObjectRef, list[Any]]] = field(default_factory=deque)
 
 
 class ActorPool:
     """Work goes only to actors that have started, so a cluster with fewer free CPUs is slower but never stuck."""
 
-    def __init__(self, kind: Callable[[Any], Any], study: Any, bundle: Bundle, workers: int | None) -> None:
+    def __init__(self, kind: Callable[[Any, Any], Any], study: Any, bundle: Bundle, workers: int | None) -> None:
         self._resources, self._workers = study.resources, workers
         self._setup = kind, ray.put(study), ray.put(bundle)
         self._members: set[_Member] = set()
         self._free: deque[_Member] = deque()  # a member stands here once for each further task that it can queue
         self._awaited: dict[ray.ObjectRef, _Member] = {}  # each member's oldest call
         self._failed_starts, self.size, self._patience = 0, 1, time.monotonic() + NODE_PATIENCE
+        self._deaths = 0
 
     def __enter__(self) -> "ActorPool":
         require_room(self._resources)
@@ -86,8 +65,11 @@ class ActorPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for member in self._members:
-            ray.kill(member.actor)
+        self.dismiss_all()
+
+    def dismiss_all(self) -> None:
+        """The next `run` starts new actors, which read the study's files afresh."""
+        self._close(list(self._members))
 
     def run(
         self, method: str, schedule: Schedule[Any], store: EpisodeStore | None = None, usage: Usage | None = None
@@ -106,21 +88,22 @@ class ActorPool:
                 if schedule:
                     self._resize(schedule)
                 elif store and not is_embedded():
-                    self._dismiss([member for member in self._members if not (member.node and member.tasks)])
+                    self._close([member for member in self._members if not (member.node and member.tasks)])
         usage.driver_seconds += time.process_time() - cpu
 
     def _hand_out(self, method: str, schedule: Schedule[Any], store: EpisodeStore | None) -> None:
         for _ in range(len(self._free)):
             if not schedule:
                 return
-            if (member := self._free.popleft()) not in self._members:
+            if (member := self._free.popleft()) not in self._members or member.is_retiring:
                 continue
             if member.tasks and schedule.seconds_left < 2 * self.size:  # near the end, whoever is free first takes it
                 self._free.append(member)
                 continue
             task = schedule.next_task(self.size)
             items = pickle.dumps(task)  # Ray's own pickler would double the driver's cost
-            call = member.actor.work.remote(method, items, None if member.store is store else store)
+            is_guarded = self._deaths >= DEATHS_BEFORE_GUARDING
+            call = member.actor.work.remote(method, items, None if member.store is store else store, is_guarded)
             member.store = store
             member.tasks.append((call, task))
             self._awaited[member.tasks[0][0]] = member
@@ -154,18 +137,33 @@ class ActorPool:
             store.note(result.file or store.add(result.parquet), result.summaries)
             usage.shards_by_node[member.node] += len(result.summaries)
         usage.tasks, usage.playing_seconds = usage.tasks + 1, usage.playing_seconds + sum(result.seconds)
+        member.is_retiring |= result.has_leaked
+        if member.is_retiring and not member.tasks:
+            log.info("An actor's memory or open files kept growing, so it is replaced.")
+            self._close([member])
+            self._resize(schedule)
         return schedule.finish(task, result)
 
     def _bury(self, member: _Member, schedule: Schedule[Any], error: Exception) -> None:
         """Only the task that was running can be to blame, and not even that if the whole node went."""
         node_went = getattr(error, "preempted", False) or (member.node and member.node not in live_nodes())
         self._failed_starts += member.node is None and not node_went
+        self._deaths += member.node is not None and not node_went
         if self._failed_starts > ATTEMPTS * self.size:
             raise UserError(f"actors fail to start. Are mgce-ray's libraries on every node? {error}") from error
         for number, (_, task) in enumerate(member.tasks):
             schedule.lose(task, suspect=number == 0 and not node_went)
         self._dismiss([member])
         self._resize(schedule)
+
+    def _close(self, members: list[_Member]) -> None:
+        """Dismiss them, after letting their games close. A busy one may be stuck, so it gets less time."""
+        try:
+            if calls := [member.actor.close.remote() for member in members if member.node]:
+                is_busy = any(member.node and member.tasks for member in members)
+                ray.wait(calls, num_returns=len(calls), timeout=REVIEW_SECONDS if is_busy else CLOSING_SECONDS)
+        finally:
+            self._dismiss(members)
 
     def _dismiss(self, members: list[_Member]) -> None:
         for member in members:

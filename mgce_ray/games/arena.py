@@ -1,11 +1,16 @@
 """The interface between games and everything that plays them."""
 
+import enum
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+
+from mgce_ray.games.training_wrappers import Findings, TrainingSetup
 
 # An array with one row per acting agent, or a dict or tuple of them, nested as its space is.
 Batch = Any
@@ -30,15 +35,23 @@ class Turn(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """One value per episode. `success` and `info` are NaN where the game reported none.
-
-    An episode that has not finished has 0 steps.
-    """
+    """One value per episode. An episode that has not finished has 0 steps."""
 
     returns: np.ndarray
     steps: np.ndarray
-    success: np.ndarray
-    info: np.ndarray
+    success: np.ndarray  # NaN where the game did not say
+    success_steps: np.ndarray  # when it came, in an episode that succeeded
+    info: np.ndarray  # the score, where that is read from the info; else NaN
+    reported: np.ndarray  # whether the game reported the info key that the score reads
+
+    def take(self, episodes: np.ndarray | slice) -> "Outcomes":
+        return Outcomes(*(values[episodes] for values in self))
+
+
+class Repeatability(enum.Enum):
+    SEEDED = enum.auto()  # as far as is known, an episode follows from its seed and actions
+    KEEPS_STATE = enum.auto()  # it does so only on a new copy of the game
+    UNSEEDED = enum.auto()  # two new copies differ
 
 
 class Arena(ABC):
@@ -49,6 +62,24 @@ class Arena(ABC):
     turn_based: bool = False
     live: int  # episodes still going
     clock: int  # steps that the longest of them has taken
+    findings = Findings()  # about the game's wrappers
+    # If set, an episode whose game raises ends alone, with its error in `errors` under its place in the batch.
+    survives_errors = False
+    errors: Mapping[int, BaseException] = MappingProxyType({})
+
+    @property
+    def repeatability(self) -> Repeatability:
+        return Repeatability.SEEDED
+
+    @property
+    def reuses(self) -> int:
+        """How many episodes so far were played on a copy of the game that had played before."""
+        return 0
+
+    @property
+    def are_episodes_alike(self) -> bool:
+        """Whether the batch's first episodes had the same start and the same actions."""
+        return False
 
     @abstractmethod
     def spaces(self, agent: str) -> tuple[Space, tuple[Space, ...]]:
@@ -76,6 +107,13 @@ class Arena(ABC):
     @abstractmethod
     def earnings(self, agents: Agents) -> np.ndarray:
         """What each has earned so far, as [agent, episode]."""
+
+    def suits(self, setup: TrainingSetup) -> bool:
+        """Whether a strategy with this `setup` can play here, or needs an arena of its own."""
+        return True
+
+    def examine(self, seconds: float) -> None:  # noqa: B027 - most arenas are known to be seeded
+        """Spend about `seconds` on finding out `repeatability`, from the episodes played so far."""
 
     def close(self) -> None:  # noqa: B027 - most arenas hold nothing
         """Release what the episodes hold."""

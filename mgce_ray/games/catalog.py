@@ -21,6 +21,7 @@ from mgce_ray.games.pursuit import Pursuit
 from mgce_ray.games.speaker_listener import SpeakerListener
 from mgce_ray.games.spread import Spread
 from mgce_ray.games.tag import Tag
+from mgce_ray.games.training_wrappers import TrainingSetup
 
 BUILT_IN: dict[str, Any] = {"pursuit": Pursuit, "spread": Spread, "speaker_listener": SpeakerListener, "tag": Tag}
 # As `gymnasium.make` takes it: an id, after the module that registers it if there is one.
@@ -37,31 +38,38 @@ def built_in(game: str, params: dict[str, Any]) -> KernelArena:
         raise UserError(f"params.{explain_invalid(error, schema.model_fields)}") from error
 
 
-def make_arena(spec: ScenarioSpec, root: str) -> Arena:
+def make_arena(spec: ScenarioSpec, root: str, setup: TrainingSetup | None = None) -> Arena:
+    """The arena of the scenario `spec`, whose modules are in `root`, for a strategy that needs `setup`."""
     if spec.game not in BUILT_IN:
-        arena = HostedArena(game_factory(spec, root), spec)
-        if spec.score == "speed" and not arena.horizon:
-            raise UserError("score: speed is measured against a horizon, and the game has none. Add `horizon`.")
-        return arena
-    if spec.score.startswith("info."):
+        return HostedArena(game_factory(spec, root), spec, setup or TrainingSetup())
+    if spec.info_score:
         raise UserError(f"score: {spec.game} reports no info. Use speed, success, return or steps.")
+    if spec.success.when == "end":
+        raise UserError(f"success: in {spec.game}, success on any step counts. Remove `when: end`.")
     if spec.horizon and "horizon" in spec.params:
         raise UserError("horizon: it is also given in params. Keep one of the two, in the scenario and its shifts.")
-    # The other scores ask when success came, so play ends there.
-    params: dict[str, Any] = {"stop_on_success": True} if spec.score != "return" else {}
-    return built_in(spec.game, params | spec.params | ({"horizon": spec.horizon} if spec.horizon else {}))
+    # Scores other than the return ask about success, so play ends there. Speed is measured by that end.
+    params = ({"stop_on_success": True} if spec.score != "return" else {}) | spec.params
+    params |= {"stop_on_success": True} if spec.score == "speed" else {}
+    return built_in(spec.game, params | ({"horizon": spec.horizon} if spec.horizon else {}))
+
+
+def game_module(game: str) -> str | None:
+    """The module that makes or registers a user's `game`; None for a built-in one."""
+    if game in BUILT_IN:
+        return None
+    if by_id := GYMNASIUM.fullmatch(game):
+        return by_id["module"] or "gymnasium"
+    if REFERENCE.fullmatch(game):
+        return game.partition(":")[0]
+    raise _unknown(game)
 
 
 def game_files(game: str, root: str) -> set[Path]:
-    """The files that decide a user's game's rules. Finding them also shows that the game exists."""
-    if game in BUILT_IN:
-        return set()
+    """The source files of `game`, looked for in `root` first. Finding them also shows that the game exists."""
+    module = game_module(game)
     with naming("game"):
-        if by_id := GYMNASIUM.fullmatch(game):
-            return module_files(by_id["module"] or "gymnasium", root)
-        if REFERENCE.fullmatch(game):
-            return module_files(game.partition(":")[0], root)
-    raise _unknown(game)
+        return module_files(module, root) if module else set()
 
 
 def _unknown(game: str) -> UserError:

@@ -1,73 +1,98 @@
-"""Users' environments behind the arena interface: one object per episode, stepped together."""
+"""Users' environments behind the arena interface: one copy of the game per episode, stepped together."""
 
+from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
-from pettingzoo import AECEnv, ParallelEnv
 
 from mgce_ray.core.errors import PlayError, UserError
-from mgce_ray.core.heartbeat import beat
+from mgce_ray.core.heartbeat import NO_EPISODE, beat, running_seed
+from mgce_ray.core.opened_files import current_owner, reading_for
 from mgce_ray.core.study import ScenarioSpec
-from mgce_ray.games.arena import Agents, Arena, Batch, Outcomes, Turn
+from mgce_ray.games.arena import Agents, Arena, Batch, Outcomes, Repeatability, Turn
 from mgce_ray.games.batches import CHOICES, leaves, stack, stack_masks, unstack
-from mgce_ray.games.episode import Episode, GymnasiumEpisode, ParallelEpisode, TurnEpisode
+from mgce_ray.games.copies import Copies, Recording
+from mgce_ray.games.info_values import Series, info_score, success_step
+from mgce_ray.games.runners import Runner, Tally, TurnRunner, checksum, may_have_teams, runner_kind
+from mgce_ray.games.training_wrappers import TrainingSetup, for_evaluation
 
-APIS = {gymnasium.Env: GymnasiumEpisode, ParallelEnv: ParallelEpisode, AECEnv: TurnEpisode}
 MAX_STEPS = 100_000
 # If no episode has ended by then, one goes on alone, so that a game that never ends is found out cheaply.
 SUSPICIOUS_STEPS = 2000
+COMPARED_EPISODES = 4
+
+
+class EndlessEpisode(PlayError):
+    """It takes long to find, and is seldom one episode's fault, so it fails the whole batch."""
 
 
 class HostedArena(Arena):
-    def __init__(self, make: Callable[[], Any], spec: ScenarioSpec) -> None:
-        self._make, self._cut_off = make, spec.horizon
-        self._success, self._info = spec.success.key, spec.score.removeprefix("info.")
-        self._keys = [self._success] + [self._info] * spec.score.startswith("info.")
-        first = self._new_episode()
-        self._episodes, self.live = [first], 0
-        self.turn_based = isinstance(first, TurnEpisode)
-        self._ids = {str(agent): agent for agent in _agents_of(first)}
-        self.agents = tuple(self._ids)
-        self._spaces = {name: _supported(*first.spaces(agent)) for name, agent in self._ids.items()}
-        own = _own_horizon(first.env)
-        if spec.horizon and own and spec.horizon > own:
-            raise UserError(f"horizon: the game ends by itself after {own} steps. Raise its own limit, in params.")
-        self.horizon, self._masked = spec.horizon or own, spec.masks
+    """`make` returns a new copy of the game that `spec` declares. `setup` is what the strategy adds to it."""
+
+    errors: dict[int, BaseException]
+
+    def __init__(self, make: Callable[[], Any], spec: ScenarioSpec, setup: TrainingSetup) -> None:
+        self._make, self._spec, self._setup, self._info_score = make, spec, setup, spec.info_score
+        self._kind: type[Runner] | None = None
+        self._file_owner = current_owner()  # whoever built it also owns the files that it opens later
+        self._going: dict[int, Runner] = {}  # by the episode's place in the batch
+        self._copies, self.live = Copies(self._new_runner, spec.rebuild), 0
+        try:
+            self._describe(self._copies.first)
+        except BaseException:
+            self.close()
+            raise
         self._rows: dict[Agents, list[tuple[dict[Any, Any], Any]]] = {}
+
+    @property
+    def repeatability(self) -> Repeatability:
+        return self._copies.repeatability
+
+    @property
+    def reuses(self) -> int:
+        return self._copies.reuses
+
+    @property
+    def are_episodes_alike(self) -> bool:
+        return len(self._trails) > 1 and len(set(self._trails.values())) == 1
 
     def spaces(self, agent: str) -> tuple[Space, tuple[Space, ...]]:
         return self._spaces[agent][0], self._spaces[agent][1:]
 
+    def suits(self, setup: TrainingSetup) -> bool:
+        return setup == self._setup if self.findings.normalises else setup.wrappers == self._setup.wrappers
+
     def reset(self, seeds: np.ndarray) -> None:
-        while len(self._episodes) < len(seeds):
-            self._episodes.append(self._new_episode())
-            if self._episodes[-1].env.unwrapped is self._episodes[0].env.unwrapped:
-                raise UserError("game: it returns the same environment every time. Make a new one in each call.")
-        self._batch, self.clock, self._any_ended = self._episodes[: len(seeds)], 0, False
-        self._going = self._moving = list(enumerate(self._batch))
-        starts = dict(zip(self._batch, seeds.tolist(), strict=True))
-        self._each(lambda episode: episode.begin(starts[episode]))
+        self._abandon()
+        self._tallies, self.errors = [Tally()] * len(seeds), {}
+        self._unstarted = deque(enumerate(seeds.tolist()))
+        self._recordings: dict[int, Recording] = {}
+        self._trails: dict[int, int] = {}  # checksums of the first episodes: their starts, and then their actions
+        self._has_one_start = False
+        self.clock, self._any_ended = 0, False
+        self._moving: list[tuple[int, Runner]] = []
+        self.step()
+        self._has_one_start = self.are_episodes_alike
 
     def observe(self, agents: Agents) -> Turn:
         rows, slots, seen, masks = [], [], [], []
         for place, agent in enumerate(map(self._ids.get, agents)):
-            first = place * len(self._batch)
-            for number, episode in self._moving:
-                if agent in episode.waiting:
-                    rows.append((episode.actions, agent))
+            first = place * len(self._tallies)
+            for number, runner in self._moving:
+                if agent in runner.waiting:
+                    rows.append((runner.actions, agent))
                     slots.append(first + number)
-                    seen.append(episode.waiting[agent])
-                    masks.append(episode.masks.get(agent))
+                    seen.append(runner.waiting[agent])
+                    masks.append(runner.masks.get(agent))
         self._rows[agents] = rows
         if not rows:
             return Turn(None, np.zeros(0, np.int64))
         observed, acts = self._spaces[agents[0]]
-        return Turn(stack(observed, seen), np.array(slots), stack_masks(acts, masks) if self._masked else None)
+        return Turn(stack(observed, seen), np.array(slots), stack_masks(acts, masks) if self._spec.masks else None)
 
     def submit(self, agents: Agents, actions: Batch) -> None:
         given = unstack(self._spaces[agents[0]][1], actions)
@@ -75,88 +100,144 @@ class HostedArena(Arena):
             chosen[agent] = action
 
     def step(self) -> None:
-        self._each(self._advance)
+        outer = get_bit_generator()
+        try:
+            with reading_for(self._file_owner):
+                for number, runner in self._moving:
+                    self._run(self._advance, number, runner, runner.seed)
+                while self._unstarted:
+                    running_seed[0] = NO_EPISODE
+                    set_bit_generator(outer)
+                    if not (lent := self._copies.lend()):
+                        break
+                    number, seed = self._unstarted.popleft()
+                    self._going[number] = lent
+                    self._run(self._begin, number, lent, seed)
+        finally:
+            set_bit_generator(outer)
+        running_seed[0] = NO_EPISODE
+        going = list(self._going.items())
+        self.live = len(going) + len(self._unstarted)
+        self.clock = going[0][1].tally.steps if going else self.clock
+        self._moving = going if self._any_ended or self.horizon or self.clock < SUSPICIOUS_STEPS else going[:1]
 
     def outcomes(self, agents: Agents) -> Outcomes:
         ids = [self._ids[agent] for agent in agents]
-        rows = [self._outcome(episode, ids) for episode in self._batch]
-        returns, steps, success, info = np.array(rows, float).T
-        return Outcomes(returns, steps.astype(np.int64), success, info)
+        returns, steps, success, success_steps, info = np.array([self._outcome(t, ids) for t in self._tallies]).T
+        key = self._info_score.key if self._info_score else self._spec.success.key
+        reported = np.array([bool(self._series(tally, key, ids)) for tally in self._tallies])
+        return Outcomes(returns, steps.astype(np.int64), success, success_steps, info, reported)
 
     def earnings(self, agents: Agents) -> np.ndarray:
-        earned = [[episode.returns.get(self._ids[agent], 0.0) for episode in self._batch] for agent in agents]
-        return np.array(earned)
+        return np.array([[tally.returns.get(self._ids[agent], 0.0) for tally in self._tallies] for agent in agents])
+
+    def examine(self, seconds: float) -> None:
+        self._abandon()
+        with reading_for(self._file_owner):
+            self._copies.examine(seconds)
 
     def close(self) -> None:
-        for episode in self._episodes:
-            with suppress(Exception):  # the results are in, whatever the game makes of its own end
-                episode.env.close()
+        self._going = {}
+        self._copies.close()
 
-    def _new_episode(self) -> Episode:
-        env = self._make()
-        beat()
-        for api, episode in APIS.items():
-            if isinstance(env, api):
-                return episode(env, self._keys)  # type: ignore[abstract]
-        raise UserError(f"game: it gave a {type(env).__name__}. Return one Gymnasium or PettingZoo environment.")
+    def _new_runner(self) -> Runner:
+        env, self.findings = for_evaluation(self._make(), self._spec.keep_wrappers, self._setup)
+        if self._kind is None:
+            self._kind = runner_kind(env)
+            if isinstance(env, gymnasium.Env) and may_have_teams(env):  # that copy has played a step
+                env.close()
+                return self._new_runner()
+        return self._kind(env, [self._spec.success.key, *([self._info_score.key] if self._info_score else [])])
 
-    def _each(self, act: Callable[[Episode], None]) -> None:
-        outer = get_bit_generator()
+    def _describe(self, runner: Runner) -> None:
+        self.turn_based = isinstance(runner, TurnRunner)
+        self._ids = {str(agent): agent for agent in runner.agents}
+        self.agents = tuple(self._ids)
+        self._spaces = {name: _supported(*runner.spaces(agent)) for name, agent in self._ids.items()}
+        wanted, own = self._spec.horizon, _own_horizon(runner.env)
+        if wanted and own and wanted > own:
+            raise UserError(f"horizon: the game ends by itself after {own} steps. Raise its own limit, in params.")
+        self.horizon = wanted or own
+        if self._spec.score == "speed" and not self.horizon:
+            raise UserError("score: speed is measured against a horizon, and the game has none. Add `horizon`.")
+
+    def _abandon(self) -> None:
+        """Episodes that were left unfinished, at a deadline or after a policy's error, give their copies back."""
+        for runner in self._going.values():
+            self._copies.give_back(runner)
+        self._going = {}
+
+    def _run(self, act: Callable[[int, Runner, int], None], number: int, runner: Runner, seed: int) -> None:
+        running_seed[0] = seed
+        set_bit_generator(runner.generator)
         try:
-            for _, episode in self._moving:
-                set_bit_generator(episode.generator)
-                act(episode)
-                beat()
-        finally:
-            set_bit_generator(outer)
-        going = [entry for entry in self._going if entry[1].waiting]
-        self._any_ended |= len(going) < len(self._going)
-        self._going, self.live = going, len(going)
-        self.clock = going[0][1].steps if going else self.clock
-        self._moving = going if self._any_ended or self.horizon or self.clock < SUSPICIOUS_STEPS else going[:1]
-
-    def _advance(self, episode: Episode) -> None:
-        if episode.waiting:
-            try:
-                episode.advance()
-            except KeyError:
-                if strangers := [agent for agent in episode.waiting if str(agent) not in self._ids]:
-                    raise PlayError(f"the agent {strangers[0]!r} is missing from the game's possible_agents.") from None
+            act(number, runner, seed)
+        except BaseException as error:
+            self._copies.discard(self._going.pop(number))
+            is_its_own = isinstance(error, Exception | SystemExit) and not isinstance(error, UserError | EndlessEpisode)
+            if not (self.survives_errors and is_its_own):
                 raise
-        if episode.steps == self._cut_off and episode.waiting:
-            episode.cut_off()
-        elif episode.steps > MAX_STEPS and episode.steps > (self.horizon or 0):
-            raise PlayError(f"an episode had not ended after {episode.steps - 1:,} steps. Give the scenario a horizon.")
+            self.errors[number] = error
+        else:
+            if not runner.waiting:
+                runner.tally.is_over = self._any_ended = True
+                if number in self._recordings:
+                    self._recordings[number].is_complete = True
+                self._copies.give_back(self._going.pop(number))
+        beat()
 
-    def _outcome(self, episode: Episode, agents: list[Any]) -> tuple[float, int, float, float]:
-        def reported(key: str) -> list[float]:
-            """The agents' own values or, failing those, the whole game's."""
-            by_agent = episode.reports.get(key, {})
-            own = [by_agent[agent] for agent in agents if agent in by_agent]
-            values = own or [value for owner, value in by_agent.items() if str(owner) not in self._ids]
-            try:
-                return [float(np.asarray(value).item()) for value in values if value is not None]
-            except (TypeError, ValueError) as error:
-                raise PlayError(f"the game's info has {values[0]!r:.60} under {key!r}, not a number.") from error
+    def _begin(self, number: int, runner: Runner, seed: int) -> None:
+        if recording := self._copies.begin(runner, seed):
+            self._recordings[number] = recording
+        self._tallies[number] = runner.tally
+        if number < COMPARED_EPISODES:
+            self._trails[number] = runner.fingerprint()
 
-        returns = [
-            episode.returns[agent] for agent in agents if agent in episode.took_part or episode.returns[agent]
-        ] or [0.0]
-        success, info = [value for value in reported(self._success) if not np.isnan(value)], reported(self._info)
-        steps = 0 if episode.waiting else episode.steps
-        return (
-            sum(returns) / len(returns),
-            steps,
-            all(success) if success else np.nan,
-            sum(info) / len(info) if info else np.nan,
-        )
+    def _advance(self, number: int, runner: Runner, seed: int) -> None:
+        if self._has_one_start and number in self._trails:
+            self._trails[number] = checksum(runner.actions, self._trails[number])
+        try:
+            if number in self._recordings:
+                self._recordings[number].advance(runner)
+            else:
+                runner.advance()
+        except KeyError:
+            if strangers := [agent for agent in runner.waiting if str(agent) not in self._ids]:
+                raise PlayError(f"the agent {strangers[0]!r} is missing from the game's possible_agents.") from None
+            raise
+        steps = runner.tally.steps
+        if steps == self._spec.horizon and runner.waiting:
+            runner.cut_off()
+        elif steps > MAX_STEPS and steps > (self.horizon or 0):
+            kind = PlayError if self._any_ended else EndlessEpisode
+            raise kind(f"an episode had not ended after {steps - 1:,} steps. Give the scenario a horizon.")
 
+    def _series(self, tally: Tally, key: str, agents: list[Any]) -> list[Series]:
+        """The agents' own values or, failing those, the whole game's."""
+        if not tally.reports:
+            return []
+        own = [tally.reports[key, agent] for agent in agents if (key, agent) in tally.reports]
+        return own or [s for (name, owner), s in tally.reports.items() if name == key and str(owner) not in self._ids]
 
-def _agents_of(episode: Episode) -> list[Any]:
-    try:
-        return episode.agents
-    except AttributeError as error:
-        raise UserError("game: it has no possible_agents. List every agent that can appear there.") from error
+    def _outcome(self, tally: Tally, agents: list[Any]) -> tuple[float, int, float, int, float]:
+        if not tally.is_over:
+            return np.nan, 0, np.nan, 0, np.nan
+        took_part = [agent for agent in agents if agent in tally.took_part or tally.returns[agent]]
+        mean_return = sum(tally.returns[agent] for agent in took_part) / max(len(took_part), 1)
+        reports = [
+            series for series in self._series(tally, self._spec.success.key, agents) if not np.isnan(series.last)
+        ]
+        steps = [success_step(series, self._spec.success, self._spec.score) for series in reports]
+        success = all(steps) if steps else np.nan
+        return mean_return, tally.steps, success, max(steps, default=0), self._info(tally, agents, took_part)
+
+    def _info(self, tally: Tally, agents: list[Any], took_part: list[Any]) -> float:
+        if not (score := self._info_score):
+            return np.nan
+        values = [info_score(series, score) for series in self._series(tally, score.key, agents)]
+        if score.reduction == "sum" and (not values or any((score.key, agent) in tally.reports for agent in agents)):
+            return sum(values) / max(len(values), len(took_part), 1)  # whoever reported no cost had none
+        return sum(values) / len(values) if values else np.nan
 
 
 def _supported(*own: Space) -> tuple[Space, ...]:

@@ -129,7 +129,8 @@ class KernelArena(Arena):
     def outcomes(self, agents: Agents) -> Outcomes:
         returns = self._results[[self._numbers[agent] for agent in agents]].mean(axis=0)
         steps, success = self._results[-2:]
-        return Outcomes(returns, steps.astype(np.int64), success, np.full(len(steps), np.nan))
+        # Where the score is speed, play stops at success, so that is the last step.
+        return Outcomes(returns, steps.astype(np.int64), success, steps, np.full(len(steps), np.nan), steps > 0)
 
     def earnings(self, agents: Agents) -> np.ndarray:
         numbers = [self._numbers[agent] for agent in agents]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
@@ -13,8 +12,9 @@ from mgce_ray.core.study import Study
 from mgce_ray.core.training import ALGORITHMS, Training
 from mgce_ray.games.arena import Arena
 from mgce_ray.games.catalog import make_arena
+from mgce_ray.rollouts.format_1 import Format1Identities
 from mgce_ray.rollouts.lineup import roles
-from mgce_ray.rollouts.shards import Planner
+from mgce_ray.strategies.catalog import LEARNERS_SETUP
 from mgce_ray.strategies.learned import action_size
 from mgce_ray.strategies.team_network import Roster, feature_count
 
@@ -28,12 +28,11 @@ class Lesson:
     cells: list[Cell]  # the game's variants in the base environment; shifts are never learnt from
     seed: int
     identity: str
-    files: set[Path]  # the user's own, which it needs
 
     def arena(self, cell: Cell) -> Arena:
         """Learning follows rewards, so an episode goes on after a success unless the game ends it."""
         with naming(cell.scenario.place):
-            return make_arena(cell.scenario.spec.model_copy(update={"score": "return"}), self.root)
+            return make_arena(cell.scenario.spec.model_copy(update={"score": "return"}), self.root, LEARNERS_SETUP)
 
     def roster(self) -> Roster:
         """Refuses an algorithm that does not suit the game."""
@@ -78,10 +77,8 @@ def _is(space: Any, kind: str) -> bool:
 
 
 def lessons(study: Study) -> Iterator[Lesson]:
-    planner = Planner(study)
+    identities = Format1Identities(study)
     for strategy, spec in study.strategies.items():
         for game in dict.fromkeys(scenario.game for scenario in study.scenarios.values()):
             if spec.learn:
-                yield Lesson(
-                    strategy, game, spec.learn, study.root, *planner.schooling(strategy, game), planner.own_files()
-                )
+                yield Lesson(strategy, game, spec.learn, study.root, *identities.of_training(strategy, game))

@@ -3,12 +3,12 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Self
 
 import pandas as pd
 
-from mgce_ray.core.cells import scenarios_of
+from mgce_ray.core.cells import Key, scenarios_of
 from mgce_ray.core.claims import claimed
 from mgce_ray.core.errors import CampaignError, UserError, naming
 from mgce_ray.core.events import emit
@@ -16,7 +16,7 @@ from mgce_ray.core.portraits import portrait_table
 from mgce_ray.core.progress import log
 from mgce_ray.core.run_folder import RunFolder
 from mgce_ray.core.scores import BASE, CELL
-from mgce_ray.core.storage import PathLike
+from mgce_ray.core.storage import PathLike, locate
 from mgce_ray.core.study_file import dump_study, find_study, read_study
 from mgce_ray.core.tables import write_table
 from mgce_ray.distributed.bundles import Bundle
@@ -24,9 +24,13 @@ from mgce_ray.distributed.pool import ActorPool, Usage
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.games.portraits import sketch
 from mgce_ray.pipeline.options import check_workers
-from mgce_ray.rollouts.campaign import Campaign, Key
+from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.rollouts.episodes import EpisodeStore
+from mgce_ray.rollouts.format_1 import Format1Identities
+from mgce_ray.rollouts.notes import Ledger, campaign_notes, set_aside_note
 from mgce_ray.rollouts.player import Player
+from mgce_ray.rollouts.reuse import Reuse
+from mgce_ray.rollouts.shipping import needed_files
 from mgce_ray.tracking import tracked
 
 
@@ -37,9 +41,12 @@ def check(study: PathLike, *, workers: int | None = None, address: str | None = 
     Raises `UserError` for a mistake in the study.
     """
     check_workers(workers)
-    campaign = load_campaign(study)
-    with ray_session(address, workers), _players(campaign, workers) as pool:
-        return _checked(campaign, pool, study)
+    campaign = load_campaign(study, study)
+    with ray_session(address, workers), ActorPool(Player, campaign.study, _bundle(campaign), workers) as pool:
+        pairings = _checked(campaign, pool, study)
+    if note := set_aside_note(campaign.set_aside):
+        log.warning("%s", note)
+    return pairings
 
 
 def rollout(
@@ -49,11 +56,10 @@ def rollout(
 
     If any cell failed, writes the rest and raises `CampaignError`, which holds the `result`.
     """
-    with CampaignJob(study, out, workers) as job, tracked(wandb, "rollout", job.settings):
-        job.campaign.want(job.campaign.cells)
-        if job.campaign.missing():
-            with ray_session(address, workers):
-                job.play("Playing")
+    with CampaignJob(study, out, workers, address) as job, tracked(wandb, "rollout", job.settings):
+        with job.rounds() as play:
+            job.campaign.want(job.campaign.cells)
+            play("Playing")
         scores = job.write_scores()
         if (job.folder / "predictions.csv").is_file():
             log.warning("The folder's model and report are an earlier `mgce run`'s. Run that again to renew them.")
@@ -69,10 +75,11 @@ def episodes(run: PathLike) -> pd.DataFrame:
     return EpisodeStore(folder / "episodes").read([*CELL, "episode"])
 
 
-def load_campaign(study: PathLike) -> Campaign:
+def load_campaign(study: PathLike, replayed_from: PathLike) -> Campaign:
+    """The campaign of a `study`. Its messages tell the user to give `replayed_from` to `mgce replay`."""
     declared = read_study(find_study(study))
     with naming(study):
-        return Campaign(declared)
+        return Campaign(declared, str(locate(replayed_from)))
 
 
 class CampaignJob(ExitStack):
@@ -80,57 +87,58 @@ class CampaignJob(ExitStack):
     is written until the study has passed its check.
     """
 
-    def __init__(self, study: PathLike, out: PathLike, workers: int | None) -> None:
+    def __init__(self, study: PathLike, out: PathLike, workers: int | None, address: str | None) -> None:
         super().__init__()
         check_workers(workers)
-        self.campaign, self.folder = load_campaign(study), RunFolder.for_writing(out)
-        self._source, self._workers, self._store = study, workers, EpisodeStore(self.folder / "episodes")
+        self.folder = RunFolder.for_writing(out)
+        self.campaign, self._store = load_campaign(study, out), EpisodeStore(self.folder / "episodes")
+        self._source, self._workers, self._address = study, workers, address
         self.usage, self.settings = Usage(), self.campaign.study.model_dump(mode="json", exclude={"root"})
-        self._checked = self._opened = False
+        self._ledger = Ledger({}, set())
+        self._former_identity: str | None = None
+        self._is_resumed = self._is_checked = self._is_open = self._has_given_scores = False
 
     def __enter__(self) -> Self:
-        with ExitStack() as undo:
-            undo.push(self)
-            if self.folder.exists():
-                self._claim()
-            self.campaign.resume(self._store.held())
-            undo.pop_all()
+        if self.folder.exists():
+            self._claim()
         return self
 
-    def play(self, label: str) -> None:
-        """What the campaign wants and the folder lacks."""
-        with self.rounds() as play:
-            play(label)
+    @cached_property
+    def bundle(self) -> Bundle:
+        """Needs Ray."""
+        return _bundle(self.campaign)
 
     @contextmanager
     def rounds(self) -> Iterator[Callable[[str], None]]:
-        """A `play` whose calls share their actors, which take seconds to start."""
-        with ExitStack() as stack:
-            shared_pool = cache(lambda: stack.enter_context(self._pool()))
+        """Yields a function that plays what the campaign wants and the folder lacks, under a label.
 
-            def play(label: str) -> None:
-                if self.campaign.missing():
-                    pool = shared_pool()
-                    self._open()
-                    self.campaign.play(partial(pool.run, "play", store=self._store, usage=self.usage), label)
-
-            yield play
+        Its calls share their actors, which take seconds to start. Ray starts only if something must be played.
+        """
+        with self._lazy_pool() as pool:
+            if not self._is_resumed:
+                self._resume(pool)
+            yield partial(self._play, pool)
 
     def play_apart(self, cells: set[Key], episodes: range) -> pd.DataFrame:
-        """The scores of other episodes, which are kept in `verification/`."""
+        """The scores of other `episodes` of these `cells`, which are kept in `verification/`."""
         store, other = EpisodeStore(self.folder / "verification", self._store.claim), copy.copy(self.campaign)
-        other.resume(store.held())
-        other.want([cell for cell in other.cells if cell.key in cells], episodes)
-        store.keep_only({shard.name for shard in other.shards})
-        if other.missing():
-            with self._pool() as pool:
-                other.play(partial(pool.run, "play", store=store), "Verifying")
+        with self._lazy_pool() as pool:
+            reuse = Reuse(other.study, store)
+            with naming(self._source):
+                other.resume(reuse.summaries, reuse.choose(other.cells, other.first_identities, pool))
+            other.want([cell for cell in other.cells if cell.key in cells], episodes)
             store.keep_only({shard.name for shard in other.shards})
+            (ledger := Ledger(reuse.reasons, reuse.unchecked)).announce(other)
+            while other.missing():
+                other.play(partial(pool().run, "play", store=store), "Verifying")
+        store.keep_only({shard.name for shard in other.shards})
+        log.info("To verify: %s", ledger.account(other))
         return other.scores()
 
     def scores(self) -> pd.DataFrame:
         """A trial's `paired` is what the strategy scored from the same starts in the base environment."""
         self._open()
+        self._has_given_scores = True
         scores, trials = self.campaign.scores(), self.campaign.trials()
         if not trials:
             return scores
@@ -138,9 +146,7 @@ class CampaignJob(ExitStack):
             [(*key, own.start, own.stop) for key, own in trials.items()], columns=[*CELL, "start", "stop"]
         )
         rows = rows.merge(scores.loc[scores["environment"] == BASE, ["strategy", "scenario", "score"]])
-        beyond = (rows["stop"] - rows["start"].clip(lower=self.campaign.study.episodes)).clip(lower=0)
-        totals = self._store.totals(rows[[*CELL, "start", "stop"]].assign(environment=BASE)) + beyond * rows["score"]
-        return scores.merge(rows[CELL].assign(paired=totals / (rows["stop"] - rows["start"])), how="left")
+        return scores.merge(rows[CELL].assign(paired=self._store.means(rows.assign(environment=BASE))), how="left")
 
     def write_scores(self, note: str | None = None) -> pd.DataFrame:
         scores = self.scores()
@@ -152,7 +158,7 @@ class CampaignJob(ExitStack):
             (self.folder / "tags.csv").delete()
         else:
             write_table(tags, self.folder / "tags.csv")
-        self._write_record(note)
+        self._report(note)
         emit({"scores": scores})
         self.check_bounds(scores)
         return scores
@@ -172,39 +178,82 @@ class CampaignJob(ExitStack):
             raise CampaignError(failures, result)
 
     @contextmanager
-    def _pool(self) -> Iterator[ActorPool]:
-        with _players(self.campaign, self._workers) as pool:
-            if not self._checked:
-                _checked(self.campaign, pool, self._source)
-                self._checked = True
+    def _lazy_pool(self) -> Iterator[Callable[[], ActorPool]]:
+        with ExitStack() as stack:
+
+            @cache
+            def pool() -> ActorPool:
+                stack.enter_context(ray_session(self._address, self._workers))
+                return stack.enter_context(ActorPool(Player, self.campaign.study, self.bundle, self._workers))
+
             yield pool
+
+    def _resume(self, pool: Callable[[], ActorPool]) -> None:
+        campaign, reuse = self.campaign, Reuse(self.campaign.study, self._store)
+        with naming(self._source):
+            campaign.resume(reuse.summaries, reuse.choose(campaign.cells, campaign.first_identities, pool))
+        campaign.set_aside, self._is_resumed = reuse.set_aside, True
+        if reuse.has_format_1 and not reuse.reasons:
+            self._former_identity = Format1Identities(campaign.study).of_campaign(campaign.cells)
+        self._ledger = Ledger(reuse.reasons, reuse.unchecked)
+        if self.folder.exists() and (record := self.folder.read_record()).get("campaign") != self._former_identity:
+            self._ledger.compare(campaign, record.get("inputs"))
+
+    def _play(self, pool: Callable[[], ActorPool], label: str) -> None:
+        while (renewed := self.campaign.renew_mixed()) or self.campaign.missing():
+            if renewed and self._has_given_scores:
+                raise UserError(f"{self._source}: {next(iter(renewed.values()))}. Run the command again.")
+            if renewed:
+                pool().dismiss_all()
+            self._ledger.reasons |= renewed
+            self._ledger.announce(self.campaign)
+            if not self._is_checked:
+                _checked(self.campaign, pool(), self._source)
+                self._is_checked = True
+            self._open()
+            with naming(self._source):
+                self.campaign.play(partial(pool().run, "play", store=self._store, usage=self.usage), label)
+            if self._ledger.reasons:  # so that an earlier generation's episodes are not taken for this one's
+                self._set_other_episodes_aside()
 
     def _claim(self) -> None:
         if not self._store.claim:
             self._store.claim = self.folder.root, self.enter_context(claimed(self.folder.root))
 
     def _open(self) -> None:
-        if self._opened:
+        if self._is_open:
             return
         self._claim()
-        self.folder.begin(self.campaign.identity, dump_study(self.campaign.study))
+        campaign = self.campaign
+        self.folder.begin(campaign.identity, dump_study(campaign.study), self._former_identity, inputs=campaign.inputs)
+        self._set_other_episodes_aside()
+        self._is_open = True
+
+    def _set_other_episodes_aside(self) -> None:
         # Trials are planned later, so any that may be wanted again stay for now.
         unplanned = {identity for key, identity in self.campaign.identities.items() if key not in self.campaign.wanted}
         trials = {name for name in self._store.current() if name.partition("-")[0] in unplanned}
         self._store.keep_only({shard.name for shard in self.campaign.shards} | trials)
-        self._opened = True
 
-    def _write_record(self, note: str | None) -> None:
+    def _report(self, note: str | None) -> None:
+        campaign, notes = self.campaign, campaign_notes(self.campaign)
+        log.info("%s", account := self._ledger.account(campaign))
+        for text in notes:
+            log.warning("%s", text)
         self.folder.write_record(
-            campaign=self.campaign.identity,
+            campaign=campaign.identity,
             note=note,
+            notes=notes,
+            reuse=[account, *self._ledger.announced],
             usage=vars(self.usage),
-            failures=self.campaign.failures().to_dict("records"),
+            failures=campaign.failures().to_dict("records"),
+            failed_episodes=campaign.failed_episodes().to_dict("records"),
+            inputs=campaign.inputs,
         )
 
 
-def _players(campaign: Campaign, workers: int | None) -> ActorPool:
-    return ActorPool(Player, campaign.study, Bundle.of(campaign.study.root, campaign.files), workers)
+def _bundle(campaign: Campaign) -> Bundle:
+    return Bundle.of(campaign.study.root, needed_files(campaign.study), campaign.snapshot)
 
 
 def _checked(campaign: Campaign, pool: ActorPool, study: PathLike) -> pd.DataFrame:

@@ -31,13 +31,13 @@ def study_portraits(study: "Study", encoding: Encoding, workers: int | None, add
     from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.distributed.tasks import spread_streams
     from mgce_ray.games.portraits import paint, sketch
-    from mgce_ray.rollouts.shards import study_files
+    from mgce_ray.rollouts.shipping import needed_files
 
     scenarios = scenarios_of(expand(study))
     if not {"image", "situation"} & set(encoding.modalities):
         return embedded([sketch(scenario) for scenario in scenarios], encoding, workers, address)
     with ray_session(address, workers):
-        bundle = Bundle.of(study.root, study_files(study))
+        bundle = Bundle.of(study.root, needed_files(study))
         portraits = spread_streams(lambda: paint(scenarios, bundle.enter()), [()], workers)
         return embedded(list(portraits), encoding, workers, address)
 

@@ -22,7 +22,8 @@ from mgce_ray.distributed.tasks import spread_streams
 from mgce_ray.learning.lessons import Lesson, lessons
 from mgce_ray.pipeline.options import check_workers
 from mgce_ray.reporting.learning_page import learning_page
-from mgce_ray.rollouts.player import describe_failure
+from mgce_ray.rollouts.failures import describe_failure
+from mgce_ray.rollouts.shipping import needed_files
 from mgce_ray.strategies.checkpoints import learnt_identity
 
 
@@ -36,12 +37,18 @@ def learn(study: PathLike, *, workers: int | None = None, address: str | None = 
     with naming(study):
         if not (wanted := list(lessons(declared))):
             raise UserError("no strategy has `learn`; `zoo:` ones come trained. Add one, as in `mine: {learn: mappo}`.")
-    failures = []
-    if missing := [lesson for lesson in wanted if not _is_learnt(lesson)]:
+    failures, missing = [], [lesson for lesson in wanted if not _is_learnt(lesson)]
+    if len(missing) < len(wanted):
+        log.info("Reused %d of %d trained policies.", len(wanted) - len(missing), len(wanted))
+    for lesson in missing:
+        if _file(lesson).is_file():
+            reason = "its settings, seed, scenarios or their files changed"
+            log.warning("Training %s on %s again, because %s.", lesson.strategy, lesson.game, reason)
+    if missing:
         if not importlib.util.find_spec("torchrl"):
             raise UserError('learning needs TorchRL. In a clone of mgce-ray, run: pip install ".[learn]"')
         with ray_session(address, workers):
-            bundle = Bundle.of(declared.root, wanted[-1].files)
+            bundle = Bundle.of(declared.root, needed_files(declared))
             spread = partial(spread_streams, workers=workers, resources=declared.resources)
             with naming(study):
                 list(spread(partial(_check, bundle), [(lesson,) for lesson in missing]))

@@ -100,7 +100,8 @@ def run(
             f"--precision is a share of the scores' range, such as 0.05, and needs the model {Hybrid.name}."
         )
     in_range("--verify-episodes", int(verify), 0, MAX_EPISODES)
-    with CampaignJob(study, out, workers) as job, tracked(wandb, "run", job.settings | vars(effort) | {"model": model}):
+    job = CampaignJob(study, out, workers, address)
+    with job, tracked(wandb, "run", job.settings | vars(effort) | {"model": model}):
         with ray_session(address, workers):
             result = _conclude(job, *_evaluate(job, kind, effort, workers), verify)
         job.raise_failures(result)
@@ -130,17 +131,18 @@ def _evaluate(
     """The model with its trials, or why there is none."""
     campaign = job.campaign
     portraits = study_portraits(campaign.study, campaign.study.embed, workers, None)
-    campaign.want(cell for cell in campaign.cells if cell.scenario.environment == BASE or campaign.is_held(cell))
-    job.play("Playing the base environment")
-    job.check_bounds(scores := job.scores())
-    base, tags = scores[scores["environment"] == BASE], campaign.tags()
-    if (scored := base["strategy"].nunique()) < MIN_STRATEGIES:
-        campaign.want(campaign.cells)
-        job.play("Playing the shifts")
-        return None, (
-            f"No model was fitted: capabilities are relative, so it takes {MIN_STRATEGIES} strategies, "
-            f"and {scored} had scores. Every cell was played instead."
-        )
+    with job.rounds() as play:
+        campaign.want(cell for cell in campaign.cells if cell.scenario.environment == BASE or campaign.is_held(cell))
+        play("Playing the base environment")
+        job.check_bounds(scores := job.scores())
+        base, tags = scores[scores["environment"] == BASE], campaign.tags()
+        if (scored := base["strategy"].nunique()) < MIN_STRATEGIES:
+            campaign.want(cell for cell in campaign.cells if cell.key not in campaign.wanted)
+            play("Playing the shifts")
+            return None, (
+                f"No model was fitted: capabilities are relative, so it takes {MIN_STRATEGIES} strategies, "
+                f"and {scored} had scores. Every cell was played instead."
+            )
     modalities = list(dict.fromkeys(campaign.study.embed.modalities))
     evidence = gather_evidence(
         read_scores(base), read_tags(tags) if len(tags) else None, portraits=portraits, modalities=modalities

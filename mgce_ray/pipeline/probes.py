@@ -1,37 +1,42 @@
 """`probe`: playing a policy that is in memory, in this process."""
 
 import copy
-import random
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
 from mgce_ray.core.cells import Cell, expand
-from mgce_ray.core.errors import PlayError, UserError, explain_invalid, suggest
+from mgce_ray.core.errors import PlayError, UserError, explain_invalid, naming, suggest
+from mgce_ray.core.progress import log
 from mgce_ray.core.run_folder import RunFolder
+from mgce_ray.core.scores import BASE
 from mgce_ray.core.storage import PathLike
-from mgce_ray.core.study import StrategySpec, Study
+from mgce_ray.core.study import MAX_EPISODES, StrategySpec, Study
 from mgce_ray.core.study_file import find_study, read_study
 from mgce_ray.core.tables import TableSource, read_table
-from mgce_ray.games.catalog import make_arena
+from mgce_ray.games.arena import Arena, Repeatability, Seat
+from mgce_ray.pipeline.own_process import playing_here
 from mgce_ray.rollouts.campaign import SCORE_COLUMNS, score_row
-from mgce_ray.rollouts.episodes import Played
-from mgce_ray.rollouts.lineup import cast
-from mgce_ray.rollouts.play import episode_scores, episode_seeds, play
-from mgce_ray.rollouts.preflight import unreported_success
-from mgce_ray.rollouts.shards import cover
+from mgce_ray.rollouts.episodes import Summary
+from mgce_ray.rollouts.notes import set_aside_note
+from mgce_ray.rollouts.preflight import silent_scenarios, unreported
+from mgce_ray.rollouts.shards import cover, first_shard_size
+from mgce_ray.rollouts.stage import Stage
+from mgce_ray.strategies.catalog import RANDOM, with_statistics
+from mgce_ray.strategies.policy import Policy
 from mgce_ray.strategies.python import python_policy
+
+EXAMINING_SECONDS = 0.05
 
 
 def probe(policy: Any, study: PathLike, plan: TableSource, *, name: str = "new", **options: Any) -> pd.DataFrame:
-    """Play the scenarios of `plan` in the base environment, and return scores for `profile` and `predict`.
+    """Play the rows of `plan`, each a `scenario` with optional `episodes` and `environment`, and return scores.
 
     `policy` is a function, an object, a torch module, a Stable-Baselines3 model, or a name as in a study; or a dict
     of those by game. `study` is a study or a run folder. `options` are a strategy's, such as `sample=True`.
@@ -39,44 +44,65 @@ def probe(policy: Any, study: PathLike, plan: TableSource, *, name: str = "new",
     run = RunFolder.at(study)
     declared = read_study(run / "study.yaml" if run.exists() else find_study(study))
     try:
-        base = declared.model_copy(update={"shifts": {}, "strategies": {name: StrategySpec(policy=name, **options)}})
+        declared = declared.model_copy(update={"strategies": {name: StrategySpec(policy=RANDOM, **options)}})
     except ValidationError as error:
         raise UserError(explain_invalid(error, StrategySpec.model_fields)) from error
-    cells = {cell.scenario.name: cell for cell in expand(base)}
-    table = read_table(plan, ["scenario"], "plan")
-    counts = table.numbers("episodes").fillna(declared.episodes)
-    table.reject((counts < 1) | (counts % 1 > 0), "episodes", "is not a count. Use a whole number from 1.")
-    rows = []
-    with _generators_kept():
-        for scenario, episodes in counts.groupby(table.names("scenario"), sort=False).sum().items():
-            if scenario not in cells:
-                raise UserError(f"{table.source}: the study has no scenario {scenario!r}. {suggest(scenario, cells)}")
-            game = cells[scenario].scenario.spec.game
-            if isinstance(policy, dict) and game not in policy:
-                raise UserError(f"policy: it has none for the game {game!r}. Add one.")
-            with _playable(policy[game] if isinstance(policy, dict) else policy) as own:
-                rows.append(_play(declared, cells[scenario], own, int(episodes)))
-    return pd.DataFrame(rows, columns=SCORE_COLUMNS).drop(columns="environment")
+    rows, set_aside = [], {}
+    for cell, episodes in _planned(declared, plan):
+        game = cell.scenario.spec.game
+        if isinstance(policy, dict) and game not in policy:
+            raise UserError(f"policy: it has none for the game {game!r}. Add one.")
+        with _playable(policy[game] if isinstance(policy, dict) else policy) as own, playing_here(declared):
+            if isinstance(own, str):
+                cell = Cell(name, cell.scenario, cell.spec.model_copy(update={"policy": own}))
+            learner = None if isinstance(own, str) else partial(_seated, own, cell.spec, declared.root)
+            with closing(Stage(declared, learner=learner)) as stage:
+                rows.append(score_row(cell, _play(stage, cell, episodes)))
+                set_aside[cell.scenario.family] = stage.arena(cell).findings.set_aside
+    if note := set_aside_note(set_aside):
+        log.warning("%s", note)
+    scores = pd.DataFrame(rows, columns=SCORE_COLUMNS)
+    return scores.drop(columns="environment") if (scores["environment"] == BASE).all() else scores
 
 
-def _play(study: Study, cell: Cell, policy: Any, episodes: int) -> tuple[object, ...]:
-    arena, scenario, summaries = make_arena(cell.scenario.spec, study.root), cell.scenario, []
-    if isinstance(policy, str):
-        cell = Cell(cell.strategy, scenario, cell.spec.model_copy(update={"policy": policy}))
-    try:
-        player = None if isinstance(policy, str) else partial(python_policy, policy, cell.spec, reference="the policy")
-        lineup = cast(cell, arena, study.root, player)
-        for shard in cover(cell, "", range(episodes)):
-            seeds = episode_seeds(study.seed, scenario.name, shard.episodes)
-            outcomes = play(arena, lineup, seeds)
-            summaries.append(
-                Played(shard, seeds, outcomes, episode_scores(outcomes, scenario, arena.horizon)).summary()
+def _planned(study: Study, plan: TableSource) -> list[tuple[Cell, int]]:
+    cells, table = {cell.key[1:]: cell for cell in expand(study)}, read_table(plan, ["scenario"], "plan")
+    counts = table.numbers("episodes").fillna(study.episodes)
+    is_wrong = (counts < 1) | (counts % 1 > 0) | (counts > MAX_EPISODES)
+    table.reject(is_wrong, "episodes", f"is not a count. Use a whole number from 1 to {MAX_EPISODES:,}.")
+    environments = table.cells["environment"].replace("", BASE) if "environment" in table else [BASE] * len(counts)
+    planned = []
+    for (scenario, shift), count in counts.groupby([table.names("scenario"), environments], sort=False).sum().items():
+        if shift != BASE and shift not in study.shifts:
+            raise UserError(
+                f"{table.source}: the study has no shift {shift!r}. {suggest(shift, [BASE, *study.shifts])}"
             )
-    finally:
-        arena.close()
-    if scenario.spec.score in ("success", "speed") and not any(s.success_reported for s in summaries):
-        raise PlayError(f"{scenario.place}: {unreported_success(scenario)}")
-    return score_row(cell, summaries)
+        if (scenario, shift) not in cells:
+            remedy = suggest(scenario, (own for own, environment in cells if environment == shift))
+            raise UserError(f"{table.source}: the study has no scenario {scenario!r} in {shift}. {remedy}")
+        planned.append((cells[scenario, shift], int(count)))
+    return planned
+
+
+def _seated(policy: Any, spec: StrategySpec, root: str, arena: Arena, seat: Seat) -> Policy:
+    return with_statistics(lambda own: python_policy(policy, own, seat, "the policy"), spec, arena, root)
+
+
+def _play(stage: Stage, cell: Cell, episodes: int) -> list[Summary]:
+    arena, place = stage.arena(cell), cell.scenario.place
+    shards = cover(cell, "", range(episodes), first=first_shard_size(cell))
+    arena.survives_errors = False  # the caller gets the game's own traceback
+    played = [stage.play(shard) for shard in shards]
+    with naming(place):
+        arena.examine(EXAMINING_SECONDS)
+    if arena.repeatability is Repeatability.KEEPS_STATE:
+        played = [stage.play(own.shard) if own.provenance.reused_copies else own for own in played]
+    for failure in [failure for own in played for failure in own.failures.values()][:1]:
+        raise PlayError(f"{place}: {failure.cause} The episode's seed is {failure.seed}.")
+    summaries = [own.summary() for own in played]
+    if silent_scenarios([(cell.scenario, summary.reported) for summary in summaries]):
+        raise PlayError(f"{place}: {unreported(cell.scenario)}")
+    return summaries
 
 
 @contextmanager
@@ -91,17 +117,3 @@ def _playable(policy: Any) -> Iterator[Any]:
             yield f"{folder}/model.zip"
     else:
         yield copy.deepcopy(policy).cpu() if torch and isinstance(policy, torch.nn.Module) else policy
-
-
-@contextmanager
-def _generators_kept() -> Iterator[None]:
-    """Playing seeds the global generators, from which the caller's training draws."""
-    import torch
-
-    states = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])

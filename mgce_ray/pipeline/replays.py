@@ -1,15 +1,20 @@
 """Which episodes a run's report replays."""
 
 import json
+from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
+from mgce_ray.core.cells import Cell
 from mgce_ray.core.scores import BASE, CELL, more_is_better
+from mgce_ray.core.study import Study
 from mgce_ray.distributed.bundles import Bundle
 from mgce_ray.distributed.tasks import spread_streams
 from mgce_ray.games.catalog import BUILT_IN
 from mgce_ray.pipeline.campaigns import CampaignJob
-from mgce_ray.rollouts.replays import replay
+from mgce_ray.rollouts.replays import RANKS, drawn_episode, ranked_episode
+from mgce_ray.rollouts.stage import Stage
 
 MOST_STEPS = 10_000
 
@@ -30,19 +35,15 @@ def record_replays(job: CampaignJob, scores: pd.DataFrame) -> None:
         own = own[kinds == kinds.mode()[0]]  # other scores are in other units
         leader = own.groupby("scenario")["merit"].rank().groupby(own["strategy"]).mean().idxmax()
         played = own[own["strategy"] == leader].sort_values("merit")
-        for kind, place in (("typical", 0.5), ("worst", 0)):
-            cell = cells[leader, played["scenario"].iloc[int(place * len(played))], BASE]
-            episodes = job.episodes_of(cell.key).sort_values(
-                ["score", "episode"], ascending=not cell.scenario.spec.lower_is_better
-            )
-            chosen.append((kind, cell, int(episodes["seed"].iloc[int(place * len(episodes))])))
-    bundle, resources = Bundle.of(job.campaign.study.root, job.campaign.files), job.campaign.study.resources
-    found = list(
-        spread_streams(
-            lambda which: (replay(kind, cell, seed, bundle.enter()) for kind, cell, seed in which),
-            [(chosen,)],
-            1,
-            resources,
-        )
-    )
-    (job.folder / "replays.json").write(json.dumps(found))
+        for kind in ("typical", "worst"):
+            cell = cells[leader, played["scenario"].iloc[int(RANKS[kind] * len(played))], BASE]
+            chosen.append((kind, cell, int(ranked_episode(job.episodes_of(cell.key), cell, kind)["seed"])))
+    study = job.campaign.study
+    drawn = list(spread_streams(_draw, [(study, job.bundle, chosen)], 1, study.resources)) if chosen else []
+    (job.folder / "replays.json").write(json.dumps(drawn))
+
+
+def _draw(study: Study, bundle: Bundle, chosen: list[tuple[str, Cell, int]]) -> Iterator[dict[str, Any]]:
+    stage = Stage(study.model_copy(update={"root": bundle.enter()}), bundle.copies())
+    for kind, cell, seed in chosen:
+        yield drawn_episode(stage, kind, cell, seed)

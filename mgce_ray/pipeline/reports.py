@@ -46,9 +46,8 @@ def _run_page(run: RunFolder) -> str:
     traits = read_scores(run / "scores.csv") if len(predictions) else predictions.assign(lower_is_better=False)
     replays = json.loads((run / "replays.json").read_bytes()) if (run / "replays.json").is_file() else []
     directions = traits.groupby("scenario")["lower_is_better"].first()
-    return capability_page(
-        run.root.name, Results(model, predictions, directions, record["note"], failures, _verified(run), replays)
-    )
+    about = record["note"], failures, _verified(run), replays, record.get("notes", [])
+    return capability_page(run.root.name, Results(model, predictions, directions, *about))
 
 
 def _verified(run: RunFolder) -> pd.DataFrame | None:

@@ -11,7 +11,7 @@ from mgce_ray.core.battles import Army
 from mgce_ray.core.claims import claimed
 from mgce_ray.core.errors import UserError, naming
 from mgce_ray.core.hashing import derive_seed
-from mgce_ray.core.progress import progress_bar
+from mgce_ray.core.progress import log, progress_bar
 from mgce_ray.core.storage import Location, PathLike, output_file
 from mgce_ray.core.study_file import find_study, read_any_study
 from mgce_ray.core.tables import TableSource, write_table
@@ -72,6 +72,12 @@ def load_simulation(study: PathLike) -> "Simulation":
         return Simulation(declared)
 
 
+def _simulation(study: BattleStudy, copies: object) -> "Simulation":
+    from mgce_ray.rollouts.battles import Simulation
+
+    return Simulation(study)
+
+
 def simulated(
     simulation: "Simulation", folder: Location, claim: tuple[Location, str], workers: int | None, address: str | None
 ) -> pd.DataFrame:
@@ -81,15 +87,22 @@ def simulated(
     from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.rollouts.episodes import EpisodeStore, Summary
     from mgce_ray.rollouts.schedule import Schedule
-    from mgce_ray.rollouts.shards import study_files
+    from mgce_ray.rollouts.shipping import needed_files
 
     study, store, names = simulation.study, EpisodeStore(folder, claim), {shard.name for shard in simulation.shards}
+    simulation.adopt_format_1(store)
+    earlier = store.current()
     store.keep_only(names)
     held = store.held()
-    if missing := [shard for shard in simulation.shards if shard.name not in held]:
+    missing = [shard for shard in simulation.shards if shard.name not in held]
+    if reused := study.battles.count - sum(len(shard.battles) for shard in missing):
+        log.info("Reused %s of %s battles.", f"{reused:,}", f"{study.battles.count:,}")
+    elif earlier:
+        log.warning("Fighting all battles again, because the study, its units or the simulator's rules changed.")
+    if missing:
         with (
             ray_session(address, workers),
-            ActorPool(type(simulation), study, Bundle.of(study.root, study_files(study)), workers) as pool,
+            ActorPool(_simulation, study, Bundle.of(study.root, needed_files(study)), workers) as pool,
             progress_bar("Fighting", sum(len(shard.battles) for shard in missing)) as advance,
         ):
 

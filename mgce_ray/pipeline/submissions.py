@@ -103,10 +103,10 @@ def _ship(source: Path, folder: Path) -> Path:
         return shutil.copytree(source, folder / source.name, ignore=_UNSHIPPED)
     if source.suffix.lower() not in (".yaml", ".yml"):
         return Path(shutil.copy(source, folder / source.name))
-    from mgce_ray.rollouts.shards import study_files
+    from mgce_ray.rollouts.shipping import needed_files
 
     study = read_any_study(locate(source))
-    paths = [os.path.relpath(file, study.root) for file in study_files(study) if file.is_relative_to(study.root)]
+    paths = [os.path.relpath(file, study.root) for file in needed_files(study) if file.is_relative_to(study.root)]
     root = Path(folder, "files", relative_layout(study.root, paths))
     root.mkdir(parents=True)
     for path in paths:

@@ -33,6 +33,7 @@ class Results:
     failures: pd.DataFrame | None = None
     verification: pd.DataFrame | None = None
     replays: list[dict[str, Any]] = field(default_factory=list)
+    play_notes: list[str] = field(default_factory=list)  # what a reader should know about how it was played
 
 
 def capability_page(title: str, results: Results) -> str:
@@ -54,6 +55,7 @@ def capability_page(title: str, results: Results) -> str:
                 said.append(findings.shift_finding(shift + group, effect, list(own["strategy"].unique())) + hit)
     said += findings.certainty_findings(cells, evidence, results.verification)
     said += caveats(model) if model else [results.note or "No model was fitted."]
+    said += results.play_notes
     if results.failures is not None and len(results.failures):
         said.insert(0, f"{len(results.failures):,} cell(s) failed, and have no score, measured or predicted.")
         sections.insert(0, Section("Failed cells", [], [], results.failures, folded=False))

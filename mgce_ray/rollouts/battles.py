@@ -17,9 +17,11 @@ from mgce_ray.core.study_file import CONFIGS
 from mgce_ray.core.units import read_units, require_columns
 from mgce_ray.games import battle
 from mgce_ray.games.streams import start_streams, uniforms
-from mgce_ray.rollouts.episodes import Summary, to_parquet
+from mgce_ray.rollouts.episodes import EpisodeStore, Provenance, Summary, to_parquet
 from mgce_ray.rollouts.player import TaskResult
 
+# Raise this when a change to the simulator gives other battles for the same study, as for `PLAYING_RULES`.
+BATTLE_RULES = 1
 SHARD_BATTLES = 500
 MIN_COOLDOWN, MELEE_RANGE = 0.01, 1.0
 
@@ -63,25 +65,40 @@ class Simulation:
                 raise UserError(
                     f"the highest buys more than {battle.MAX_UNITS} units a side. Keep it under {most:.0f}."
                 )
-        code = [Path(module).read_bytes() for module in (battle.__file__, __file__)]
-        identity = digest(*code, self.study.seed, spec.model_dump(exclude={"count", "units"}), self.units.to_csv())
+        settings = spec.model_dump(exclude={"count", "units"})
+        identity = digest(BATTLE_RULES, self.study.seed, settings, self.units.to_csv())
         blocks = (range(start, min(start + SHARD_BATTLES, spec.count)) for start in range(0, spec.count, SHARD_BATTLES))
         return [BattleShard(block, digest(identity, block.start, block.stop)) for block in blocks]
 
+    def adopt_format_1(self, store: EpisodeStore) -> None:
+        """Format 1 named shards by its source code. Rename those in `store`, if the first is fought again alike."""
+        held = store.held()
+        if not (old := [name for name in store.current() if not held[name].provenance.rules]):
+            return
+        planned = {(shard.battles[0], shard.battles[-1]): shard for shard in self.shards}
+        blocks = (
+            (rows["battle"].min(), rows["battle"].max(), rows) for _, rows in store.of_shards(old).groupby("shard")
+        )
+        found = [(planned[start, last], rows) for start, last, rows in blocks if (start, last) in planned]
+        found.sort(key=lambda pair: -len(pair[1]))
+        if found and _same(self._fight_shard(found[0][0]), found[0][1]):
+            store.add(_encoded([rows.assign(shard=shard.name) for shard, rows in found])[0])
+
     def play(self, shards: list[BattleShard]) -> TaskResult[Summary]:
-        frames, summaries, seconds = [], {}, []
+        frames, seconds = [], []
         for shard in shards:
-            start, numbers = time.perf_counter(), np.array(shard.battles)
-            seeds = derive_seed(self.study.seed, "battles") + numbers
-            battles = self.random_battles(seeds)
-            outcome, ticks = self.fight(battles, seeds).T
-            frames.append(_log(battles, outcome).assign(battle=numbers, steps=ticks.astype(int), shard=shard.name))
-            summaries[shard.name] = Summary(
-                len(seeds), outcome.mean(), outcome.var() * len(seeds), int(ticks.sum()), True
-            )
+            start = time.perf_counter()
+            frames.append(self._fight_shard(shard))
             seconds.append(time.perf_counter() - start)
-        parquet = to_parquet(pa.Table.from_pandas(pd.concat(frames), preserve_index=False), summaries)
+        parquet, summaries = _encoded(frames)
         return TaskResult(list(summaries.values()), seconds, parquet, summaries)
+
+    def _fight_shard(self, shard: BattleShard) -> pd.DataFrame:
+        numbers = np.array(shard.battles)
+        seeds = derive_seed(self.study.seed, "battles") + numbers
+        battles = self.random_battles(seeds)
+        outcome, ticks = self.fight(battles, seeds).T
+        return _log(battles, outcome).assign(battle=numbers, steps=ticks.astype(int), shard=shard.name)
 
     def fight(self, battles: Battles, seeds: np.ndarray) -> np.ndarray:
         return battle.fight(self.units, battles.units, battles.counts, battles.terrain, seeds)
@@ -103,6 +120,20 @@ class Simulation:
         return Battles(
             self.vocabulary, units, counts, terrains[(ground * len(terrains)).astype(int)], np.full(len(seeds), np.nan)
         )
+
+
+def _encoded(shards: list[pd.DataFrame]) -> tuple[bytes, dict[str, Summary]]:
+    summaries = {}
+    for rows in shards:
+        outcome = rows["winner"].map({"b": 0, "draw": 0.5, "a": 1}).to_numpy(float)
+        figures = float(outcome.mean()), float(outcome.var() * len(rows)), int(rows["steps"].sum())
+        summaries[rows["shard"].iloc[0]] = Summary(len(rows), *figures, True, Provenance(BATTLE_RULES))
+    return to_parquet(pa.Table.from_pandas(pd.concat(shards), preserve_index=False), summaries), summaries
+
+
+def _same(ours: pd.DataFrame, theirs: pd.DataFrame) -> bool:
+    columns = ours.columns.drop("shard")
+    return np.array_equal(ours[columns], theirs.sort_values("battle")[columns])
 
 
 def _random_armies(

@@ -1,152 +1,318 @@
 """A study's shards: which are played, which cells failed, and the scores so far."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from mgce_ray.core.cells import Cell, expand, scenarios_of
+from mgce_ray.core.cells import Cell, Key, expand, scenarios_of
+from mgce_ray.core.errors import UserError, listing
 from mgce_ray.core.hashing import digest
+from mgce_ray.core.opened_files import version_of
 from mgce_ray.core.progress import log, progress_bar
 from mgce_ray.core.scores import BASE, CELL, TRAITS
 from mgce_ray.core.study import Study
 from mgce_ray.rollouts.episodes import Summary
-from mgce_ray.rollouts.player import Failure, Probe
-from mgce_ray.rollouts.preflight import check_built_in, preflight, silent_scenarios, unreported_success
+from mgce_ray.rollouts.failures import Failure
+from mgce_ray.rollouts.format_1 import Format1Identities
+from mgce_ray.rollouts.identity import Identities
+from mgce_ray.rollouts.lineup import sources
+from mgce_ray.rollouts.play import episode_number
+from mgce_ray.rollouts.player import ShardResult
+from mgce_ray.rollouts.preflight import check_built_in, preflight, silent_scenarios, unreported
+from mgce_ray.rollouts.probing import Probe
+from mgce_ray.rollouts.replays import replay_command
+from mgce_ray.rollouts.reuse import changed_files, new_generation
 from mgce_ray.rollouts.schedule import Schedule, Workers
-from mgce_ray.rollouts.shards import Shard, cover, held_blocks, identify
+from mgce_ray.rollouts.shards import Shard, check_shard_limit, cover, first_shard_size, held_blocks
+from mgce_ray.rollouts.snapshots import Snapshot
+from mgce_ray.strategies.catalog import RANDOM
 
 SCORE_COLUMNS = [*CELL, "score", "stderr", "episodes", "steps", "actions", *TRAITS]
-
-
-Key = tuple[str, str, str]
+KEEPS_STATE = "the game keeps state between episodes, so it is built anew for each."
 
 
 class Campaign:
-    """`wanted` holds the shards to play, by cell. `summaries` are those of the shards already played."""
+    """`wanted` holds the shards to play, by cell. `summaries` are those of the shards already played.
 
-    def __init__(self, study: Study) -> None:
-        self.study, self.cells = study, expand(study)
-        identities, self.files = identify(study, self.cells)
-        self.identities = dict(zip((cell.key for cell in self.cells), identities, strict=True))
+    `source` is what `mgce replay` takes to find the `study`: its file, or the run folder.
+    """
+
+    def __init__(self, study: Study, source: str) -> None:
+        check_shard_limit(study)
+        self.study, self.source, self.cells, self.snapshot = study, source, expand(study), Snapshot()
+        trainings, identities = Format1Identities(study), Identities(study, self.snapshot)
+        for pair in dict.fromkeys((c.strategy, c.scenario.spec.game) for c in self.cells if c.spec.learn):
+            trainings.check_learnt(*pair)
+        self.first_identities = {cell.key: identities.of(cell) for cell in self.cells}
+        self.inputs = identities.inputs
         check_built_in(study, self.cells)
-        self.identity = digest(study.model_dump(exclude={"root", "resources"}), list(self.identities.values()))
-        self._failed: dict[Key, str] = {}
+        self.set_aside: dict[str, tuple[str, ...]] = {}  # by family, its training wrappers
+        self._failed: dict[Key, Failure] = {}
         self._rates: dict[Key, float] = {}
-        self.resume({})
+        self._stateful: set[tuple[str, str]] = set()  # the families, each in an environment, whose game keeps state
+        self.resume({}, self.first_identities)
 
-    def resume(self, summaries: dict[str, Summary]) -> None:
-        """Start over, with these shards in hand and none wanted."""
-        self.summaries, self._held = summaries, held_blocks(summaries)
+    def resume(self, summaries: dict[str, Summary], identities: dict[Key, str]) -> None:
+        """Start over with none wanted, the shards of these `summaries` in hand, and the cells under `identities`."""
+        self.summaries, self._held, self.identities = summaries, held_blocks(summaries), dict(identities)
         self.wanted: dict[Key, list[Shard]] = {}
+        self.played: set[str] = set()  # the shards that this campaign played, as opposed to found
+        self._lost: dict[Key, dict[int, Failure]] = defaultdict(dict)  # single episodes
+        self._whole: set[Key] = set()
+        self._renewed: set[Key] = set()
+        for cell in self.cells if summaries else ():
+            if any(
+                summaries[name].provenance.keeps_state for name in self._held.get(identities[cell.key], {}).values()
+            ):
+                self._stateful.add(cell.pairing[1:])
+
+    @property
+    def identity(self) -> str:
+        declared = self.study.model_dump(exclude={"root", "resources"}, exclude_defaults=True)
+        return digest(declared, list(self.identities.values()))
 
     @property
     def shards(self) -> list[Shard]:
-        return [shard for cell in self.cells for shard in self.wanted.get(cell.key, ())]
+        return [shard for cell in self.cells for shard in self._needed(self.wanted.get(cell.key, []))]
 
     def want(self, cells: Iterable[Cell], episodes: range | None = None) -> None:
         """By default all of their episodes."""
-        self.wanted |= {cell.key: self._cover(cell, episodes or range(self.study.episodes)) for cell in cells}
+        for cell in cells:
+            self.wanted[cell.key] = self._cover(cell, episodes or range(self.study.episodes))
+            self._whole.add(cell.key)
 
     def want_more(self, cell: Cell, first: int, count: int) -> None:
         """A trial, which follows on from the cell's earlier ones."""
         own = self.wanted.setdefault(cell.key, [])
         first = max(first, own[-1].episodes.stop) if own else first
-        own += self._cover(cell, range(first, first + count), exact=True)
+        own += cover(cell, self.identities[cell.key], range(first, first + count))
+        is_whole = own[0].episodes.start == 0 and own[-1].episodes.stop == self.study.episodes
+        (self._whole.add if is_whole else self._whole.discard)(cell.key)
+
+    def has_episodes(self, cell: Cell) -> bool:
+        """Whether any were found for the `cell`."""
+        return self.identities[cell.key] in self._held
 
     def is_held(self, cell: Cell) -> bool:
-        return all(shard.name in self.summaries for shard in self._cover(cell, range(self.study.episodes)))
+        return not self._unplayed(cell)
 
     def is_measured(self, environment: str) -> bool:
         """Whether all of its episodes are wanted."""
-        return all(self._is_whole(cell.key) for cell in self.cells if cell.scenario.environment == environment)
+        return all(cell.key in self._whole for cell in self.cells if cell.scenario.environment == environment)
 
     def trials(self) -> dict[Key, range]:
         """The episodes of the cells that are wanted only in part."""
-        parts = ((key, own) for key, own in self.wanted.items() if not self._is_whole(key))
+        parts = ((key, own) for key, own in self.wanted.items() if key not in self._whole)
         return {key: range(own[0].episodes.start, own[-1].episodes.stop) for key, own in parts}
 
     def missing(self) -> list[Shard]:
-        return [s for s in self.shards if s.name not in self.summaries and s.cell.key not in self._failed]
+        """What to play next. Playing it may show that more is missing."""
+        return [
+            shard
+            for shard in self.shards
+            if shard.name not in self.summaries
+            and shard.cell.key not in self._failed
+            and shard.episodes.start not in self._lost.get(shard.cell.key, ())
+        ]
 
     def check(self, workers: Workers) -> pd.DataFrame:
         """One row per pairing with episodes left to play, with the seconds of one core that they will take."""
-        everything = (shard for cell in self.cells for shard in self._cover(cell, range(self.study.episodes)))
-        missing = [shard for shard in everything if shard.name not in self.summaries]
+        missing = [shard for cell in self.cells for shard in self._unplayed(cell)]
         left: Counter[Key] = Counter()
         for shard in missing:
             left[shard.cell.pairing] += len(shard.episodes)
         rows = []
-        for cell, probe in preflight(self.cells, [shard.cell for shard in missing], workers):
+        for cell, probe in preflight(self.study, self.cells, [shard.cell for shard in missing], workers):
             if isinstance(probe, Failure):
-                self._failed[cell.key] = probe.cause
-                rows.append((*cell.pairing, "fails", np.nan, probe.cause))
-            else:
-                self._rates[cell.pairing] = probe.seconds_per_episode
-                rows.append((*cell.pairing, "ok", probe.seconds_per_episode * left[cell.pairing], _caveat(probe)))
-                if not probe.repeatable:
-                    log.warning("%s: %s", cell, _caveat(probe))
+                self._failed[cell.key] = probe
+                rows.append((*cell.pairing, "fails", np.nan, self._explained(cell.key, probe)))
+                continue
+            self._rates[cell.pairing], family = probe.seconds_per_episode, cell.scenario.family
+            self.set_aside[family] = tuple(dict.fromkeys(self.set_aside.get(family, ()) + probe.set_aside))
+            if probe.keeps_state and cell.pairing[1:] not in self._stateful:
+                self._stateful.add(cell.pairing[1:])
+                log.warning("%s: %s", cell.scenario.place, KEEPS_STATE)
+            if not probe.repeatable:
+                log.warning("%s: %s", cell, _caveat(probe))
+            fails = probe.failure and not self.study.allowed_failures
+            note = self._explained(cell.key, probe.failure) if probe.failure else _caveat(probe)
+            rows.append(
+                (*cell.pairing, "fails" if fails else "ok", self._rates[cell.pairing] * left[cell.pairing], note)
+            )
         return pd.DataFrame(rows, columns=[*CELL, "status", "seconds", "note"])
 
     def play(self, run: Callable[[Schedule[Shard]], None], label: str) -> None:
-        shards = self.missing()
+        """Have `run` play what is `missing`, under a progress bar with this `label`."""
+        shards = [replace(s, rebuild=True) if s.cell.pairing[1:] in self._stateful else s for s in self.missing()]
         with progress_bar(label, sum(len(shard.episodes) for shard in shards)) as advance:
 
-            def receive(shard: Shard, result: Summary | Failure) -> None:
-                if isinstance(result, Failure):
-                    self._failed.setdefault(shard.cell.key, result.cause)
+            def receive(shard: Shard, result: ShardResult | Failure) -> None:
+                if not isinstance(result, Failure):
+                    self._receive(shard, result)
+                    advance(len(shard.episodes))
+                elif result.in_study:
+                    place = shard.cell.scenario.place
+                    raise UserError(result.cause if place in result.cause else f"{place}: {result.cause}")
                 else:
-                    self.summaries[shard.name] = result
-                    advance(result.episodes)
+                    self._failed.setdefault(shard.cell.key, result)
 
             def measure(shard: Shard) -> tuple[Key, int]:
                 return shard.cell.pairing, len(shard.episodes)
 
-            schedule = Schedule(shards, receive, measure, self._rates, lambda s: s.cell.key in self._failed)
-            run(schedule)
+            run(Schedule(shards, receive, measure, self._rates, lambda s: s.cell.key in self._failed))
+
+    def renew_mixed(self) -> dict[Key, str]:
+        """Start new generations of the cells whose episodes cannot stand beside the others, and return why.
+
+        They were played before a file changed, or on reused copies of a game that then proved to keep state.
+        A cell that needs this twice fails.
+        """
+        stored = [(s.cell, self.summaries[s.name].provenance) for s in self.shards if s.name in self.summaries]
+        versions = Counter(name for name, _ in {read for _, provenance in stored for read in provenance.reads})
+        current = cache(lambda name: version_of(Path(self.study.root, name)))
+        reasons = {}
+        for cell, provenance in stored:
+            if cell.key in self._failed:
+                continue
+            if changed := changed_files((read for read in provenance.reads if versions[read[0]] > 1), current):
+                reasons[cell.key] = f"{listing(changed, 3)} changed while the campaign played"
+            elif provenance.reused_copies and cell.pairing[1:] in self._stateful:
+                reasons[cell.key] = "the game proved to keep state between episodes"
+        for key in reasons.keys() & self._renewed:
+            remedy = "Name a copy that stays as it is; or if it decides nothing, list it under `untracked`."
+            self._failed[key] = Failure(f"{reasons.pop(key)}. {remedy}")
+        for key in reasons:
+            self.identities[key] = identity = new_generation(self.first_identities[key], held_blocks(self.summaries))
+            self.wanted[key] = [replace(shard, identity=identity) for shard in self.wanted[key]]
+            self._lost.pop(key, None)
+        self._renewed.update(reasons)
+        return reasons
 
     def failures(self) -> pd.DataFrame:
-        causes = self._failed | self._unreported()
-        return pd.DataFrame([(*c.key, causes[c.key]) for c in self.cells if c.key in causes], columns=[*CELL, "cause"])
+        """The cells that have no score, and why."""
+        failed = self._all_failed()
+        rows = [(*cell.key, self._explained(cell.key, failed[cell.key])) for cell in self.cells if cell.key in failed]
+        return pd.DataFrame(rows, columns=[*CELL, "cause"])
+
+    def failed_episodes(self) -> pd.DataFrame:
+        """Every episode that is known to have failed, in cells with a score and without."""
+        blamed = [(key, failure) for key, failure in self._failed.items() if failure.seed is not None]
+        blamed += [(key, failure) for key, own in self._lost.items() for failure in own.values()]
+        rows = [(*key, self._episode(key, failure), failure.seed, failure.cause) for key, failure in blamed]
+        return pd.DataFrame(sorted(rows), columns=[*CELL, "episode", "seed", "cause"])
+
+    def tolerated_failures(self) -> dict[Key, list[str]]:
+        """For each cell that has a score although some episodes failed, their causes."""
+        failed = self._all_failed()
+        lost = ((key, own) for key, own in sorted(self._lost.items()) if key not in failed)
+        return {key: [self._explained(key, own[episode]) for episode in sorted(own)] for key, own in lost}
 
     def scores(self) -> pd.DataFrame:
-        """The cells whose every wanted shard is played."""
-        failed, rows = self._failed | self._unreported(), []
+        """The cells whose every wanted shard is played. Where failures are allowed, `failed` counts them."""
+        without, rows = self._all_failed().keys() | {shard.cell.key for shard in self.missing()}, []
         for cell in self.cells:
-            shards = self.wanted.get(cell.key)
-            if shards and cell.key not in failed and all(shard.name in self.summaries for shard in shards):
-                rows.append(score_row(cell, [self.summaries[shard.name] for shard in shards]))
-        return pd.DataFrame(rows, columns=SCORE_COLUMNS)
+            if cell.key in self.wanted and cell.key not in without:
+                rows.append((*score_row(cell, self._stored(cell.key)), len(self._lost.get(cell.key, ()))))
+        scores = pd.DataFrame(rows, columns=[*SCORE_COLUMNS, "failed"])
+        return scores if self.study.allowed_failures else scores.drop(columns="failed")
+
+    def alike_cells(self) -> list[Cell]:
+        """Those whose episodes all had the same start, the same actions and the same result."""
+
+        def is_alike(stored: list[Summary]) -> bool:
+            several = [summary.provenance.are_alike for summary in stored if summary.episodes > 1]
+            return bool(several) and all(several) and np.allclose([s.mean for s in stored], stored[0].mean, 1e-12, 0)
+
+        return [cell for cell in self.cells if cell.key in self.wanted and is_alike(self._stored(cell.key))]
 
     def tags(self) -> pd.DataFrame:
         base = [scenario for scenario in scenarios_of(self.cells) if scenario.environment == BASE]
         pairs = [(scenario.name, capability) for scenario in base for capability in scenario.spec.capabilities]
         return pd.DataFrame(pairs, columns=["scenario", "capability"])
 
-    def _is_whole(self, key: Key) -> bool:
-        own = self.wanted.get(key)
-        return bool(own and own[0].episodes.start == 0 and own[-1].episodes.stop == self.study.episodes)
-
-    def _cover(self, cell: Cell, episodes: range, exact: bool = False) -> list[Shard]:
+    def _cover(self, cell: Cell, episodes: range) -> list[Shard]:
         identity = self.identities[cell.key]
-        return cover(cell, identity, episodes, () if exact else self._held.get(identity, ()))
+        return cover(cell, identity, episodes, self._held.get(identity, ()), first_shard_size(cell))
 
-    def _unreported(self) -> dict[Key, str]:
+    def _needed(self, shards: list[Shard]) -> list[Shard]:
+        """Of one cell's `shards`. In a deterministic game the first decides whether the others would only repeat it."""
+        if not (shards and shards[0].cell.scenario.spec.deterministic) or _plays_by_chance(shards[0].cell):
+            return shards
+        first = self.summaries.get(shards[0].name)
+        is_undecided = first is None and not self._lost.get(shards[0].cell.key)
+        return shards[:1] if is_undecided or (first and first.provenance.are_alike) else shards
+
+    def _unplayed(self, cell: Cell) -> list[Shard]:
+        return [s for s in self._needed(self._cover(cell, range(self.study.episodes))) if s.name not in self.summaries]
+
+    def _stored(self, key: Key) -> list[Summary]:
+        return [self.summaries[shard.name] for shard in self._needed(self.wanted[key]) if shard.name in self.summaries]
+
+    def _receive(self, shard: Shard, result: ShardResult) -> None:
+        cell, stored = shard.cell, {replace(shard, episodes=block).name: own for block, own in result.blocks.items()}
+        self.summaries |= stored
+        self.played.update(stored)
+        if any(summary.provenance.keeps_state for summary in stored.values()):
+            self._stateful.add(cell.pairing[1:])
+        if result.failures:
+            self._lost[cell.key] |= result.failures
+            parts = [*result.blocks, *(range(episode, episode + 1) for episode in result.failures)]
+            own = self.wanted[cell.key]
+            place = [wanted.episodes for wanted in own].index(shard.episodes)
+            own[place : place + 1] = cover(cell, shard.identity, shard.episodes, parts)
+
+    def _all_failed(self) -> dict[Key, Failure]:
+        failed = self._unreported()
+        for key, lost in self._lost.items():
+            episodes = sum(len(shard.episodes) for shard in self.wanted[key])
+            allowed = self.study.allowed_failures * max(episodes, self.study.episodes)
+            if lost and (len(lost) > allowed + 1e-9 or len(lost) == episodes):
+                first = lost[min(lost)]
+                failed[key] = replace(first, cause=f"{len(lost):,} of {episodes:,} episodes failed. {first.cause}")
+        return failed | self._failed
+
+    def _unreported(self) -> dict[Key, Failure]:
         played = [shard for shard in self.shards if shard.name in self.summaries]
-        reports = [(shard.cell.scenario, self.summaries[shard.name].success_reported) for shard in played]
+        reports = [(shard.cell.scenario, self.summaries[shard.name].reported) for shard in played]
         silent = {(scenario.name, scenario.environment) for scenario in silent_scenarios(reports)}
-        return {cell.key: unreported_success(cell.scenario) for cell in self.cells if cell.key[1:] in silent}
+        return {cell.key: Failure(unreported(cell.scenario)) for cell in self.cells if cell.key[1:] in silent}
+
+    def _episode(self, key: Key, failure: Failure) -> int:
+        return episode_number(self.study.seed, key[1], failure.seed or 0)
+
+    def _explained(self, key: Key, failure: Failure) -> str:
+        if failure.seed is None:
+            return failure.cause
+        command = replay_command(self.source, key, self._episode(key, failure))
+        return f"{failure.cause.rstrip('.')}. The episode's seed is {failure.seed}. To repeat it: {command}"
+
+
+def _plays_by_chance(cell: Cell) -> bool:
+    scenario = cell.scenario
+    specs = [spec for spec in (cell.spec, scenario.spec.others) if spec]
+    draws = any(spec.sample or RANDOM in sources(spec, scenario.spec.game).values() for spec in specs)
+    return bool(draws or scenario.perturb.action_noise or scenario.perturb.observation_noise)
 
 
 def _caveat(probe: Probe) -> str:
     if not probe.repeatable:
-        return "the same seeds gave other results. Draw random numbers from the seed that reset() gets."
+        return (
+            "the same seeds gave other results, so strategies do not meet the same starts. "
+            "Draw random numbers from the seed that reset() gets."
+        )
+    if probe.keeps_state:
+        return KEEPS_STATE
     return "" if probe.finished else "no episode ended in the probe, so the time is a rough guess."
 
 
 def score_row(cell: Cell, summaries: list[Summary]) -> tuple[object, ...]:
-    counts, means, squares, steps, _ = np.array(summaries, float).T
+    """The `SCORE_COLUMNS` of a `cell`, from the `summaries` of its shards."""
+    counts, means, squares, steps = np.array([summary[:4] for summary in summaries], float).T
     episodes = counts.sum()
     # Offsets from the first mean keep a constant score exact.
     mean = means[0] + counts @ (means - means[0]) / episodes

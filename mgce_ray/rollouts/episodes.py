@@ -1,10 +1,14 @@
 """A run's episodes: one Parquet file per task, with its shards' summaries in the footer."""
 
+import functools
 import hashlib
+import itertools
 import json
+import operator
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,18 +16,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from mgce_ray.core.cells import Key
 from mgce_ray.core.claims import is_claimed_by
 from mgce_ray.core.errors import UserError
+from mgce_ray.core.opened_files import Read
 from mgce_ray.core.progress import log
 from mgce_ray.core.scores import CELL
 from mgce_ray.core.storage import Location
 from mgce_ray.games.arena import Outcomes
+from mgce_ray.rollouts.failures import Failure
 from mgce_ray.rollouts.shards import Shard
 
 # Parquet readers skip folders that start with an underscore.
 SUPERSEDED = "_superseded"
+RESULTS = ["score", "return", "steps"]
 _FOOTER_KEY = b"mgce_ray.shards"
 _LABELS = [*CELL, "shard"]
+
+
+class Provenance(NamedTuple):
+    """How a shard was played. The defaults describe format 1, which did not record this."""
+
+    rules: int = 0  # the version of the playing rules
+    batch: tuple[int, int] | None = None  # the start and stop of the episodes that were played together
+    reads: tuple[Read, ...] = ()
+    are_alike: bool = False  # whether they had one start, one course and one result
+    reused_copies: bool = True
+    keeps_state: bool = False
 
 
 class Summary(NamedTuple):
@@ -33,19 +52,40 @@ class Summary(NamedTuple):
     mean: float
     squares: float  # the sum of squared deviations from the mean
     steps: int
-    success_reported: bool
+    reported: bool  # whether any episode reported the info key that the score reads
+    provenance: Provenance = Provenance()
 
 
 class Played(NamedTuple):
+    """The episodes of a shard that ended with a score, and those that failed."""
+
     shard: Shard
+    episodes: np.ndarray
     seeds: np.ndarray
     outcomes: Outcomes
     scores: np.ndarray
+    provenance: Provenance
+    failures: dict[int, Failure]  # by episode
+
+    @property
+    def results(self) -> np.ndarray:
+        """[episode, `RESULTS`]"""
+        return np.column_stack([self.scores, self.outcomes.returns, self.outcomes.steps])
+
+    def blocks(self) -> Iterator["Played"]:
+        """Its runs of consecutive episodes, each as a shard of its own."""
+        bounds = [0, *(np.flatnonzero(np.diff(self.episodes) > 1) + 1), len(self.episodes)]
+        for rows in itertools.starmap(slice, itertools.pairwise(bounds)) if len(self.episodes) else ():
+            numbers = self.episodes[rows]
+            shard = replace(self.shard, episodes=range(int(numbers[0]), int(numbers[-1]) + 1))
+            provenance = self.provenance._replace(reads=()) if rows.start else self.provenance
+            yield Played(shard, numbers, self.seeds[rows], self.outcomes.take(rows), self.scores[rows], provenance, {})
 
     def summary(self) -> Summary:
-        mean = float(self.scores.mean())
+        # Offsets from the first score keep a constant one exact.
+        mean = float(self.scores[0] + (self.scores - self.scores[0]).mean())
         squares, steps = float(np.square(self.scores - mean).sum()), int(self.outcomes.steps.sum())
-        return Summary(len(self.scores), mean, squares, steps, not np.isnan(self.outcomes.success).all())
+        return Summary(len(self.scores), mean, squares, steps, bool(self.outcomes.reported.any()), self.provenance)
 
 
 def encode(played: list[Played], summaries: dict[str, Summary]) -> bytes:
@@ -53,7 +93,7 @@ def encode(played: list[Played], summaries: dict[str, Summary]) -> bytes:
     labels = pd.DataFrame([(*p.shard.cell.key, p.shard.name) for p in played], columns=_LABELS)
     success = np.concatenate([p.outcomes.success for p in played])
     columns = {name: pa.array(labels[name].tolist()).dictionary_encode().take(owner) for name in _LABELS} | {
-        "episode": np.concatenate([np.arange(p.shard.episodes.start, p.shard.episodes.stop) for p in played]),
+        "episode": np.concatenate([p.episodes for p in played]),
         "seed": np.concatenate([p.seeds for p in played]),
         "score": np.concatenate([p.scores for p in played]),
         "return": np.concatenate([p.outcomes.returns for p in played]),
@@ -124,19 +164,33 @@ class EpisodeStore:
                 self.add(to_parquet(table.filter(pc.is_in(table["shard"], pa.array(list(found)))), found))
                 missing.difference_update(found)
 
-    def totals(self, wanted: pd.DataFrame) -> pd.Series:
-        """For each row of `wanted`, the summed score of its cell's episodes from `start` and before `stop`."""
-        totals, numbered = np.zeros(len(wanted)), wanted.assign(row=np.arange(len(wanted)))
-        for table in self._tables():  # one at a time, so that memory does not grow with the campaign
-            both = table.select([*CELL, "episode", "score"]).to_pandas().merge(numbered, on=CELL)
-            both = both.query("start <= episode < stop")
-            totals += np.bincount(both["row"], both["score"], len(totals))
-        return pd.Series(totals, wanted.index)
+    def means(self, wanted: pd.DataFrame) -> pd.Series:
+        """For each row of `wanted`, the mean score of its cell's episodes from `start` and before `stop`.
 
-    def of_shards(self, names: list[str]) -> pd.DataFrame:
-        files = [file for file, shards in self._contents(self.folder) if not shards.keys().isdisjoint(names)]
-        tables = (table.filter(pc.is_in(table["shard"], pa.array(names))) for table in map(_read, files))
-        return pa.concat_tables(table.select(["episode", "seed", "score"]) for table in tables).to_pandas()
+        One that was never played, or that failed, counts as the row's `score`.
+        """
+        excess, numbered = np.zeros(len(wanted)), wanted.assign(row=np.arange(len(wanted)))
+        for table in self._tables():  # one at a time, so that memory does not grow with the campaign
+            both = table.select([*CELL, "episode", "score"]).to_pandas().merge(numbered, on=CELL, suffixes=("_own", ""))
+            both = both.query("start <= episode < stop")
+            excess += np.bincount(both["row"], both["score_own"] - both["score"], len(excess))
+        return wanted["score"] + excess / (wanted["stop"] - wanted["start"])
+
+    def of_shards(self, names: Collection[str]) -> pd.DataFrame:
+        """The episodes of the held shards with these `names`."""
+        missing, tables = set(names), []
+        for file, shards in [*self._contents(self.folder), *self._contents(self.folder / SUPERSEDED)]:
+            if found := missing.intersection(shards):
+                table = _read(file)
+                tables.append(table.filter(pc.is_in(table["shard"], pa.array(list(found)))))
+                missing -= found
+        return pa.concat_tables(tables).to_pandas()
+
+    def of_cell(self, cell: Key) -> pd.DataFrame:
+        """The current episodes of a `cell`."""
+        mine = functools.reduce(operator.and_, (pc.field(c) == name for c, name in zip(CELL, cell, strict=True)))
+        tables = [table.filter(mine) for table in self._tables()]
+        return pa.concat_tables(tables).to_pandas() if tables else pd.DataFrame(columns=["episode", "score", "shard"])
 
     def has_episodes(self) -> bool:
         return bool(self._contents(self.folder))
@@ -175,4 +229,10 @@ def _summaries(file: Location) -> dict[str, Summary]:
     if _name(content := file.read_bytes()) != file.name:
         return {}
     footer = pq.read_metadata(pa.BufferReader(content)).metadata[_FOOTER_KEY]
-    return {name: Summary(*values) for name, values in json.loads(footer).items()}
+    return {name: _summary(*values) for name, values in json.loads(footer).items()}
+
+
+def _summary(*values: Any) -> Summary:
+    provenance = Provenance(*values[5]) if len(values) > 5 else Provenance()
+    reads = tuple((name, version) for name, version in provenance.reads)
+    return Summary(*values[:5])._replace(provenance=provenance._replace(reads=reads))

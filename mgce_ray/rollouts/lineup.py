@@ -7,9 +7,13 @@ from fnmatch import fnmatchcase
 from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.core.errors import UserError, listing, naming
 from mgce_ray.core.study import StrategySpec
+from mgce_ray.core.user_code import package_of
 from mgce_ray.games.arena import Agents, Arena, Seat
+from mgce_ray.games.catalog import game_module, make_arena
+from mgce_ray.games.runners import SOLE_AGENT
+from mgce_ray.games.training_wrappers import TrainingSetup
 from mgce_ray.strategies.actions import IdlePolicy
-from mgce_ray.strategies.catalog import load_policy
+from mgce_ray.strategies.catalog import is_python, load_policy, training_setup
 from mgce_ray.strategies.perturbed import perturbed
 from mgce_ray.strategies.policy import Policy
 
@@ -29,6 +33,29 @@ def sources(spec: StrategySpec, game: str) -> dict[str, str]:
     if game not in (spec.policy or {}):
         raise UserError(f"policy: it has none for the game {game!r}, only for {listing(spec.policy or ())}. Add one.")
     return {"*": (spec.policy or {})[game]}
+
+
+def arena_for(cell: Cell, root: str) -> Arena:
+    """A new arena of the `cell`'s scenario, as its strategy needs it. `root` is the study's folder."""
+    setup = setup_of(cell, root)
+    with naming(cell.scenario.place):
+        return make_arena(cell.scenario.spec, root, setup)
+
+
+def setup_of(cell: Cell, root: str) -> TrainingSetup:
+    """What the `cell`'s strategy needs around the game. `root` is the study's folder."""
+    game = cell.scenario.spec.game
+    with naming(f"strategies.{cell.strategy}"):
+        return training_setup(sources(cell.spec, game).values(), cell.spec, game, root)
+
+
+def packages(cell: Cell) -> set[str]:
+    """The Python packages that a `cell` names, for its game and its policies."""
+    game, others = cell.scenario.spec.game, cell.scenario.spec.others
+    references = [game_module(game)]
+    for spec in filter(None, (cell.spec, others)):
+        references += [*filter(is_python, sources(spec, game).values()), spec.network]
+    return {package_of(reference) for reference in references if reference}
 
 
 def cast(cell: Cell, arena: Arena, root: str, learner: Callable[[Seat], Policy] | None = None) -> Lineup:
@@ -62,10 +89,13 @@ def roles(scenario: Scenario, arena: Arena) -> tuple[Agents, Agents, Agents]:
 
 
 def _matching(agents: Agents, patterns: Iterable[str], key: str) -> Agents:
+    def matches(agent: str, pattern: str) -> bool:
+        return fnmatchcase(agent, pattern) or (pattern not in agents and agent == f"{SOLE_AGENT}_{pattern}")
+
     for pattern in patterns:
-        if not any(fnmatchcase(agent, pattern) for agent in agents):
+        if not any(matches(agent, pattern) for agent in agents):
             raise UserError(f"{key}: {pattern!r} matches no agent. Choose from: {listing(agents)}.")
-    return tuple(agent for agent in agents if any(fnmatchcase(agent, pattern) for pattern in patterns))
+    return tuple(agent for agent in agents if any(matches(agent, pattern) for pattern in patterns))
 
 
 def _seated(spec: StrategySpec, agents: Agents, game: str, arena: Arena, root: str) -> list[Policy]:

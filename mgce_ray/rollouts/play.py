@@ -21,14 +21,20 @@ def episode_seeds(seed: int, scenario: str, episodes: range) -> np.ndarray:
     return (derive_seed(seed, scenario) + np.arange(episodes.start, episodes.stop)) % 2**31
 
 
+def episode_number(seed: int, scenario: str, episode_seed: int) -> int:
+    """The inverse of `episode_seeds`."""
+    return (episode_seed - derive_seed(seed, scenario)) % 2**31
+
+
 def play(
-    arena: Arena, lineup: Lineup, seeds: np.ndarray, deadline: float = math.inf, after_step: Callable[[], None] = beat
+    arena: Arena, lineup: Lineup, seeds: np.ndarray, seconds: float = math.inf, after_step: Callable[[], None] = beat
 ) -> Outcomes:
-    """Play one episode per seed. At `deadline` on the monotonic clock it stops early, with `arena.live` above 0."""
+    """Play one episode per seed. About `seconds` after they have begun it stops early, with `arena.live` above 0."""
     _seed_global_generators(int(seeds[0]))
     arena.reset(seeds)
     for policy in lineup.policies:
         policy.start(seeds)
+    deadline = time.monotonic() + seconds
     while arena.live:
         for policy in lineup.policies:
             turn = arena.observe(policy.seat.agents)
@@ -42,14 +48,26 @@ def play(
 
 
 def episode_scores(outcomes: Outcomes, scenario: Scenario, horizon: int | None) -> np.ndarray:
+    """The `scenario`'s score of each of the `outcomes`. Raises `PlayError` if one is not a number."""
+    scores = raw_scores(outcomes, scenario, horizon)
+    for score in scores[~np.isfinite(scores)][:1]:
+        raise unscorable(score, scenario)
+    return scores
+
+
+def raw_scores(outcomes: Outcomes, scenario: Scenario, horizon: int | None) -> np.ndarray:
+    """As `episode_scores`, but they may be NaN or infinite."""
     kind, success = scenario.spec.score, np.nan_to_num(outcomes.success)
     if kind == "speed":
-        return success * np.maximum(1 - outcomes.steps / horizon, 0)
+        return success * np.maximum(1 - outcomes.success_steps / horizon, 0)
     scores = {"success": success, "return": outcomes.returns, "steps": outcomes.steps}.get(kind, outcomes.info)
-    if not np.isfinite(scores).all():
-        missing = kind.startswith("info.") and np.isnan(scores).any()
-        raise PlayError(f"the game's {kind} was {'missing or NaN' if missing else 'NaN or infinite'} in an episode.")
     return scores.astype(float)
+
+
+def unscorable(score: float, scenario: Scenario) -> PlayError:
+    """Why an episode of `scenario` with this `score` counts as failed."""
+    fault = "missing or NaN" if scenario.spec.info_score and np.isnan(score) else "NaN or infinite"
+    return PlayError(f"the game's {scenario.spec.score} was {fault}.")
 
 
 def _seed_global_generators(seed: int) -> None:

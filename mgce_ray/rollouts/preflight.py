@@ -1,16 +1,16 @@
 """Finding out what would go wrong in a campaign, before it starts."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from mgce_ray.core.cells import Cell, Scenario, scenarios_of
+from mgce_ray.core.cells import Cell, Key, Scenario, scenarios_of
 from mgce_ray.core.errors import UserError, naming
 from mgce_ray.core.progress import log
 from mgce_ray.core.scores import BASE
-from mgce_ray.core.study import Study
+from mgce_ray.core.study import ScenarioSpec, Study
 from mgce_ray.games.catalog import BUILT_IN, make_arena
-from mgce_ray.rollouts.player import Failure, Probe, observation_shapes
-from mgce_ray.rollouts.schedule import Schedule, Workers
+from mgce_ray.rollouts.failures import Failure
+from mgce_ray.rollouts.probing import Probe, observation_shapes, probe_shard
+from mgce_ray.rollouts.schedule import Workers, run_each
 
 SHOWN_MISTAKES = 5
 
@@ -27,42 +27,56 @@ def check_built_in(study: Study, cells: list[Cell]) -> None:
             observation_shapes(scenario, arena)
 
 
-def preflight(cells: list[Cell], unplayed: list[Cell], workers: Workers) -> list[tuple[Cell, Probe | Failure]]:
+def preflight(
+    study: Study, cells: list[Cell], unplayed: list[Cell], workers: Workers
+) -> list[tuple[Cell, Probe | Failure]]:
     """Probe one variant of each pairing in `unplayed`. A mistake in the study raises; a failure in play does not."""
     _check_shapes(cells, unplayed, workers)
-    firsts: dict[tuple[str, str, str], Cell] = {}
+    firsts: dict[Key, Cell] = {}
     for cell in unplayed:
         firsts.setdefault(cell.pairing, cell)
-    found: dict[tuple[str, str, str], Probe | Failure] = {}
-    schedule = Schedule(firsts.values(), lambda c, probe: found.update({c.key: probe}), lambda c: (c.pairing[:2], 1))
-    workers.run("probe", schedule)
-    probes = [(cell, found[cell.key]) for cell in firsts.values()]
-    _refuse(probe for _, probe in probes)
-    finished = [(c.scenario, p.success_reported) for c, p in probes if isinstance(p, Probe) and p.finished]
-    _refuse(Failure(f"{s.place}: {unreported_success(s)}", in_study=True) for s in silent_scenarios(finished))
+    shards = [probe_shard(cell, study.episodes) for cell in firsts.values()]
+    found = run_each(workers, "probe", shards, lambda shard: shard.cell.pairing[:2])
+    refuse_mistakes(found)
+    probes = list(zip(firsts.values(), found, strict=True))
+    # A key that is summed may be rare, so only the whole campaign can show that it is never reported.
+    finished = [
+        (cell.scenario, probe.reported)
+        for cell, probe in probes
+        if isinstance(probe, Probe) and probe.finished and not cell.scenario.spec.info_score
+    ]
+    refuse_mistakes(Failure(f"{s.place}: {unreported(s)}", in_study=True) for s in silent_scenarios(finished))
     return probes
 
 
 def silent_scenarios(reports: list[tuple[Scenario, bool]]) -> list[Scenario]:
-    """Those scored on success, of a family in which no episode said whether it succeeded."""
+    """Those whose score reads an info key, of a family in which no episode reported it."""
     heard = {(scenario.family, scenario.spec.game) for scenario, reported in reports if reported}
-    return [s for s, _ in reports if s.spec.score in ("success", "speed") and (s.family, s.spec.game) not in heard]
+    return [s for s, _ in reports if _needs_a_report(s.spec) and (s.family, s.spec.game) not in heard]
 
 
-def unreported_success(scenario: Scenario) -> str:
+def _needs_a_report(spec: ScenarioSpec) -> bool:
+    """The other scores of an info key fail each episode that lacks it."""
+    return spec.score in ("success", "speed") or bool(spec.info_score and spec.info_score.reduction == "sum")
+
+
+def unreported(scenario: Scenario) -> str:
+    """What to tell the user of a silent `scenario`."""
+    spec = scenario.spec
+    if spec.info_score:
+        return f"the score is {spec.score}, but the game never put {spec.info_score.key!r} in its info. Check the key."
     return (
-        f"the score is {scenario.spec.score}, but the game never put {scenario.spec.success.key!r} in its info. "
+        f"the score is {spec.score}, but the game never put {spec.success.key!r} in its info. "
         "Report it, true or false, on the last step; or name the key with `success`; or use `score: return`."
     )
 
 
 def _check_shapes(cells: list[Cell], unplayed: list[Cell], workers: Workers) -> None:
     names = {cell.scenario.name for cell in unplayed}
-    scenarios = [scenario for scenario in scenarios_of(cells) if scenario.name in names]
-    shapes: dict[tuple[str, str], Any] = {}
-    schedule = Schedule(scenarios, lambda s, v: shapes.update({(s.name, s.environment): v}), lambda s: (s.family, 1))
-    workers.run("inspect", schedule)
-    _refuse(shapes[scenario.name, scenario.environment] for scenario in scenarios)
+    firsts = [cell for cell in cells if cell.strategy == cells[0].strategy and cell.scenario.name in names]
+    found = run_each(workers, "inspect", firsts, lambda cell: cell.scenario.family)
+    refuse_mistakes(found)
+    shapes, scenarios = dict(zip((cell.key[1:] for cell in firsts), found, strict=True)), scenarios_of(firsts)
     for scenario in scenarios:
         before, after = shapes[scenario.name, BASE], shapes[scenario.name, scenario.environment]
         if isinstance(before, Failure) or isinstance(after, Failure):
@@ -77,7 +91,8 @@ def _check_shapes(cells: list[Cell], unplayed: list[Cell], workers: Workers) -> 
                 )
 
 
-def _refuse(results: Iterable[object]) -> None:
+def refuse_mistakes(results: Iterable[object]) -> None:
+    """Raise `UserError` if any of the actors' `results` is a mistake in the study."""
     mistakes = dict.fromkeys(r.cause for r in results if isinstance(r, Failure) and r.in_study)
     # A mistake in the base environment shows again under every shift.
     first = [mistake for mistake in mistakes if " under shifts." not in mistake] or list(mistakes)

@@ -1,21 +1,41 @@
-"""Episodes of built-in games, played again to be drawn."""
+"""Single episodes played again: the command that repeats one, and drawings of those of built-in games."""
 
+import shlex
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from mgce_ray.core.cells import Cell
-from mgce_ray.games.catalog import make_arena
-from mgce_ray.rollouts.lineup import cast
+from mgce_ray.core.cells import Cell, Key
+from mgce_ray.core.scores import BASE
 from mgce_ray.rollouts.play import episode_scores, play
+from mgce_ray.rollouts.stage import Stage
 
 MOST_FRAMES = 150
+RANKS = {"worst": 0.0, "typical": 0.5, "best": 1.0}
 
 
-def replay(kind: str, cell: Cell, seed: int, root: str) -> dict[str, Any]:
-    """Its score, and each disc's radius, colour and path."""
-    arena: Any = make_arena(cell.scenario.spec, root)
-    lineup, seeds = cast(cell, arena, root), np.array([seed])
+def ranked_episode(episodes: pd.DataFrame, cell: Cell, rank: str) -> pd.Series:
+    """The row, of these `episodes` of a `cell`, that has one of the `RANKS`."""
+    ordered = episodes.sort_values(["score", "episode"], ascending=not cell.scenario.spec.lower_is_better)
+    return ordered.iloc[min(int(RANKS[rank] * len(ordered)), len(ordered) - 1)]
+
+
+def replay_command(source: str, cell: Key, episode: int) -> str:
+    """The command line that repeats an `episode` of a `cell`, whose run folder or study is `source`."""
+    strategy, scenario, environment = cell
+    shift = [] if environment == BASE else ["--environment", environment]
+    options = ["--strategy", strategy, "--scenario", scenario, *shift, "--episode", str(episode)]
+    return shlex.join(["mgce", "replay", source, *options])
+
+
+def drawn_episode(stage: Stage, kind: str, cell: Cell, seed: int) -> dict[str, Any]:
+    """The score of the episode of `cell` with this `seed`, and each disc's radius, colour and path.
+
+    `kind` says why it was chosen.
+    """
+    arena: Any
+    (arena, lineup), seeds = stage.seat(cell), np.array([seed])
     arena.reset(seeds)
     frames = [arena.discs()]
     outcomes = play(arena, lineup, seeds, after_step=lambda: frames.append(arena.discs()))

@@ -4,7 +4,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, Protocol, TypeVar
 
-from mgce_ray.rollouts.player import Failure, TaskResult
+from mgce_ray.rollouts.failures import Failure
+from mgce_ray.rollouts.player import TaskResult
 
 TASK_SECONDS = 1.0
 MOST_TASKS = 250  # a second; a larger pool gets longer tasks
@@ -96,3 +97,10 @@ class Workers(Protocol):
     size: int
 
     def run(self, method: str, schedule: Schedule[Any]) -> None: ...
+
+
+def run_each(workers: Workers, method: str, items: list[Item], kind: Callable[[Item], Hashable]) -> list[Any]:
+    """What the `workers`' `method` gives for each of `items`. Items of one `kind` take about equally long."""
+    found: dict[int, Any] = {}
+    workers.run(method, Schedule(items, lambda item, value: found.update({id(item): value}), lambda i: (kind(i), 1)))
+    return [found[id(item)] for item in items]

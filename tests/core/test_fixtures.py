@@ -32,6 +32,6 @@ def test_a_battle_model_opens_whole():
 )
 def test_a_newer_format_is_refused(tmp_path, file, opener):
     run = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
-    (run / file).write_text(json.dumps(json.loads((run / file).read_text()) | {"format_version": 2}))
-    with pytest.raises(UserError, match="format 2 is newer .* Upgrade"):
+    (run / file).write_text(json.dumps(json.loads((run / file).read_text()) | {"format_version": 99}))
+    with pytest.raises(UserError, match="format 99 is newer .* Upgrade"):
         getattr(mgce_ray, opener)(run)

@@ -7,5 +7,11 @@ def test_a_module_depends_on_what_it_imports_registers_and_loads_but_not_on_its_
     )
     for name in ("helper.py", "envs.py", "ppo.zip", "calls.txt", "unrelated.py"):
         (tmp_path / name).touch()
-    assert {file.name for file in module_files("mine", str(tmp_path))} == {"mine.py", "helper.py", "envs.py", "ppo.zip"}
+    assert {file.name for file in module_files("mine", str(tmp_path))} == {"mine.py", "helper.py"}
+    assert {file.name for file in module_files("mine", str(tmp_path), mentioned=True)} == {
+        "mine.py",
+        "helper.py",
+        "envs.py",
+        "ppo.zip",
+    }
     assert named_files([{"level": ["calls.txt"]}], str(tmp_path), any_suffix=True) == {tmp_path / "calls.txt"}

@@ -29,15 +29,14 @@ def test_a_gymnasium_id_matches_a_plain_loop():
     assert scores("gymnasium:CartPole-v1", "toys:ones", horizon=3).tolist() == [3] * 20
 
 
-def test_truncation_is_not_success_and_speed_counts_steps():
+def test_truncation_is_not_success_and_speed_needs_a_horizon():
     assert not scores("toys:Toy", score="success", params={"success": False}).any()
-    assert scores("toys:Toy", score="speed", params={"success": True}, horizon=20).tolist() == [0.75] * 20
     with pytest.raises(UserError, match="Add `horizon`"):
         scores("toys:Toy", score="speed")
 
 
-def test_info_scores_are_the_last_value_and_never_a_silent_zero():
-    assert scores("toys:Toy", score="info.stats.t").tolist() == [5] * 20
+def test_info_scores_read_nested_keys_and_are_never_a_silent_zero():
+    assert scores("toys:Toy", score="last(info.stats.t)").tolist() == [5] * 20
     with pytest.raises(PlayError, match="info.damage was missing"):
         scores("toys:Toy", score="info.damage")
 

@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mgce_ray.rollouts.player import Failure, TaskResult
+from mgce_ray.rollouts.failures import Failure
+from mgce_ray.rollouts.player import TaskResult
 from mgce_ray.rollouts.schedule import Schedule
 
 

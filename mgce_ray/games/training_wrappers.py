@@ -1,0 +1,178 @@
+"""Setting aside the wrappers that serve training, so that a score is the game's own.
+
+Wrappers are known by their class names: their libraries are optional, and training scripts carry copies of them.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from mgce_ray.core.errors import UserError, suggest
+
+Normaliser = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    """What a strategy needs around the game, in order to observe it as it did in training."""
+
+    wrappers: list[tuple[type, dict[str, Any]]] = field(default_factory=list)
+    statistics: str | None = None  # names the ones that `load_normaliser` loads
+    load_normaliser: Callable[[gymnasium.Space], Normaliser] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a game's wrappers turned out to be."""
+
+    set_aside: tuple[str, ...] = ()
+    normalises: bool = False  # whether one of them normalises observations
+    lacks_statistics: bool = False  # and neither the game nor the strategy gave it any
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+def _bypass(wrapper: Any) -> dict[str, Any]:
+    return {"step": wrapper.env.step, "reset": wrapper.env.reset}
+
+
+def _unclipped(wrapper: Any) -> dict[str, Any]:
+    return {"min_reward": -math.inf, "max_reward": math.inf}
+
+
+# By class name: the attributes with which a wrapper leaves rewards and the ends of episodes as they are.
+_NEUTRAL: dict[str, Callable[[Any], dict[str, Any]]] = {
+    # Gymnasium. RewardWrapper is also the base of its ClipReward and TransformReward, and of SB3's ClipRewardEnv.
+    "RewardWrapper": lambda _: {"reward": _unchanged},
+    "NormalizeReward": _bypass,
+    "AtariPreprocessing": lambda wrapper: {"terminal_on_life_loss": False} if wrapper.terminal_on_life_loss else {},
+    # Stable-Baselines3
+    "EpisodicLifeEnv": _bypass,
+    # SuperSuit's reward_lambda and clip_reward, and PettingZoo's own
+    "gym_reward_lambda": lambda _: {"_change_reward_fn": _unchanged},
+    "aec_reward_lambda": lambda _: {"_change_reward_fn": _unchanged},
+    "ClipRewardV1": _unclipped,
+    "ClipRewardParallelV1": _unclipped,
+}
+_LABELS = {
+    "AtariPreprocessing": "AtariPreprocessing's terminal_on_life_loss",
+    **dict.fromkeys(["gym_reward_lambda", "aec_reward_lambda"], "SuperSuit's clip_reward or reward_lambda"),
+}
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """`env` and all that it wraps, outermost first."""
+    while env is not None:
+        yield env
+        own = getattr(env, "__dict__", {})
+        env = None if getattr(env, "unwrapped", env) is env else own.get("env", own.get("aec_env"))
+
+
+def for_evaluation(env: Any, keep: bool | list[str] | None, setup: TrainingSetup) -> tuple[Any, Findings]:
+    """The environment to play, and what was found in it.
+
+    Args:
+        env: as the user's factory made it. Its wrappers are changed in place.
+        keep: the scenario's `keep_wrappers`.
+        setup: the strategy's own wrappers, which go around `env`, and its statistics.
+    """
+    own = list(layers(env))
+    for name in keep if isinstance(keep, list) else ():
+        if name not in (present := [type(layer).__name__ for layer in own]):
+            raise UserError(f"keep_wrappers: the game has no wrapper {name!r}. {suggest(name, present[:-1])}")
+    set_aside = [_neutralise(layer, keep) for layer in own if not _is_kept(layer, keep)]
+    if added := [(kind, options) for kind, options in setup.wrappers if not _has(own, kind)]:
+        env = _wrapped(env, added)
+        set_aside += [_neutralise(layer, False) for layer in list(layers(env))[: -len(own)]]
+    normalisers = [layer for layer in layers(env) if "obs_rms" in getattr(layer, "__dict__", ())]
+    lacks_statistics = False
+    for normaliser in normalisers:
+        lacks_statistics |= not (setup.statistics or _has_saved_statistics(normaliser))
+        if getattr(normaliser, "update_running_mean", True):
+            set_aside.append(f"{type(normaliser).__name__}'s running statistics")
+        _freeze(normaliser, setup)
+    return env, Findings(tuple(dict.fromkeys(filter(None, set_aside))), bool(normalisers), lacks_statistics)
+
+
+def _is_kept(layer: Any, keep: bool | list[str] | None) -> bool:
+    return type(layer).__name__ in keep if isinstance(keep, list) else bool(keep)
+
+
+def _has(present: list[Any], kind: type) -> bool:
+    return any(type(layer).__name__ == kind.__name__ for layer in present)
+
+
+def _neutralise(layer: Any, keep: bool | list[str] | None) -> str | None:
+    """Returns what to call the wrapper, if it was one of training's."""
+    name = type(layer).__name__
+    known = next((kind.__name__ for kind in type(layer).__mro__ if kind.__name__ in _NEUTRAL), None)
+    if not (known and (attributes := _NEUTRAL[known](layer))):
+        return None
+    if keep is None and known == "RewardWrapper" and _reads_the_game(layer):
+        raise UserError(
+            f"keep_wrappers: {name} computes rewards from the game's state, so it could be the task or shaping for "
+            f"training. Write `keep_wrappers: [{name}]` to score its reward, or `keep_wrappers: false` for the game's."
+        )
+    vars(layer).update(attributes)
+    return _LABELS.get(known, name)
+
+
+def _reads_the_game(wrapper: Any) -> bool:
+    code = getattr(vars(wrapper).get("func", wrapper.reward), "__code__", None)
+    return bool(code and {"env", "unwrapped", "get_wrapper_attr"} & set(code.co_names))
+
+
+def _has_saved_statistics(normaliser: Any) -> bool:
+    running = normaliser.obs_rms
+    is_untouched = not np.any(running.mean) and np.all(running.var == 1)
+    only_saw_a_reset = 1 < getattr(running, "count", 0) < 2  # the count starts just above 0
+    return not (is_untouched or only_saw_a_reset)
+
+
+def _freeze(normaliser: Any, setup: TrainingSetup) -> None:
+    normaliser.obs_rms = copy.copy(normaliser.obs_rms)  # the factory may share them with a training that goes on
+    normaliser.obs_rms.update = lambda *_: None
+    if setup.statistics:
+        load = setup.load_normaliser
+        normaliser.observation = load(normaliser.env.observation_space) if load else _unchanged
+
+
+def _wrapped(env: Any, wrappers: list[tuple[type, dict[str, Any]]]) -> Any:
+    if not isinstance(env, gymnasium.Env):
+        raise UserError(f"its checkpoint needs {wrappers[0][0].__name__}, which wraps only Gymnasium games.")
+    env = meter = _RewardMeter(env)
+    for kind, options in wrappers:
+        try:
+            env = kind(env, **copy.deepcopy(options))
+        except Exception as error:
+            raise UserError(f"its checkpoint needs {kind.__name__}, which rejects this game: {error!r}.") from error
+    return _MeteredReward(env, meter)
+
+
+class _RewardMeter(gymnasium.Wrapper):
+    """Adds up the scenario's rewards beneath a checkpoint's wrappers, so that all strategies are paid alike."""
+
+    earned = 0.0
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.earned += float(result[1])
+        return result
+
+
+class _MeteredReward(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, meter: _RewardMeter) -> None:
+        super().__init__(env)
+        self._meter = meter
+
+    def step(self, action: Any) -> Any:
+        self._meter.earned = 0.0
+        observation, _, *rest = self.env.step(action)
+        return observation, self._meter.earned, *rest

@@ -1,0 +1,140 @@
+"""Which stored episodes still hold: those whose files are unchanged, and that come out the same when played again.
+
+What a cell opens in play cannot be part of its identity, which is needed first. So when such a thing changes, the
+cell starts a new generation: its identity with a number added. An earlier generation comes back if its files do.
+"""
+
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mgce_ray.core.cells import Cell, Key
+from mgce_ray.core.errors import listing
+from mgce_ray.core.opened_files import Read, version_of
+from mgce_ray.core.study import Study
+from mgce_ray.games.catalog import BUILT_IN
+from mgce_ray.rollouts.episodes import RESULTS, EpisodeStore
+from mgce_ray.rollouts.failures import Failure
+from mgce_ray.rollouts.format_1 import Format1Identities
+from mgce_ray.rollouts.lineup import packages
+from mgce_ray.rollouts.preflight import refuse_mistakes
+from mgce_ray.rollouts.schedule import Workers, run_each
+from mgce_ray.rollouts.shards import Shard, held_blocks
+from mgce_ray.rollouts.spot_checks import Finding, SpotCheck, Verdict
+
+
+def new_generation(identity: str, taken: Collection[str]) -> str:
+    """The first generation of `identity` that is not `taken`."""
+    names = itertools.chain([identity], (f"{identity}_{number}" for number in itertools.count(1)))
+    return next(name for name in names if name not in taken)
+
+
+def changed_files(reads: Iterable[Read], version: Callable[[str], str | None]) -> list[str]:
+    """Those of `reads` whose `version` is now another. A file that only the workers have cannot be compared."""
+    return sorted({name for name, old in reads if version(name) != old and (version(name) or not os.path.isabs(name))})
+
+
+class Reuse:
+    """Chooses a generation for each cell of the `study`, from those in the `store`."""
+
+    def __init__(self, study: Study, store: EpisodeStore) -> None:
+        self._study, self._store, self.summaries = study, store, store.held()
+        self._blocks, self._current = held_blocks(self.summaries), held_blocks(store.current())
+        self._version = cache(lambda name: version_of(Path(study.root, name)))
+        self.has_format_1 = any(not summary.provenance.rules for summary in self.summaries.values())
+        self.reasons: dict[Key, str] = {}  # why cells are played again
+        self.unchecked: set[Key] = set()  # the cells that are reused on their hashes alone
+        self.set_aside: dict[str, tuple[str, ...]] = {}  # by family, its training wrappers
+
+    def choose(self, cells: list[Cell], identities: dict[Key, str], workers: Callable[[], Workers]) -> dict[Key, str]:
+        """The identity under which to keep each of `cells`.
+
+        Args:
+            cells: the campaign's.
+            identities: their first generations.
+            workers: starts the actors, and is called only if there is something to play again.
+        """
+        candidates = self._candidates(cells, identities)
+        chosen: dict[Key, str] = {}
+        pending = [cell for cell in cells if candidates[cell.key]]
+        checked_briefly: list[Cell] = []
+        while pending:
+            # Once something is known to have changed, a few episodes are too little to clear the other cells.
+            is_thorough = bool(self.reasons)
+            trying = {cell.key: candidates[cell.key][0] for cell in pending}
+            findings = self._spot_check([c for c in pending if packages(c)], trying, is_thorough, workers)
+            for cell in pending:
+                finding = findings.get(cell.key, Finding(Verdict.SAME))
+                if finding.verdict is Verdict.CHANGED:
+                    self.reasons.setdefault(cell.key, finding.reason)
+                    del candidates[cell.key][0]
+                    chosen.pop(cell.key, None)
+                    continue
+                chosen[cell.key] = trying[cell.key]
+                self.set_aside[cell.scenario.family] = finding.set_aside or self.set_aside.get(cell.scenario.family, ())
+                if finding.verdict is Verdict.UNREPEATABLE:
+                    self.unchecked.add(cell.key)
+                elif cell.key in findings and not is_thorough:
+                    checked_briefly.append(cell)
+            pending = [cell for cell in pending if cell.key not in chosen and candidates[cell.key]]
+            if self.reasons:
+                pending, checked_briefly = pending + checked_briefly, []
+        self.reasons = {key: reason for key, reason in self.reasons.items() if key not in chosen}
+        return {key: chosen.get(key) or new_generation(first, self._blocks) for key, first in identities.items()}
+
+    def _candidates(self, cells: list[Cell], identities: dict[Key, str]) -> dict[Key, list[str]]:
+        """Each cell's generations whose files are unchanged, starting with the one that the folder last used."""
+        generations = defaultdict(list)
+        for identity in sorted(self._blocks):
+            generations[identity.partition("_")[0]].append(identity)
+        former, candidates = Format1Identities(self._study), dict[Key, list[str]]()
+        for cell in cells:
+            found = list(generations.get(identities[cell.key], ()))
+            if self.has_format_1 and (identity := former.of(cell)) in self._blocks:
+                if _played_past_success(cell):
+                    self.reasons[cell.key] = "an earlier release measured speed at the episode's end, not at success"
+                else:
+                    found.append(identity)
+            candidates[cell.key] = own = []
+            for identity in sorted(found, key=lambda identity: identity not in self._current):
+                stored = (self.summaries[name].provenance for name in self._blocks[identity].values())
+                if changed := changed_files((read for one in stored for read in one.reads), self._version):
+                    self.reasons.setdefault(cell.key, f"{listing(changed, 3)} changed")
+                else:
+                    own.append(identity)
+        return candidates
+
+    def _spot_check(
+        self, cells: list[Cell], identities: dict[Key, str], is_thorough: bool, workers: Callable[[], Workers]
+    ) -> dict[Key, Finding]:
+        if not cells:
+            return {}
+        blocks = {cell.key: self._block_to_check(identities[cell.key], is_thorough) for cell in cells}
+        stored = self._store.of_shards([name for _, name in blocks.values()]).groupby("shard")
+        checks = []
+        for cell in cells:
+            block, name = blocks[cell.key]
+            rows, provenance = stored.get_group(name).sort_values("episode"), self.summaries[name].provenance
+            shard = Shard(cell, range(*provenance.batch) if provenance.batch else block, "", provenance.keeps_state)
+            whole = is_thorough or (not provenance.rules and cell.scenario.spec.score == "speed")
+            episodes, results = rows["episode"].to_numpy(), rows[RESULTS].to_numpy(float)
+            checks.append(SpotCheck(shard, episodes, results, whole, is_format_1=not provenance.rules))
+        found: list[Any] = run_each(workers(), "spot_check", checks, lambda check: check.shard.cell.pairing)
+        refuse_mistakes(found)
+        return {
+            cell.key: Finding(Verdict.CHANGED, "stored episodes now fail") if isinstance(own, Failure) else own
+            for cell, own in zip(cells, found, strict=True)
+        }
+
+    def _block_to_check(self, identity: str, is_thorough: bool) -> tuple[range, str]:
+        blocks = sorted(self._blocks[identity].items(), key=lambda item: item[0].start)
+        return max(blocks, key=lambda item: len(item[0])) if is_thorough else blocks[0]
+
+
+def _played_past_success(cell: Cell) -> bool:
+    spec = cell.scenario.spec
+    return spec.game in BUILT_IN and spec.score == "speed" and not spec.params.get("stop_on_success", True)

@@ -1,0 +1,183 @@
+"""Playing shards in this process, with the last game and policies kept for the next."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mgce_ray.core.cells import Cell, Scenario
+from mgce_ray.core.errors import UserError
+from mgce_ray.core.heartbeat import NO_EPISODE, Stalled, running_seed, starting, watched
+from mgce_ray.core.opened_files import Read, Recorder, reading_for
+from mgce_ray.core.study import Study
+from mgce_ray.core.user_code import named_files
+from mgce_ray.games.arena import Arena, Outcomes, Repeatability, Seat
+from mgce_ray.games.hosted_arena import EndlessEpisode
+from mgce_ray.rollouts.episodes import Played, Provenance
+from mgce_ray.rollouts.failures import Failure, describe_failure
+from mgce_ray.rollouts.identity import PLAYING_RULES
+from mgce_ray.rollouts.lineup import Lineup, arena_for, cast, packages, setup_of
+from mgce_ray.rollouts.play import episode_seeds, play, raw_scores, unscorable
+from mgce_ray.rollouts.shards import Shard
+from mgce_ray.rollouts.snapshots import redirected
+from mgce_ray.strategies.policy import Policy
+
+T = TypeVar("T")
+
+
+class _EpisodeError(Exception):
+    """A policy broke in one episode, and took the batch with it."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+
+class Stage:
+    """Cells come scenario by scenario, so keeping the last arena saves nearly all rebuilding.
+
+    Args:
+        study: whose cells it plays.
+        copies: the snapshot of each checkpoint, by its path in the study.
+        recorder: notes the files that play opens.
+        learner: makes the policy for each of the strategy's seats, in place of the one that the study names.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        copies: Mapping[str, str] | None = None,
+        recorder: Recorder | None = None,
+        learner: Callable[[Arena, Seat], Policy] | None = None,
+    ) -> None:
+        self.study, self._copies, self._recorder, self._learner = study, copies or {}, recorder, learner
+        self._seated: tuple[Cell, Arena] | None = None
+        self._lineup: Lineup | None = None
+        self._skipped: Collection[int] = ()
+        self._reported: dict[str, set[Read]] = defaultdict(set)  # by identity
+
+    def attempt(self, work: Callable[["Stage", Any], T], item: Any, skipped: Collection[int] = ()) -> T | Failure:
+        """`work(self, item)` under the study's time limits, without the episodes whose seeds are `skipped`."""
+        self._skipped, running_seed[0] = skipped, NO_EPISODE
+        try:
+            with watched(self.study.step_timeout, self.study.start_timeout):
+                return work(self, item)
+        except _EpisodeError as error:
+            return Failure(describe_failure(error.__cause__ or error), seed=error.seed)
+        except (Exception, Stalled, SystemExit) as error:
+            seed = running_seed[0] if isinstance(error, Stalled) and running_seed[0] != NO_EPISODE else None
+            self.close()  # it may be left half-way through a step
+            return Failure(describe_failure(error), isinstance(error, UserError), seed)
+
+    def arena(self, cell: Cell, rebuild: bool = False) -> Arena:
+        """The arena for `cell`; with `rebuild`, one that gives each episode a new copy of the game."""
+        scenario, root = cell.scenario, self.study.root
+        changes: dict[str, Any] = {"rebuild": True} if rebuild else {}
+        if scenario.spec.others:
+            changes["others"] = redirected(scenario.spec.others, self._copies)
+        scenario = replace(scenario, spec=scenario.spec.model_copy(update=changes)) if changes else scenario
+        cell = Cell(cell.strategy, scenario, redirected(cell.spec, self._copies))
+        if self._seated and self._seated[0] == cell:
+            return self._seated[1]
+        self._lineup = None
+        with starting(), reading_for(owner := _owner(scenario)):
+            if self._seated and self._seated[0].scenario == scenario and self._seated[1].suits(setup_of(cell, root)):
+                self._seated = cell, self._seated[1]
+                return self._seated[1]
+            self.close()
+            if self._recorder:  # native code may open these, unseen
+                for file in named_files(scenario.spec.params.values(), root, any_suffix=True):
+                    self._recorder.note_read(str(file), owner)
+            self._seated = cell, arena_for(cell, root)
+        self._seated[1].survives_errors = True
+        return self._seated[1]
+
+    def seat(self, cell: Cell, rebuild: bool = False) -> tuple[Arena, Lineup]:
+        """As `arena`, with the policies too."""
+        arena, learner = self.arena(cell, rebuild), self._learner
+        if self._lineup is None:
+            assert self._seated
+            with starting(), reading_for(_owner(cell)):
+                self._lineup = cast(self._seated[0], arena, self.study.root, learner and (lambda s: learner(arena, s)))
+        return arena, self._lineup
+
+    def play(self, shard: Shard, seconds: float = math.inf) -> Played:
+        """The episodes of `shard` that end within `seconds`. One whose game raises fails alone."""
+        scenario, (arena, lineup) = shard.cell.scenario, self.seat(shard.cell, shard.rebuild)
+        seeds = episode_seeds(self.study.seed, scenario.name, shard.episodes)
+        playing = ~np.isin(seeds, list(self._skipped))
+        numbers, seeds, reuses = (
+            np.arange(shard.episodes.start, shard.episodes.stop)[playing],
+            seeds[playing],
+            arena.reuses,
+        )
+        with reading_for(_owner(shard.cell)):
+            outcomes = self._play_batch(arena, lineup, seeds, seconds)
+        scores = raw_scores(outcomes, scenario, arena.horizon)
+        ended = outcomes.steps > 0 if arena.live else np.ones(len(seeds), bool)
+        unscored = np.flatnonzero(ended & ~np.isfinite(scores)).tolist()
+        errors: dict[int, BaseException] = {**{n: unscorable(scores[n], scenario) for n in unscored}, **arena.errors}
+        ended[list(errors)] = False
+        failures = {int(numbers[n]): Failure(describe_failure(errors[n]), seed=int(seeds[n])) for n in sorted(errors)}
+        provenance = Provenance(
+            PLAYING_RULES,
+            (shard.episodes.start, shard.episodes.stop),
+            self._new_reads(shard) if ended.any() else (),
+            are_alike=arena.are_episodes_alike and not any(map(np.ptp, (scores, outcomes.returns, outcomes.steps))),
+            reused_copies=arena.reuses > reuses,
+            keeps_state=shard.rebuild or arena.repeatability is Repeatability.KEEPS_STATE,
+        )
+        return Played(shard, numbers[ended], seeds[ended], outcomes.take(ended), scores[ended], provenance, failures)
+
+    def reads(self, cell: Cell) -> set[Read]:
+        """The user's files that the game and policies of `cell` have opened in this process."""
+        if not self._recorder:
+            return set()
+        return self._recorder.reads([_owner(cell), _owner(cell.scenario), *packages(cell)])
+
+    def close(self) -> None:
+        seated, self._seated, self._lineup = self._seated, None, None
+        if seated:
+            seated[1].close()
+
+    def _new_reads(self, shard: Shard) -> tuple[Read, ...]:
+        """Each is stored with one shard of a cell, since a game may have thousands of files."""
+        if not (shard.identity and self._recorder):
+            return ()
+        if not (new := self.reads(shard.cell) - self._reported.get(shard.identity, set())):
+            return ()
+        self._reported[shard.identity] |= new
+        return tuple(sorted(new, key=str))
+
+    def _play_batch(self, arena: Arena, lineup: Lineup, seeds: np.ndarray, seconds: float) -> Outcomes:
+        def error_in(part: np.ndarray) -> Exception | None:
+            try:
+                play(arena, lineup, part, seconds)
+            except Exception as error:
+                return error
+            return None
+
+        try:
+            return play(arena, lineup, seeds, seconds)
+        except (UserError, EndlessEpisode):
+            raise
+        except Exception as error:
+            if not arena.survives_errors:
+                raise
+            # A policy acts for the whole batch at once, so halving it finds the episode that it breaks in.
+            cause: Exception | None = error
+            while len(seeds) > 1:
+                first, second = np.array_split(seeds, 2)
+                seeds, cause = (first, found) if (found := error_in(first)) else (second, None)
+            if not (cause := cause or error_in(seeds)):
+                raise
+            raise _EpisodeError(int(seeds[0])) from cause
+
+
+def _owner(part: Cell | Scenario) -> tuple[str, ...]:
+    """A scenario's files count for all strategies, and a strategy's in all scenarios of the game."""
+    if isinstance(part, Scenario):
+        return "scenario", part.name, part.environment
+    return "strategy", part.strategy, part.scenario.spec.game
