@@ -19,7 +19,7 @@ from mgce_ray.distributed.pool import ActorPool, Usage
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.rollouts.episodes import EpisodeStore, Summary
-from mgce_ray.rollouts.player import TaskResult
+from mgce_ray.rollouts.player import ShardResult, TaskResult
 
 STRATEGIES = {f"{name}{n}": name for name in ("naive", "voronoi", "interceptor", "tracker", "random") for n in range(2)}
 
@@ -55,14 +55,15 @@ def saturated(shard_seconds: float) -> None:
     """The real pool and driver, kept busy by actors that answer at once, and claim the time that playing would take."""
 
     class Instant:
-        def __init__(self, study) -> None:
+        def __init__(self, study, copies) -> None:
             pass
 
         def play(self, shards):
             summaries = {shard.name: Summary(len(shard.episodes), 0.5, 1.0, 9, True) for shard in shards}
-            return TaskResult([*summaries.values()], [shard_seconds] * len(shards), None, summaries, shards[0].name)
+            results = [ShardResult({shard.episodes: summaries[shard.name]}, {}) for shard in shards]
+            return TaskResult(results, [shard_seconds] * len(shards), None, summaries, shards[0].name)
 
-    work, usage = Campaign(Study.model_validate(study(10_000))), Usage()
+    work, usage = Campaign(Study.model_validate(study(10_000)), "study.yaml"), Usage()
     work.want(work.cells)
     with ray_session(), ActorPool(Instant, work.study, Bundle.of(".", []), None) as pool:
         work.play(partial(pool.run, "play", store=EpisodeStore(locate("unused")), usage=usage), "Pretending")

@@ -54,5 +54,5 @@ def submit_and_lose_a_node(cluster, study, out):
             job.kill()
     assert job.returncode == 0 and "ray job stop" in said and "Wrote 6 rows" in said, said
     record = json.loads((out / "run.json").read_text())
-    assert len(record["usage"]["shards_by_node"]) == 2 and sum(record["usage"]["shards_by_node"].values()) == 60
+    assert len(record["usage"]["shards_by_node"]) == 2 and sum(record["usage"]["shards_by_node"].values()) == 66
     return record
