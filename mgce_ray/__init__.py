@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mgce_ray.client import ServiceError, connect
-    from mgce_ray.core.errors import CampaignError, UserError
+    from mgce_ray.common.errors import CampaignError, UserError
     from mgce_ray.core.study_schema import schema
-    from mgce_ray.games.parallel_env import parallel_env
-    from mgce_ray.models.catalog import load_model
-    from mgce_ray.pipeline import battle
-    from mgce_ray.pipeline.campaigns import check, episodes, rollout
-    from mgce_ray.pipeline.capabilities import fit, plan, predict, profile, stats
-    from mgce_ray.pipeline.comparisons import compare
-    from mgce_ray.pipeline.conversions import convert, rliable_arrays
-    from mgce_ray.pipeline.learn import learn
-    from mgce_ray.pipeline.main_job import run
-    from mgce_ray.pipeline.probes import probe
-    from mgce_ray.pipeline.replay import replay
-    from mgce_ray.pipeline.reports import report
-    from mgce_ray.pipeline.servers import serve
-    from mgce_ray.pipeline.starters import init
-    from mgce_ray.pipeline.submissions import submit
+    from mgce_ray.games.built_in.parallel_env import parallel_env
+    from mgce_ray.fitting.model_kinds import load_model
+    from mgce_ray.api.battle import fit as battle
+    from mgce_ray.workflows.campaign_job import check, episodes, rollout
+    from mgce_ray.api.fit import fit, plan, predict, profile, stats
+    from mgce_ray.api.compare import compare
+    from mgce_ray.api.convert import convert, rliable_arrays
+    from mgce_ray.api.learn import learn
+    from mgce_ray.api.run import run
+    from mgce_ray.api.probe import probe
+    from mgce_ray.api.replay import replay
+    from mgce_ray.api.report import report
+    from mgce_ray.api.serve import serve
+    from mgce_ray.api.init import init
+    from mgce_ray.api.submit import submit
 
 __all__ = [
     "CampaignError",
@@ -78,7 +78,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name == "battle":
-            return importlib.import_module("mgce_ray.pipeline.battle")
+            return importlib.import_module("mgce_ray.api.battle.fit")
         for home, names in _HOMES.items():
             if name in names:
                 return getattr(importlib.import_module(f"mgce_ray.{home}"), name)

@@ -10,12 +10,12 @@ import orjson
 import pandas as pd
 import urllib3
 
-from mgce_ray.core.battle_logs import read_matches
-from mgce_ray.core.battles import Army, Match, army_counts, listed_armies, match_table
-from mgce_ray.core.errors import UserError, split_names, suggest
-from mgce_ray.core.requests import Score
-from mgce_ray.core.scores import score_rows
-from mgce_ray.core.tables import TableSource
+from mgce_ray.battles.logs import read_matches
+from mgce_ray.battles.battle_arrays import Army, Match, army_counts, listed_armies, match_table
+from mgce_ray.common.errors import UserError, split_names, suggest
+from mgce_ray.fitting.http_schemas import Score
+from mgce_ray.tables.score_tables import score_rows
+from mgce_ray.tables.table_files import TableSource
 
 TOKEN_VARIABLE = "MGCE_TOKEN"
 BATTLES_A_REQUEST = 20_000

@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from mgce_ray.core import events
-from mgce_ray.core.progress import log
-from mgce_ray.core.threads import in_thread
-from mgce_ray.models.model import Model
+from mgce_ray.common import tracking_events as events
+from mgce_ray.common.progress_bar import log
+from mgce_ray.common.threads import in_thread
+from mgce_ray.fitting.model import Model
 
 MOST_ROWS = 10_000
 FINISH_SECONDS = 120

@@ -13,11 +13,11 @@ import pandas as pd
 import yaml
 
 import mgce_ray
-from mgce_ray.core.scores import CELL
+from mgce_ray.tables.score_tables import CELL
 from mgce_ray.core.study_file import find_study
 
 BASE_EPISODES, TRUE_EPISODES, PER_SCENARIO, REPEATS = 200, 2000, 20, 5
-TRIVIAL = ["unchanged", "anchor", "delta", "half-delta"]
+NAIVE_BASELINES = ["unchanged", "anchor", "delta", "half-delta"]
 PAIR = ["strategy", "scenario"]
 
 
@@ -56,7 +56,7 @@ class Played:
 
 
 def shift_errors(played: Played, shift: str) -> dict[str, float]:
-    models = {name: played.fit(played.base, name) for name in ["mgce-gp", "mgce", *TRIVIAL]}
+    models = {name: played.fit(played.base, name) for name in ["mgce-gp", "mgce", *NAIVE_BASELINES]}
     budget, rows = PER_SCENARIO * played.base["scenario"].nunique(), []
     plan, anchored = (mgce_ray.plan(models[name], budget=budget) for name in ("mgce-gp", "mgce"))
     for offset in range(0, BASE_EPISODES, BASE_EPISODES // REPEATS):
@@ -67,7 +67,7 @@ def shift_errors(played: Played, shift: str) -> dict[str, float]:
 
         even = played.base[PAIR].sample(frac=1, random_state=offset).assign(first_episode=0)
         even["episodes"] = np.diff(np.linspace(0, budget, len(even) + 1).round())
-        trivial = {name: judged(name, anchored)["error"] for name in TRIVIAL}
+        trivial = {name: judged(name, anchored)["error"] for name in NAIVE_BASELINES}
         trivial["raw means"] = errors(played.trials(even, shift, offset).assign(low=0, high=0), played.truth)["error"]
         others = {"unpaired": judged("mgce-gp", plan), "same starts": judged("mgce-gp", plan.assign(first_episode=0))}
         others["mgce"] = judged("mgce", anchored)
@@ -109,7 +109,7 @@ def atari(data: Path) -> dict[str, float]:
     scores = pd.read_csv(data / "scores/atari_starts.csv")
     base, shifted = (scores[scores["environment"] == name] for name in ("noop_starts", "human_starts"))
     found = {}
-    for name in ["mgce-gp", "mgce", *TRIVIAL]:
+    for name in ["mgce-gp", "mgce", *NAIVE_BASELINES]:
         model = mgce_ray.fit(base, model=name)
         answers = (
             mgce_ray.predict(model, trials=own).query("strategy != @a") for a, own in shifted.groupby("strategy")

@@ -12,13 +12,13 @@ from pathlib import Path
 import psutil
 import yaml
 
-from mgce_ray.core.storage import locate
+from mgce_ray.common.storage import locate
 from mgce_ray.core.study import Study
-from mgce_ray.distributed.bundles import Bundle
-from mgce_ray.distributed.pool import ActorPool, Usage
+from mgce_ray.distributed.study_bundle import Bundle
+from mgce_ray.distributed.actor_pool import ActorPool, Usage
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.rollouts.campaign import Campaign
-from mgce_ray.rollouts.episodes import EpisodeStore, Summary
+from mgce_ray.rollouts.episode_store import EpisodeStore, Summary
 from mgce_ray.rollouts.player import ShardResult, TaskResult
 
 STRATEGIES = {f"{name}{n}": name for name in ("naive", "voronoi", "interceptor", "tracker", "random") for n in range(2)}

@@ -12,7 +12,7 @@ import yaml
 
 import mgce_ray
 from mgce_ray.core.study_file import CONFIGS
-from mgce_ray.strategies.catalog import ZOO
+from mgce_ray.policies.catalog import ZOO
 
 # Every algorithm has the same budget of steps within a game.
 BUDGET = {"steps": 1_500_000, "minibatch": 512, "steps_per_update": 140, "discount": 0.9, "learning_rate": 0.0015}

@@ -22,7 +22,7 @@ import psutil
 import urllib3
 
 import mgce_ray
-from mgce_ray.core.battles import army_counts, army_texts
+from mgce_ray.battles.battle_arrays import army_counts, army_texts
 
 SECONDS, SOAK_SECONDS, SWAP_SECONDS, BULK = 6, 600, 10, 10_000
 
@@ -97,7 +97,7 @@ def stock(war, skills):
     from starlette.responses import Response
 
     from mgce_ray.distributed.runtime import ray_session
-    from mgce_ray.serving import answers
+    from mgce_ray.serving import replies as answers
 
     @serve.deployment
     class Stock:

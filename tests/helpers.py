@@ -12,7 +12,7 @@ import yaml
 from mgce_ray.core.cells import expand
 from mgce_ray.core.study import Study
 from mgce_ray.rollouts.lineup import arena_for, cast
-from mgce_ray.rollouts.play import episode_scores, episode_seeds, play
+from mgce_ray.rollouts.rollout_loop import episode_scores, episode_seeds, play
 
 MGCE = [sys.executable, "-m", "mgce_ray"]
 TESTS = Path(__file__).parent

@@ -5,7 +5,7 @@ from helpers import known_scores, write_study
 from wandb.proto.wandb_internal_pb2 import Record
 
 import mgce_ray
-from mgce_ray.models.fitting import fit_here
+from mgce_ray.fitting.fit_loop import fit_here
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def records(file):
 
 @pytest.mark.usefixtures("ray_running")
 def test_one_run_gets_the_configuration_progress_losses_tables_figures_and_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("mgce_ray.pipeline.main_job.fit_on_ray", fit_here)
+    monkeypatch.setattr("mgce_ray.api.run.fit_on_ray", fit_here)
     strategies = {name: name for name in ("naive", "voronoi", "random")}
     study = write_study(
         tmp_path, episodes=17, scenarios={"s": {"game": "pursuit", "variants": 2}}, strategies=strategies

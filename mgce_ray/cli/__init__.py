@@ -3,9 +3,12 @@
 import logging
 import sys
 
-from mgce_ray.cli import battle, campaigns, models, starting
+from mgce_ray.cli import battle_commands as battle
+from mgce_ray.cli import study_commands as campaigns
+from mgce_ray.cli import capability_commands as models
+from mgce_ray.cli import file_commands as starting
 from mgce_ray.cli.options import command_group
-from mgce_ray.core.errors import CampaignError, UserError
+from mgce_ray.common.errors import CampaignError, UserError
 
 app = command_group(
     "Evaluate game strategies on Ray. Try: mgce run pursuit --out runs/pursuit",

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mgce_ray.analysis.explanations import Explanation
-    from mgce_ray.models.model import Model
+    from mgce_ray.battles.analysis.explanations import Explanation
+    from mgce_ray.fitting.model import Model
 
 
 def shown(path: str, *below: str) -> str:
     """A URI without its secrets."""
-    from mgce_ray.core.storage import without_secrets
+    from mgce_ray.common.storage import without_secrets
 
     return "/".join([without_secrets(path).rstrip("/"), *below])
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from mgce_ray.core import draws
-from mgce_ray.core.errors import UserError, explain_invalid
-from mgce_ray.core.scores import BASE
+from mgce_ray.core import parameter_sampling as draws
+from mgce_ray.common.errors import UserError, explain_invalid
+from mgce_ray.tables.score_tables import BASE
 from mgce_ray.core.study import Perturbations, ScenarioSpec, ShiftSpec, StrategySpec, Study
 
 MAX_CELLS = 1_000_000

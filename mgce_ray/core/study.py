@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from mgce_ray.core import draws
-from mgce_ray.core.encoding import Encoding
-from mgce_ray.core.errors import suggest
+from mgce_ray.core import parameter_sampling as draws
+from mgce_ray.core.embedding_spec import EmbeddingSpec
+from mgce_ray.common.errors import suggest
 from mgce_ray.core.resources import Resources
-from mgce_ray.core.scores import BASE
+from mgce_ray.tables.score_tables import BASE
 from mgce_ray.core.spec import Spec
-from mgce_ray.core.training import Training
+from mgce_ray.core.training_spec import TrainingSpec
 
 SCORES = ("speed", "success", "return", "steps")
 REDUCTIONS = ("sum", "max", "min", "mean", "last")
@@ -55,7 +55,7 @@ class StrategySpec(Spec):
 
     policy: str | dict[str, str] | None = None
     agents: dict[str, str] | None = None
-    learn: Training | None = None
+    learn: TrainingSpec | None = None
     sample: bool = False
     actions: Literal["discrete", "continuous"] | None = None
     rescale: bool = False
@@ -162,7 +162,7 @@ class Study(Spec):
     untracked: Names = Field(default_factory=list)  # patterns of files that play opens, but that decide nothing
     root: str = "."
     resources: Resources = Resources()
-    embed: Encoding = Encoding()
+    embed: EmbeddingSpec = EmbeddingSpec()
     scenarios: dict[Name, ScenarioSpec] = Field(min_length=1)
     strategies: dict[Name, StrategySpec] = Field(min_length=1)
     shifts: dict[Name, ShiftSpec] = Field(default_factory=dict)
@@ -179,5 +179,5 @@ class Study(Spec):
         return self
 
 
-_SPECS = (Study, ScenarioSpec, StrategySpec, ShiftSpec, Success, Training, Encoding)
+_SPECS = (Study, ScenarioSpec, StrategySpec, ShiftSpec, Success, TrainingSpec, EmbeddingSpec)
 KEYS = [key for spec in _SPECS for key in spec.model_fields]

@@ -10,11 +10,11 @@ import yaml
 from pydantic import ValidationError
 
 from mgce_ray.core.battle_study import BattlesSpec, BattleStudy
-from mgce_ray.core.errors import UserError, explain_invalid, naming, suggest
+from mgce_ray.common.errors import UserError, explain_invalid, naming, suggest
 from mgce_ray.core.resources import Resources
-from mgce_ray.core.storage import Location, PathLike, locate
+from mgce_ray.common.storage import Location, PathLike, locate
 from mgce_ray.core.study import KEYS, StrategySpec, Study
-from mgce_ray.core.training import weights_path
+from mgce_ray.core.training_spec import weights_path
 
 MAX_BYTES, MAX_VALUES, MAX_DIGITS = 4_000_000, 1_000_000, 100
 MAX_EXPANDED_BYTES = 10 * MAX_BYTES

@@ -10,8 +10,8 @@ from mgce_ray.core.study import Study
 _SHORT_FORMS = {
     "StrategySpec": ["string"],
     "Success": ["string"],
-    "Training": ["string"],
-    "Encoding": ["string", "array"],
+    "TrainingSpec": ["string"],
+    "EmbeddingSpec": ["string", "array"],
 }
 _NAME_LISTS = ("capabilities", "controls", "only", "depends", "modalities")
 

@@ -5,8 +5,8 @@ import time
 
 import ray
 
-from mgce_ray.core.errors import UserError
-from mgce_ray.core.progress import log
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.progress_bar import log
 from mgce_ray.core.resources import Resources
 from mgce_ray.distributed.runtime import is_embedded
 

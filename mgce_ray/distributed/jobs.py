@@ -14,8 +14,8 @@ import aiohttp
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
-from mgce_ray.core.errors import UserError
-from mgce_ray.core.threads import in_thread
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.threads import in_thread
 
 
 class Jobs:

@@ -14,8 +14,8 @@ from unittest import mock
 import psutil
 import ray
 
-from mgce_ray.core.errors import UserError
-from mgce_ray.core.progress import log
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.progress_bar import log
 
 _EMBEDDED_ENVIRONMENT = {
     # Despite its name, this keeps Ray's ports on loopback on every platform.

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import ray
 
-from mgce_ray.core.errors import UserError
+from mgce_ray.common.errors import UserError
 from mgce_ray.core.resources import Resources
 from mgce_ray.distributed.capacity import capacity, ray_options, require_room
 
@@ -17,7 +17,7 @@ def _stream(function: Callable[..., Iterator[Any]], arguments: tuple[Any, ...]) 
     yield from function(*arguments)
 
 
-def spread_streams(
+def stream_tasks(
     function: Callable[..., Iterator[T]],
     calls: list[tuple[Any, ...]],
     workers: int | None,

@@ -21,11 +21,11 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from mgce_ray.core.resources import Resources
-from mgce_ray.core.threads import in_thread
+from mgce_ray.common.threads import in_thread
 from mgce_ray.distributed.capacity import require_room
-from mgce_ray.distributed.keeper import start_keeper
+from mgce_ray.distributed.checkpoint_actor import start_checkpoint_actor
 from mgce_ray.distributed.runtime import cluster_size, is_embedded
-from mgce_ray.models.fitting import FitJob, Share, Weights, emit_loss, fit_loop
+from mgce_ray.fitting.fit_loop import FitJob, Share, Weights, emit_loss, fit_loop
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class _Part:
 def fit_on_ray(jobs: list[FitJob], workers: int | None = None) -> list[Weights]:
     """By default one worker per job, as far as there are GPUs, or else CPUs. A lost worker's jobs resume."""
     workers = workers or min(len(jobs), cluster_size("GPU") or cluster_size("CPU") or 1)
-    parts, keeper = _divide(jobs, workers), start_keeper()
+    parts, keeper = _divide(jobs, workers), start_checkpoint_actor()
     try:
         # On the main thread, Ray Train takes Ctrl-C over for good, and turns it into exit status 0.
         outcome = in_thread(lambda: on_train_workers(_fit_parts, (parts, keeper, CHECKPOINT_SECONDS), workers))

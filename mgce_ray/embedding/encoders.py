@@ -9,7 +9,7 @@ import torch
 import transformers
 from PIL import Image
 
-from mgce_ray.core.errors import UserError
+from mgce_ray.common.errors import UserError
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DESCRIPTION_TOKENS = 40

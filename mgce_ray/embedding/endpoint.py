@@ -7,7 +7,7 @@ import os
 import urllib3
 from PIL import Image
 
-from mgce_ray.core.errors import UserError
+from mgce_ray.common.errors import UserError
 
 KEY_VARIABLE = "MGCE_ENDPOINT_KEY"
 RETRIES = urllib3.Retry(

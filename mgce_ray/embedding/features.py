@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgce_ray.core.axes import main_axes
-from mgce_ray.core.portraits import Portrait
+from mgce_ray.common.svd import main_axes
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 from mgce_ray.embedding.parameters import embed_parameters
 
 PARAMETERS = "parameters"
 WIDTH = 16
 
 
-def scenario_features(portraits: Sequence[Portrait], base: int, modalities: Sequence[str]) -> np.ndarray:
+def scenario_features(portraits: Sequence[ScenarioDescription], base: int, modalities: Sequence[str]) -> np.ndarray:
     """[portrait, modality, WIDTH]: the principal components of the first `base` portraits, of mean square length 1."""
     features = np.zeros((len(portraits), len(modalities), WIDTH), np.float32)
     for number, modality in enumerate(modalities):

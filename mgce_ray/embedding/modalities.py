@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mgce_ray.core.encoding import Encoding, Modality
-from mgce_ray.core.errors import UserError
-from mgce_ray.core.hashing import digest
-from mgce_ray.core.portraits import Portrait
-from mgce_ray.core.storage import Location, locate
+from mgce_ray.core.embedding_spec import EmbeddingSpec, Modality
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.hashing import digest
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription
+from mgce_ray.common.storage import Location, locate
 from mgce_ray.embedding.endpoint import KEY_VARIABLE, describe_at
 
 PROMPT = "This is the start of a game, seen from above. Describe the situation, and what makes it hard. The rules: "
@@ -21,10 +21,10 @@ PROMPT = "This is the start of a game, seen from above. Describe the situation, 
 
 @dataclass(frozen=True)
 class Encoder:
-    encoding: Encoding
+    encoding: EmbeddingSpec
     key: str | None = field(default_factory=lambda: os.environ.get(KEY_VARIABLE), repr=False)
 
-    def cached(self, portrait: Portrait, modality: Modality) -> Location:
+    def cached(self, portrait: ScenarioDescription, modality: Modality) -> Location:
         """The vector's file, named by all that decides it."""
         image, text, models = portrait.image or b"", portrait.description, self.encoding
         if modality != "text":
@@ -39,7 +39,7 @@ class Encoder:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
         return locate(home / "mgce-ray" / "embeddings" / f"{digest(modality, *content)}.npy")
 
-    def encode(self, name: str, portrait: Portrait, modality: Modality) -> Iterator[tuple[str, bytes]]:
+    def encode(self, name: str, portrait: ScenarioDescription, modality: Modality) -> Iterator[tuple[str, bytes]]:
         from mgce_ray.embedding import encoders
 
         models, image, text = self.encoding, portrait.image or b"", portrait.description or ""
@@ -55,7 +55,7 @@ class Encoder:
         yield name, file.getvalue()
 
 
-def _require_image(portrait: Portrait) -> None:
+def _require_image(portrait: ScenarioDescription) -> None:
     try:
         Image.open(io.BytesIO(portrait.image or b"")).verify()
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:

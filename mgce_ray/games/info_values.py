@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mgce_ray.core.errors import PlayError, UserError
+from mgce_ray.common.errors import PlayError, UserError
 from mgce_ray.core.study import SB3_SUCCESS, InfoScore, Success
 
 

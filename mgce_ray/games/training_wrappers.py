@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from mgce_ray.core.errors import UserError, suggest
+from mgce_ray.common.errors import UserError, suggest
 
 Normaliser = Callable[[Any], Any]
 

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torchrl.modules import ProbabilisticActor, TanhNormal
 from torchrl.objectives import DDPGLoss, SACLoss, TD3Loss
 
-from mgce_ray.core.training import Training
-from mgce_ray.learning.rule import Critic, Rule, Steps, as_tensordict, objective_followers
-from mgce_ray.strategies.team_network import Roster, TeamNetwork
+from mgce_ray.core.training_spec import TrainingSpec
+from mgce_ray.learning.update_rule import Critic, Rule, Steps, as_tensordict, objective_followers
+from mgce_ray.policies.learnt.team_network import Roster, TeamNetwork
 
 # On the actor's output before tanh, where a saturated action would otherwise stop learning.
 SATURATION = 1e-3
@@ -28,7 +28,7 @@ class LocAndScale(nn.Module):
 
 
 class Sac(Rule):
-    def __init__(self, roster: Roster, training: Training, central: bool) -> None:
+    def __init__(self, roster: Roster, training: TrainingSpec, central: bool) -> None:
         super().__init__(roster, training)
         self.network = TeamNetwork(roster, spread=True)
         self.body = nn.Sequential(self.network.head, LocAndScale())
@@ -51,7 +51,7 @@ class Sac(Rule):
 
 
 class Ddpg(Rule):
-    def __init__(self, roster: Roster, training: Training, central: bool) -> None:
+    def __init__(self, roster: Roster, training: TrainingSpec, central: bool) -> None:
         super().__init__(roster, training)
         self.network = TeamNetwork(roster)
         actor = TensorDictModule(nn.Sequential(self.network.head, nn.Tanh()), ["observation"], ["action"])

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
-from mgce_ray.core.training import Training
+from mgce_ray.core.training_spec import TrainingSpec
 from mgce_ray.learning.actor_critics import Ddpg, Sac, Td3
 from mgce_ray.learning.policy_gradients import Coma, Ppo
 from mgce_ray.learning.q_learning import Dcg, Iql, Mixing, Qtran
-from mgce_ray.learning.rule import Rule
-from mgce_ray.strategies.team_network import Roster
+from mgce_ray.learning.update_rule import Rule
+from mgce_ray.policies.learnt.team_network import Roster
 
 # A single-agent algorithm that each agent runs for itself is its independent form, so ppo is ippo and sac is isac.
-RULES: dict[str, Callable[[Roster, Training], Rule]] = {
+RULES: dict[str, Callable[[Roster, TrainingSpec], Rule]] = {
     "ppo": partial(Ppo, central=False),
     "ippo": partial(Ppo, central=False),
     "mappo": partial(Ppo, central=True),

@@ -13,9 +13,9 @@ from torch.nn.functional import mse_loss, one_hot
 from torchrl.objectives.multiagent import IPPOLoss, MAPPOLoss
 from torchrl.objectives.value.functional import generalized_advantage_estimate
 
-from mgce_ray.core.training import Training
-from mgce_ray.learning.rule import Critic, Rule, Steps, as_tensordict
-from mgce_ray.strategies.team_network import FORBIDDEN, Roster, TeamNetwork
+from mgce_ray.core.training_spec import TrainingSpec
+from mgce_ray.learning.update_rule import Critic, Rule, Steps, as_tensordict
+from mgce_ray.policies.learnt.team_network import FORBIDDEN, Roster, TeamNetwork
 
 LAMBDA = 0.8
 ENTROPY, COMA_ENTROPY = 0.003, 0.02
@@ -72,7 +72,7 @@ class GaussianActor(nn.Module):
 
 
 class Ppo(OnPolicy):
-    def __init__(self, roster: Roster, training: Training, central: bool) -> None:
+    def __init__(self, roster: Roster, training: TrainingSpec, central: bool) -> None:
         super().__init__(roster, training)
         self.network, self.critic = TeamNetwork(roster), Critic(roster, roster.inputs, central)
         if roster.discrete:
@@ -112,7 +112,7 @@ class Ppo(OnPolicy):
 class Coma(OnPolicy):
     """Foerster et al., 2018. The critic values each of an agent's actions, given the state and the others' actions."""
 
-    def __init__(self, roster: Roster, training: Training) -> None:
+    def __init__(self, roster: Roster, training: TrainingSpec) -> None:
         super().__init__(roster, training)
         self.network, agents = TeamNetwork(roster), len(roster.agents)
         self.critic = Critic(

@@ -10,13 +10,13 @@ from torch.nn.functional import mse_loss, one_hot
 from torchrl.modules import QMixer, VDNMixer
 from torchrl.objectives import DQNLoss, QMixerLoss
 
-from mgce_ray.core.training import Training
-from mgce_ray.learning.rule import Rule, Steps, as_tensordict, objective_followers, team_steps
-from mgce_ray.strategies.team_network import FORBIDDEN, Roster, TeamNetwork, mlp
+from mgce_ray.core.training_spec import TrainingSpec
+from mgce_ray.learning.update_rule import Rule, Steps, as_tensordict, objective_followers, team_steps
+from mgce_ray.policies.learnt.team_network import FORBIDDEN, Roster, TeamNetwork, mlp
 
 
 class QLearning(Rule):
-    def __init__(self, roster: Roster, training: Training, graph: bool = False) -> None:
+    def __init__(self, roster: Roster, training: TrainingSpec, graph: bool = False) -> None:
         super().__init__(roster, training)
         self.network, self.everyone = TeamNetwork(roster, graph=graph), list(range(len(roster.agents)))
 
@@ -43,7 +43,7 @@ class QLearning(Rule):
 class Iql(QLearning):
     """Independent Q-learning: each agent runs double DQN on its own observations and rewards."""
 
-    def __init__(self, roster: Roster, training: Training) -> None:
+    def __init__(self, roster: Roster, training: TrainingSpec) -> None:
         super().__init__(roster, training)
         self.objective = DQNLoss(self.greedy_module("chosen_action_value"), action_space="categorical", double_dqn=True)
         self.objective.make_value_estimator(gamma=training.discount)
@@ -55,7 +55,7 @@ class Iql(QLearning):
 class Mixing(QLearning):
     """The team's value is the sum of the agents' (VDN), or a monotonic function of them and the state (QMIX)."""
 
-    def __init__(self, roster: Roster, training: Training, monotonic: bool) -> None:
+    def __init__(self, roster: Roster, training: TrainingSpec, monotonic: bool) -> None:
         super().__init__(roster, training)
         agents = len(roster.agents)
         if monotonic:
@@ -87,7 +87,7 @@ class JointValue(QLearning):
 class Dcg(JointValue):
     """Böhmer et al., 2020: the mean of the agents' utilities plus the mean of the pairs' payoffs."""
 
-    def __init__(self, roster: Roster, training: Training) -> None:
+    def __init__(self, roster: Roster, training: TrainingSpec) -> None:
         super().__init__(roster, training, graph=True)
         self.target, self.edges = copy.deepcopy(self.network).requires_grad_(False), roster.edges(self.everyone)
 
@@ -111,7 +111,7 @@ class Dcg(JointValue):
 class Qtran(JointValue):
     """Son et al., 2019, the base variant: a free joint value, which the agents' sum must match at its best action."""
 
-    def __init__(self, roster: Roster, training: Training) -> None:
+    def __init__(self, roster: Roster, training: TrainingSpec) -> None:
         super().__init__(roster, training)
         agents = len(roster.agents)
         # The joint network sums one encoding of each agent's observation and action, as the paper's does.

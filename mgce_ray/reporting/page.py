@@ -9,7 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-from mgce_ray.core.events import emit
+from mgce_ray.common.tracking_events import emit
 
 MAX_TABLE_ROWS = 2000
 # Okabe and Ito's palette, which colour-blind readers can tell apart.

@@ -5,8 +5,8 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from mgce_ray.core.errors import PlayError, UserError
-from mgce_ray.core.heartbeat import Stalled
+from mgce_ray.common.errors import PlayError, UserError
+from mgce_ray.common.watchdog import Stalled
 
 LONGEST_CAUSE = 1000  # characters; an error may quote a whole observation
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from mgce_ray.core.cells import Cell
-from mgce_ray.core.opened_files import Recorder
+from mgce_ray.common.opened_files import Recorder
 from mgce_ray.core.study import Study
-from mgce_ray.rollouts.episodes import Played, Summary, encode
+from mgce_ray.rollouts.episode_store import Played, Summary, encode
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
-from mgce_ray.rollouts.guard import GuardedStage
-from mgce_ray.rollouts.play import episode_seeds
-from mgce_ray.rollouts.probing import Probe, inspect, probe
+from mgce_ray.rollouts.crash_guard import GuardedStage
+from mgce_ray.rollouts.rollout_loop import episode_seeds
+from mgce_ray.rollouts.dry_runs import DryRun, inspect, probe
 from mgce_ray.rollouts.shards import Shard
 from mgce_ray.rollouts.spot_checks import Finding, SpotCheck, spot_check
 from mgce_ray.rollouts.stage import Stage
@@ -58,7 +58,7 @@ class Player:
         """For each of `cells`, the observation shapes of the agents that its strategy controls."""
         return _each(cells, lambda cell: self._stage.attempt(inspect, cell))
 
-    def probe(self, shards: list[Shard]) -> TaskResult[Probe]:
+    def probe(self, shards: list[Shard]) -> TaskResult[DryRun]:
         return _each(shards, lambda shard: self._despite_failures(probe, shard, shard)[0])
 
     def spot_check(self, checks: list[SpotCheck]) -> TaskResult[Finding]:

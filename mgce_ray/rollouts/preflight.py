@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 
 from mgce_ray.core.cells import Cell, Key, Scenario, scenarios_of
-from mgce_ray.core.errors import UserError, naming
-from mgce_ray.core.progress import log
-from mgce_ray.core.scores import BASE
+from mgce_ray.common.errors import UserError, naming
+from mgce_ray.common.progress_bar import log
+from mgce_ray.tables.score_tables import BASE
 from mgce_ray.core.study import ScenarioSpec, Study
 from mgce_ray.games.catalog import BUILT_IN, make_arena
 from mgce_ray.rollouts.failures import Failure
-from mgce_ray.rollouts.probing import Probe, observation_shapes, probe_shard
+from mgce_ray.rollouts.dry_runs import DryRun, observation_shapes, dry_run_shard
 from mgce_ray.rollouts.schedule import Workers, run_each
 
 SHOWN_MISTAKES = 5
@@ -29,13 +29,13 @@ def check_built_in(study: Study, cells: list[Cell]) -> None:
 
 def preflight(
     study: Study, cells: list[Cell], unplayed: list[Cell], workers: Workers
-) -> list[tuple[Cell, Probe | Failure]]:
+) -> list[tuple[Cell, DryRun | Failure]]:
     """Probe one variant of each pairing in `unplayed`. A mistake in the study raises; a failure in play does not."""
     _check_shapes(cells, unplayed, workers)
     firsts: dict[Key, Cell] = {}
     for cell in unplayed:
         firsts.setdefault(cell.pairing, cell)
-    shards = [probe_shard(cell, study.episodes) for cell in firsts.values()]
+    shards = [dry_run_shard(cell, study.episodes) for cell in firsts.values()]
     found = run_each(workers, "probe", shards, lambda shard: shard.cell.pairing[:2])
     refuse_mistakes(found)
     probes = list(zip(firsts.values(), found, strict=True))
@@ -43,7 +43,7 @@ def preflight(
     finished = [
         (cell.scenario, probe.reported)
         for cell, probe in probes
-        if isinstance(probe, Probe) and probe.finished and not cell.scenario.spec.info_score
+        if isinstance(probe, DryRun) and probe.finished and not cell.scenario.spec.info_score
     ]
     refuse_mistakes(Failure(f"{s.place}: {unreported(s)}", in_study=True) for s in silent_scenarios(finished))
     return probes

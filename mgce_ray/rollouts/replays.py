@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.core.cells import Cell, Key
-from mgce_ray.core.scores import BASE
-from mgce_ray.rollouts.play import episode_scores, play
+from mgce_ray.tables.score_tables import BASE
+from mgce_ray.rollouts.rollout_loop import episode_scores, play
 from mgce_ray.rollouts.stage import Stage
 
 MOST_FRAMES = 150

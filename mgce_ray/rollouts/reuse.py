@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from mgce_ray.core.cells import Cell, Key
-from mgce_ray.core.errors import listing
-from mgce_ray.core.opened_files import Read, version_of
+from mgce_ray.common.errors import listing
+from mgce_ray.common.opened_files import Read, version_of
 from mgce_ray.core.study import Study
 from mgce_ray.games.catalog import BUILT_IN
-from mgce_ray.rollouts.episodes import RESULTS, EpisodeStore
+from mgce_ray.rollouts.episode_store import RESULTS, EpisodeStore
 from mgce_ray.rollouts.failures import Failure
-from mgce_ray.rollouts.format_1 import Format1Identities
+from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.lineup import packages
 from mgce_ray.rollouts.preflight import refuse_mistakes
 from mgce_ray.rollouts.schedule import Workers, run_each

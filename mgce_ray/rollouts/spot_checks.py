@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mgce_ray.core.errors import listing, naming
+from mgce_ray.common.errors import listing, naming
 from mgce_ray.games.arena import Repeatability
-from mgce_ray.rollouts.episodes import Played
-from mgce_ray.rollouts.probing import PROBE_SECONDS
+from mgce_ray.rollouts.episode_store import Played
+from mgce_ray.rollouts.dry_runs import DRY_RUN_SECONDS
 from mgce_ray.rollouts.shards import FEW_EPISODES, Shard
 from mgce_ray.rollouts.stage import Stage
 
@@ -52,13 +52,13 @@ def spot_check(stage: Stage, check: SpotCheck) -> Finding:
         for shard in batches:
             played = stage.play(shard)
             if check.is_format_1:
-                arena.examine(PROBE_SECONDS)
+                arena.examine(DRY_RUN_SECONDS)
                 if reason := _correction(stage, played):
                     return Finding(Verdict.CHANGED, reason)
             wanted = np.isin(check.episodes, shard.episodes)
             if _has(played, check.episodes[wanted], check.results[wanted]):
                 return Finding(Verdict.SAME, set_aside=arena.findings.set_aside)
-            arena.examine(PROBE_SECONDS)
+            arena.examine(DRY_RUN_SECONDS)
             replays = UNSEEDED_REPLAYS if arena.repeatability is Repeatability.UNSEEDED else 1
             is_tainted = arena.repeatability is Repeatability.KEEPS_STATE and played.provenance.reused_copies
             again = (_has(stage.play(shard), played.episodes, played.results) for _ in range(replays))

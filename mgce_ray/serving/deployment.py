@@ -10,14 +10,14 @@ from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.schema import LoggingConfig
 
-from mgce_ray.core.errors import UserError
+from mgce_ray.common.errors import UserError
 from mgce_ray.core.spec import Spec
-from mgce_ray.core.threads import one_blas_thread
-from mgce_ray.serving import answers
-from mgce_ray.serving.answers import ROUTES, Reply
+from mgce_ray.common.threads import one_blas_thread
+from mgce_ray.serving import replies as answers
+from mgce_ray.serving.replies import ROUTES, Reply
 from mgce_ray.serving.hosting import bearer_token
-from mgce_ray.serving.routes import Service, token_hash
-from mgce_ray.serving.shelf import RefusalError, Shelf
+from mgce_ray.serving.http_app import Service, token_hash
+from mgce_ray.serving.model_registry import RefusalError, ModelRegistry
 
 QUIET = LoggingConfig(log_level="ERROR", enable_access_log=False)
 # At once, and waiting, in each replica. Beyond that a request gets 503.
@@ -60,9 +60,9 @@ def build(settings: Settings, token: str | None, actor: dict[str, Any]) -> serve
     return api.bind(settings.models, searches, token and token_hash(token))
 
 
-def _shelf(paths: dict[str, str]) -> Shelf:
+def _shelf(paths: dict[str, str]) -> ModelRegistry:
     one_blas_thread()  # for good, so that threads which set and restore it cannot race
-    return Shelf(paths)
+    return ModelRegistry(paths)
 
 
 @serve.ingress()

@@ -16,7 +16,7 @@ import ray
 from ray._private.authentication.authentication_utils import is_token_auth_enabled
 
 from mgce_ray.client import TOKEN_VARIABLE
-from mgce_ray.core.errors import UserError
+from mgce_ray.common.errors import UserError
 
 APPLICATION = "mgce"
 

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgce_ray import UserError
-from mgce_ray.core import draws
+from mgce_ray.core import parameter_sampling as draws
 from mgce_ray.core.cells import expand
 from mgce_ray.core.study_file import dump_study, find_study, read_study
-from mgce_ray.pipeline.campaigns import load_campaign
+from mgce_ray.workflows.campaign_job import load_campaign
 
 STRATEGIES = "\nstrategies: {a: naive}\n"
 GOOD = "scenarios: {s: {game: pursuit}}" + STRATEGIES

@@ -10,7 +10,7 @@ from preemption import study_with_a_module, submit_and_lose_a_node
 import mgce_ray
 from mgce_ray import UserError
 from mgce_ray.cli import app
-from mgce_ray.pipeline import submissions
+from mgce_ray.api import submit as submissions
 
 
 @pytest.mark.usefixtures("ray_running")
@@ -45,10 +45,10 @@ def test_a_staged_study_has_its_files_wherever_they_were(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "work").mkdir()
     words = submissions._staged(["check", "--json", "a/b/study.yaml", "--workers", "a"], tmp_path / "work")
-    before = mgce_ray.pipeline.campaigns.load_campaign(study).identity
+    before = mgce_ray.workflows.campaign_job.load_campaign(study).identity
     shutil.rmtree(tmp_path / "a")
     assert words[3:] == ["--workers", "a"]
-    assert mgce_ray.pipeline.campaigns.load_campaign(tmp_path / "work" / words[2]).identity == before
+    assert mgce_ray.workflows.campaign_job.load_campaign(tmp_path / "work" / words[2]).identity == before
 
 
 def test_submit_knows_every_flag():

@@ -11,13 +11,13 @@ import torch
 import torch.distributed as dist
 from helpers import known_battles, known_scores
 
-from mgce_ray.core.battle_logs import read_log
-from mgce_ray.core.scores import read_scores, read_tags
+from mgce_ray.battles.logs import read_log
+from mgce_ray.tables.score_tables import read_scores, read_tags
 from mgce_ray.distributed import train
-from mgce_ray.models.battles.model import BattleModel
-from mgce_ray.models.evidence import gather_evidence
-from mgce_ray.models.fitting import FitJob, Learner, fit_loop
-from mgce_ray.models.mgce import Mgce
+from mgce_ray.battles.models.battle_model import BattleModel
+from mgce_ray.capability.score_dataset import build_dataset
+from mgce_ray.fitting.fit_loop import FitJob, Learner, fit_loop
+from mgce_ray.capability.mgce import Mgce
 
 
 def short_jobs():
@@ -31,7 +31,7 @@ def short_jobs():
         return [one.learner.weights() for one in given]
 
     scores, tags, _ = known_scores(strategies=9, scenarios=11)
-    Mgce.fit(gather_evidence(read_scores(scores), read_tags(tags)), keep)
+    Mgce.fit(build_dataset(read_scores(scores), read_tags(tags)), keep)
     for name in ("massne", "attrition"):
         BattleModel.fit(read_log(known_battles(300)), name, fitter=keep)
     return jobs

@@ -12,10 +12,10 @@ from PIL import Image
 
 import mgce_ray
 from mgce_ray import UserError
-from mgce_ray.core.encoding import Encoding
+from mgce_ray.core.embedding_spec import EmbeddingSpec
 from mgce_ray.core.study_file import find_study, read_study
 from mgce_ray.embedding import endpoint
-from mgce_ray.pipeline.embeddings import study_portraits
+from mgce_ray.workflows.scenario_embeddings import study_descriptions
 
 real_encoders = pytest.mark.skipif(not os.environ.get("MGCE_TEST_ENCODERS"), reason="set MGCE_TEST_ENCODERS=1")
 Image.new("RGB", (8, 8), "red").save(PICTURE := io.BytesIO(), "JPEG")
@@ -76,13 +76,13 @@ def test_the_real_encoders_tell_scenarios_apart_and_are_cached(tmp_path, monkeyp
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     scenarios = {"a": {"game": "spread"}, "b": {"game": "pursuit", "params": {"obstacles": 8}}}
     study = read_study(find_study(write_study(tmp_path, scenarios=scenarios, strategies={"r": "random"})))
-    encoding = Encoding.model_validate("image, text, situation")
-    first, second = study_portraits(study, encoding, 1, None)
+    encoding = EmbeddingSpec.model_validate("image, text, situation")
+    first, second = study_descriptions(study, encoding, 1, None)
     for modality in encoding.modalities:
         assert first.vectors[modality].shape == (768,)
         assert 0.01 < np.abs(first.vectors[modality] - second.vectors[modality]).mean() < 2
     monkeypatch.setattr("mgce_ray.embedding.modalities.Encoder.encode", None)
-    assert (study_portraits(study, encoding, 1, None)[0].vectors["situation"] == first.vectors["situation"]).all()
+    assert (study_descriptions(study, encoding, 1, None)[0].vectors["situation"] == first.vectors["situation"]).all()
 
 
 @real_encoders
@@ -98,7 +98,7 @@ def test_a_table_with_files_and_an_endpoint_is_fused_and_ablated(tmp_path, monke
     pd.DataFrame({"scenario": tags["scenario"], **files}).to_csv(tmp_path / "scenarios.csv", index=False)
     options = {"tags": tags, "scenarios": tmp_path / "scenarios.csv", "endpoint": url, "situation_model": "eye"}
     model = mgce_ray.fit(scores, tmp_path / "model", embed="image,text,situation", model="mgce", **options)
-    assert model.evidence.features["base"].std(0).max(1).min() > 0.5 and not answers
+    assert model.dataset.features["base"].std(0).max(1).min() > 0.5 and not answers
     pd.testing.assert_frame_equal(mgce_ray.profile(tmp_path / "model"), mgce_ray.profile(model))
     table = mgce_ray.compare(scores, ablation=True, seeds=1, **options)
     assert len(table) == 8 and "mgce w/o TRS" in set(table["model"]) and table["mae"].nunique() > 2

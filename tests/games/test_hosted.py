@@ -8,8 +8,8 @@ from helpers import play_cell
 from mpe2 import simple_spread_v4
 
 from mgce_ray import UserError
-from mgce_ray.core.errors import PlayError
-from mgce_ray.rollouts.play import episode_seeds
+from mgce_ray.common.errors import PlayError
+from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 
 def scores(game, strategy="random", episodes=range(20), **scenario):

@@ -6,7 +6,7 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from mgce_ray import parallel_env
 from mgce_ray.games.catalog import BUILT_IN, built_in
-from mgce_ray.rollouts.play import episode_seeds
+from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 REFERENCES = {"spread": simple_spread_v4, "speaker_listener": simple_speaker_listener_v4, "tag": simple_tag_v4}
 HARDER = {"walls": True, "sensors": True, "obstacles": 3}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import play_cell
 
-from mgce_ray.rollouts.play import episode_seeds
+from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 
 def wander(observations, action_space):

@@ -12,7 +12,7 @@ from mpe2 import simple_spread_v4
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
 from mgce_ray import UserError
-from mgce_ray.rollouts.play import episode_seeds
+from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 
 def scores(game, strategy="awkward:press", episodes=range(8), **scenario):

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from mgce_ray import UserError
 from mgce_ray.core.study import Study
-from mgce_ray.core.training import ALGORITHMS
+from mgce_ray.core.training_spec import ALGORITHMS
 from mgce_ray.learning.algorithms import RULES
 from mgce_ray.learning.experience import rows_of
-from mgce_ray.learning.lessons import lessons
-from mgce_ray.learning.loop import Trainer, train
-from mgce_ray.learning.rule import Critic
-from mgce_ray.strategies.coordination import max_plus
+from mgce_ray.learning.training_jobs import lessons
+from mgce_ray.learning.training_loop import Trainer, train
+from mgce_ray.learning.update_rule import Critic
+from mgce_ray.policies.learnt.max_plus import max_plus
 
 QUICK = {"steps": 2500, "minibatch": 64, "steps_per_update": 6, "epochs": 4, "learning_rate": 3e-3}
 

@@ -7,7 +7,7 @@ from helpers import UNITS, known_scores
 from playwright.sync_api import sync_playwright
 
 import mgce_ray
-from mgce_ray.analysis.findings import shift_finding
+from mgce_ray.capability.report.findings import shift_finding
 
 HOSTILE = "<b>x</b></script><img src=x>"
 

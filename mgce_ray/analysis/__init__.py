@@ -1,1 +1,0 @@
-"""Answers drawn from fitted models, as tables. The library, the command and the server all call these."""

@@ -1,0 +1,41 @@
+"""`init`: a first study for a game."""
+
+import json
+
+import gymnasium
+import jinja2
+
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.storage import PathLike, locate
+from mgce_ray.core.study_schema import schema
+from mgce_ray.games.catalog import BUILT_IN, GYMNASIUM, game_files
+from mgce_ray.policies.catalog import SCRIPTED, ZOO
+
+SCHEMA_FILE = "study.schema.json"
+
+
+def init(game: str = "pursuit", out: PathLike = "study.yaml") -> str:
+    """Write a commented study of `game` that runs as it is, and its schema for editors. Returns its path."""
+    if (target := locate(out)).exists():
+        raise UserError(f"{target}: it exists already. Give --out another name.")
+    game_files(game, target.parent.path)
+    if (by_id := GYMNASIUM.fullmatch(game)) and not by_id["module"]:
+        try:
+            gymnasium.spec(by_id["id"])
+        except gymnasium.error.Error as error:
+            raise UserError(f"game: {error}") from error
+    defaults = BUILT_IN[game].Params.model_fields if game in BUILT_IN else {}
+    loader = jinja2.PackageLoader("mgce_ray.pipeline", ".")
+    template = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True).get_template(
+        "study.yaml.j2"
+    )
+    study = template.render(
+        game=game,
+        schema=SCHEMA_FILE,
+        params={name: json.dumps(field.default) for name, field in defaults.items() if name != "stop_on_success"},
+        scripted=list(SCRIPTED.get(game, ())),
+        zoo=[file.parent.name for file in sorted(ZOO.glob("*/*.safetensors")) if file.stem == game][:2],
+    )
+    (target.parent / SCHEMA_FILE).write(json.dumps(schema(), indent=1))
+    target.write(study)
+    return str(target)

@@ -1,0 +1,104 @@
+"""`replay`: one episode again, in this process."""
+
+import faulthandler
+import sys
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.core.cells import Cell, expand
+from mgce_ray.common.errors import UserError, suggest
+from mgce_ray.common.progress_bar import log
+from mgce_ray.rollouts.run_folder import RunFolder
+from mgce_ray.tables.score_tables import BASE, CELL
+from mgce_ray.common.storage import PathLike
+from mgce_ray.core.study import MAX_EPISODES, Study
+from mgce_ray.core.study_file import find_study, read_study
+from mgce_ray.api.arguments import in_range
+from mgce_ray.rollouts.own_process import playing_here
+from mgce_ray.rollouts.episode_store import EpisodeStore
+from mgce_ray.rollouts.rollout_loop import episode_scores, episode_seeds, play
+from mgce_ray.rollouts.replays import RANKS, ranked_episode
+from mgce_ray.rollouts.shards import usual_batch
+from mgce_ray.rollouts.spot_checks import TOLERANCE
+from mgce_ray.rollouts.stage import Stage
+
+
+def replay(
+    run: PathLike, strategy: str, scenario: str, *, environment: str = BASE, episode: int | str | None = None
+) -> pd.DataFrame:
+    """Play one episode again, in this process and with no time limit. What the game or policy raises is raised.
+
+    Args:
+        run: a run folder, or a study.
+        strategy: the strategy's name.
+        scenario: the scenario's name, with its variant, as in `chase/3`.
+        environment: `base`, or a shift.
+        episode: its number, or `worst`, `best` or `typical`. By default the cell's first failed one, or else `typical`.
+
+    Returns:
+        One row: the cell, `episode`, `seed`, `score`, `return`, `steps`, `success`, and the folder's `stored_score`.
+    """
+    folder = RunFolder.at(run)
+    study = read_study(folder / "study.yaml" if folder.exists() else find_study(run))
+    cell = _find_cell(study, strategy, scenario, environment)
+    store = EpisodeStore(folder / "episodes")
+    stored = store.of_cell(cell.key) if folder.exists() else pd.DataFrame(columns=["episode", "score", "shard"])
+    record = folder.read_record() if folder.exists() else {}
+    failed = [row["episode"] for row in record.get("failed_episodes", ()) if tuple(map(row.get, CELL)) == cell.key]
+    number = _number(episode, cell, stored, failed)
+    before = stored[stored["episode"] == number]
+    expected = before["score"].iloc[0] if len(before) else np.nan
+    # An episode can depend on its batch, through a shared generator or a network's rounding.
+    batch = usual_batch(cell, number, study.episodes)
+    if len(before) and (recorded := store.held()[before["shard"].iloc[0]].provenance.batch):
+        batch = range(*recorded)
+    if not faulthandler.is_enabled() and sys.__stderr__:  # a native crash gets a traceback too
+        faulthandler.enable(sys.__stderr__)
+    with playing_here(study), closing(Stage(study)) as stage:
+        for episodes in (range(number, number + 1), batch):
+            result = _play(stage, cell, episodes, number)
+            if number not in failed and (before.empty or np.isclose(result["score"], expected, TOLERANCE, 0)):
+                break
+        else:
+            was = "failed" if number in failed else f"scored {expected:g}"
+            log.warning("In the run it %s. A file has changed since, or the game or policy does not repeat.", was)
+    return pd.DataFrame([dict(zip(CELL, cell.key, strict=True)) | result | {"stored_score": expected}])
+
+
+def _find_cell(study: Study, *key: str) -> Cell:
+    cells = expand(study)
+    for place, (column, name) in enumerate(zip(CELL, key, strict=True)):
+        known = dict.fromkeys(cell.key[place] for cell in cells)
+        if name not in known:
+            raise UserError(f"--{column}: the study has no {name!r}. {suggest(name, known)}")
+        cells = [cell for cell in cells if cell.key[place] == name]
+    return cells[0]
+
+
+def _number(episode: int | str | None, cell: Cell, stored: pd.DataFrame, failed: list[int]) -> int:
+    if episode is None and (failed or stored.empty):
+        return min(failed, default=0)
+    name = "typical" if episode is None else str(episode)
+    if name.isdecimal() and len(name) < 20:
+        return in_range("--episode", int(name), 0, MAX_EPISODES)
+    if name not in RANKS:
+        raise UserError(f"--episode is {name!r:.40}. Give a number from 0, or one of: {', '.join(RANKS)}.")
+    if stored.empty:
+        raise UserError(f"--episode {name}: there are no stored episodes of {cell} to rank. Give a number.")
+    return int(ranked_episode(stored, cell, name)["episode"])
+
+
+def _play(stage: Stage, cell: Cell, episodes: range, number: int) -> dict[str, Any]:
+    (arena, lineup), row = stage.seat(cell, rebuild=True), episodes.index(number)
+    seeds = episode_seeds(stage.study.seed, cell.scenario.name, episodes)
+    log.info("Playing episode %d, whose seed is %d%s.", number, seeds[row], ", in its batch" * (len(episodes) > 1))
+    arena.survives_errors = len(episodes) > 1
+    outcomes = play(arena, lineup, seeds).take(slice(row, row + 1))
+    if row in arena.errors:
+        raise arena.errors[row]
+    [score], [success] = episode_scores(outcomes, cell.scenario, arena.horizon), outcomes.success
+    figures = {"score": score, "return": outcomes.returns[0], "steps": outcomes.steps[0]}
+    return {"episode": number, "seed": seeds[row], **figures, "success": None if np.isnan(success) else bool(success)}

@@ -1,0 +1,34 @@
+"""Who wins."""
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.battles.logs import Layout, read_queries
+from mgce_ray.battles.battle_arrays import Army, Battles, Vocabulary, match_table, parse_matches
+from mgce_ray.common.errors import UserError
+from mgce_ray.tables.table_files import TableSource
+from mgce_ray.battles.models.battle_model import BattleModel
+from mgce_ray.capability.model import Z
+
+
+def asked_battles(
+    vocabulary: Vocabulary,
+    table: TableSource | None,
+    a: Army | None,
+    b: Army | None,
+    terrain: str | None,
+    layout: Layout | None = None,
+    units: pd.DataFrame | None = None,
+) -> tuple[pd.DataFrame, Battles]:
+    """The rows of a table, or one for `a` against `b`; and their battles."""
+    if table is not None and a is None and b is None:
+        read, battles = read_queries(table, vocabulary, layout, units, terrain)
+        return read.as_written(), battles
+    if table is None and a is not None and b is not None:
+        return match_table([(a, b, terrain)]), parse_matches([(a, b, terrain)], vocabulary)
+    raise UserError("give either a table of battles, or both --a and --b.")
+
+
+def outcomes(model: BattleModel, battles: Battles) -> dict[str, np.ndarray]:
+    chance, low, high = model.win_chances(battles, (0, -Z, Z))
+    return {"p_a": chance, "p_a_low": low, "p_a_high": high, "outside_data": model.setup.support.outside(battles)}

@@ -1,0 +1,126 @@
+"""Conditioning on measured cells, and weighing a kernel's terms by them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, optimize
+
+from mgce_ray.capability.gp.kernels import Cells, Kernel
+
+EXACT_CELLS = 2500
+BLOCK_CELLS = 400
+JITTER = 1e-8
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Exact up to `EXACT_CELLS` measurements. Past that, a cell is conditioned on the measurements nearest to it in
+    the scenarios' `order`, and on a sample of the rest, so that time and memory grow with the table.
+    """
+
+    kernel: Kernel
+    seen: Cells
+    y: np.ndarray
+    noise: np.ndarray  # each measurement's variance
+    order: np.ndarray  # each scenario's place, with like ones together
+
+    def at(self, cells: Cells, kernel: Kernel | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance. Another `kernel` must agree on the cells seen, and may know more strategies."""
+        kernel = kernel or self.kernel
+        mean, variance = np.zeros(len(cells.i)), kernel.own(cells)
+        for wanted, given, inverse_root in self._blocks(cells):
+            whitened_y, seen = inverse_root @ self.y[given], self.seen.take(given)
+            for rows in np.array_split(wanted, len(wanted) // 2000 + 1):
+                across = kernel.between(cells.take(rows), seen).T
+                whitened = linalg.blas.dtrmm(1.0, inverse_root, across, lower=True, overwrite_b=True)
+                mean[rows] = whitened_y @ whitened
+                variance[rows] -= np.einsum("sc,sc->c", whitened, whitened)
+        return mean, np.maximum(variance, 0)
+
+    def covariance(self, cells: Cells) -> np.ndarray:
+        """Between a few cells, given the measurements nearest to the first."""
+        covariance = self.kernel.between(cells, cells)
+        for _, given, inverse_root in self._blocks(cells.take(slice(1))):
+            whitened = inverse_root @ self.kernel.between(self.seen.take(given), cells)
+            covariance -= whitened.T @ whitened
+        return covariance
+
+    def surprises(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each measurement's squared z-score given all the others, and its variance given them."""
+        precision = np.square(self._exact).sum(0)
+        return (self._exact.T @ (self._exact @ self.y)) ** 2 / precision, 1 / precision
+
+    @cached_property
+    def _exact(self) -> np.ndarray:
+        return self._inverse_root(np.arange(len(self.y)))
+
+    def _blocks(self, cells: Cells) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Rows of `cells`, the measurements that inform them, and the inverse of those's Cholesky factor."""
+        if len(self.y) <= EXACT_CELLS:
+            if len(self.y) and len(cells.i):
+                yield np.arange(len(cells.i)), np.arange(len(self.y)), self._exact
+            return
+        seen_place, place = (self.order[c.j] + c.i / (self.seen.i.max() + 1) for c in (self.seen, cells))
+        ranked, margin = np.argsort(seen_place), BLOCK_CELLS // 4
+        shared = np.random.default_rng(0).choice(len(ranked), margin, replace=False)
+        block = np.searchsorted(seen_place[ranked][BLOCK_CELLS::BLOCK_CELLS], place, "right")
+        by_block = np.argsort(block, kind="stable")
+        for wanted in np.split(by_block, np.flatnonzero(np.diff(block[by_block])) + 1) if len(block) else ():
+            start = block[wanted[0]] * BLOCK_CELLS
+            given = np.union1d(ranked[max(start - margin, 0) : start + BLOCK_CELLS + margin], shared)
+            yield wanted, given, self._inverse_root(given)
+
+    def _inverse_root(self, given: np.ndarray) -> np.ndarray:
+        seen = self.seen.take(given)
+        root = _root(self.kernel.between(seen, seen, noise=True), self.noise[given])
+        return linalg.lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Measurements, with the terms of their prior covariance and the variance of their noise."""
+
+    parts: np.ndarray
+    y: np.ndarray
+    noise: np.ndarray
+
+
+def weigh(samples: list[Sample], scaled: np.ndarray, leeway: np.ndarray) -> tuple[np.ndarray, float]:
+    """The most probable multiplier of each term, and the log of that probability.
+
+    The terms that are `scaled` share one free factor. Beyond that, a term's log multiplier has the deviation `leeway`:
+    what the measurements cannot show, such as how strategies differ when only one was tried, follows what they do show.
+    """
+    spread = np.append(leeway, 2.5)
+
+    def multipliers(x: np.ndarray) -> np.ndarray:
+        return np.exp(x[:-1] * leeway + scaled * x[-1] * spread[-1])
+
+    def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, total, slope = multipliers(x), 0.5 * x @ x, np.zeros(len(scaled))
+        for sample in samples:
+            root = _root(np.tensordot(weights, sample.parts, 1), sample.noise)
+            lower = linalg.lapack.dpotri(root, lower=True)[0]
+            inverse = lower + np.tril(lower, -1).T
+            alpha = inverse @ sample.y
+            total += 0.5 * alpha @ sample.y + np.log(root.diagonal()).sum()
+            slope += 0.5 * weights * np.tensordot(sample.parts, inverse - np.outer(alpha, alpha), 2)
+        return total, x + np.append(slope, slope @ scaled) * spread
+
+    options = {"maxiter": 40, "ftol": 1e-6}
+    found = optimize.minimize(
+        cost, np.zeros(len(spread)), jac=True, method="L-BFGS-B", bounds=[(-5, 5)] * len(spread), options=options
+    )
+    if scaled.any():  # a few noisy measurements leave the factor open, and its likeliest value would be too sure
+        offsets = np.linspace(-1, 1, 9)
+        costs = np.array([cost(found.x + offset * np.eye(len(spread))[-1])[0] for offset in offsets])
+        deviation = np.average(np.exp(offsets * spread[-1] / 2), weights=np.exp(costs.min() - costs))
+        found.x[-1] += 2 * np.log(deviation) / spread[-1]
+    return multipliers(found.x), -float(found.fun)
+
+
+def _root(covariance: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    covariance[np.diag_indices_from(covariance)] += noise + JITTER * (covariance.diagonal().mean() + JITTER)
+    return linalg.cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)

@@ -1,0 +1,33 @@
+"""The ways in which two scenarios can be alike."""
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.capability.score_dataset import ScoreDataset
+from mgce_ray.capability.gp.kernels import Factor, typical_distance
+
+
+def likenesses(dataset: ScoreDataset) -> list[Factor]:
+    """Family, game, tags and embedding: those that group some scenarios and not all, without repeats."""
+    factors, groupings = [], [np.arange(len(dataset.scenarios)), np.zeros(len(dataset.scenarios), int)]
+    for column in ("family", "game"):
+        labels = pd.factorize(dataset.about[column])[0]
+        if not any(np.array_equal(labels, earlier) for earlier in groupings):
+            groupings.append(labels)
+            factors.append(Factor("same", "j", labels))
+    tags = dataset.tags / np.sqrt(np.maximum(dataset.tags.sum(1, keepdims=True), 1))
+    labels = pd.factorize(np.unique(tags, axis=0, return_inverse=True)[1])[0]
+    if dataset.tags.sum(1).max() > 1 or not any(np.array_equal(labels, earlier) for earlier in groupings):
+        factors.append(Factor("dot", "j", tags))
+    features = dataset.features[dataset.base].reshape(len(tags), -1).astype(float)
+    if len(np.unique(features.round(4), axis=0)) > dataset.about["game"].nunique():
+        factors.append(Factor("near", "j", 2 * features / typical_distance(features)))
+    return factors
+
+
+def scenario_order(dataset: ScoreDataset) -> np.ndarray:
+    """Each scenario's place in a line on which like ones are neighbours."""
+    tags = np.unique(dataset.tags, axis=0, return_inverse=True)[1]
+    family = pd.factorize(dataset.about["family"])[0]
+    family_tags = pd.Series(tags).groupby(family).transform("first")
+    return np.argsort(np.lexsort((tags, family, family_tags, pd.factorize(dataset.about["game"])[0])))

@@ -1,0 +1,142 @@
+"""Which of the user's files a game or a policy really opens, as Python's audit events show.
+
+Native code opens files unseen. For those there is `depends`, and the spot check of stored episodes.
+"""
+
+import os
+import sys
+import sysconfig
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from importlib.util import source_from_cache
+from pathlib import Path
+from typing import Any
+
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.hashing import digest, hash_file
+
+# A file's path, from the study's folder where possible, and its `version_of` when it was opened.
+Read = tuple[str, str | None]
+
+SNAPSHOT_PREFIX = "mgce-snapshot-"  # of a folder of checkpoints' copies, whose hashes are known already
+LARGE_BYTES = 2**28  # hashing more would take each actor seconds
+_LIBRARIES = (str(Path(__file__).parents[1]), *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib")))
+_SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/", "/run/", "/usr/lib", "/usr/share/", os.path.expanduser("~/."))
+
+
+def is_library(file: Path) -> bool:
+    """Whether `file` belongs to Python or to an installed package."""
+    return bool({"site-packages", "dist-packages"} & set(file.parts)) or any(map(file.is_relative_to, _LIBRARIES))
+
+
+def version_of(path: Path) -> str | None:
+    """What changes when the file at `path` does, or the names in that folder. None if there is neither."""
+    with suppress(OSError, UserError):
+        if path.is_dir():
+            return digest(sorted(name for name in os.listdir(path) if name[0] != "." and name != "__pycache__"))
+        if path.is_file():
+            status = path.stat()
+            return hash_file(path) if status.st_size < LARGE_BYTES else digest(status.st_size, status.st_mtime_ns)
+    return None
+
+
+class Recorder:
+    """Notes the files that this process reads, each under the `owner` that `reading_for` names.
+
+    Args:
+        root: the study's folder.
+        untracked: patterns of paths to leave out.
+    """
+
+    def __init__(self, root: str, untracked: Iterable[str]) -> None:
+        global _recorder
+        if _recorder is None:
+            sys.addaudithook(_audit)
+        _recorder, self._root, self._untracked = self, root, list(untracked)
+        self._reads: dict[Hashable, set[Read]] = defaultdict(set)
+        self._names: dict[str, str | None] = {}
+        self._outputs: set[str] = set()
+
+    def reads(self, owners: Iterable[Hashable]) -> set[Read]:
+        """What these `owners` have read. What play itself writes is its output, even if it reads that too."""
+        changed = self._outputs | {os.path.dirname(name) for name in self._outputs}
+        return {
+            (name, version)
+            for owner in owners
+            for name, version in self._reads[owner]
+            if name not in changed and self._outputs.isdisjoint(map(str, Path(name).parents))
+        }
+
+    def note_read(self, path: str, owner: Hashable) -> None:
+        """Count `path` as read by `owner`."""
+        if name := self._name(path):
+            with reading_for(None):
+                self._reads[owner].add((name, version_of(Path(self._root, name))))
+
+    def note_output(self, path: str) -> None:
+        """Never count `path`, or anything in it, as read."""
+        if name := self._name(path):
+            self._outputs.add(name)
+
+    def _name(self, path: str) -> str | None:
+        if path not in self._names:
+            self._names[path] = self._tracked_name(path)
+        return self._names[path]
+
+    def _tracked_name(self, path: str) -> str | None:
+        if path.endswith(".pyc") and "__pycache__" in path:
+            with suppress(ValueError):
+                path = source_from_cache(path)
+        file = Path(os.path.abspath(path))
+        is_inside = file.is_relative_to(self._root)
+        is_derived = any(part == "__pycache__" or part.startswith(SNAPSHOT_PREFIX) for part in file.parts)
+        if is_derived or is_library(file) or (not is_inside and str(file).startswith(_SYSTEM)):
+            return None
+        moves_with_study = is_inside or not os.path.isabs(path) or path.startswith(os.path.join(self._root, ""))
+        name = os.path.relpath(file, self._root) if moves_with_study else str(file)
+        # The study's own folder also holds its runs and notes.
+        is_untracked = name == "." or any(
+            fnmatchcase(place, pattern) or fnmatchcase(place, os.path.join(pattern, "*"))
+            for pattern in self._untracked
+            for place in (name, str(file))
+        )
+        return None if is_untracked else name
+
+
+_recorder: Recorder | None = None
+_owner: Hashable = None
+
+
+def current_owner() -> Hashable:
+    return _owner
+
+
+@contextmanager
+def reading_for(owner: Hashable) -> Iterator[None]:
+    """Files that the body opens count for `owner`; with None, for nobody."""
+    global _owner
+    outer, _owner = _owner, owner
+    try:
+        yield
+    finally:
+        _owner = outer
+
+
+_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "os.rename", "os.remove", "tempfile.mkdtemp"])
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or _owner is None or _recorder is None:
+        return
+    path = arguments[event == "os.rename"]
+    if not isinstance(path, str | bytes | os.PathLike):
+        return
+    if event in ("os.listdir", "os.scandir"):
+        if "importlib" not in sys._getframe(1).f_code.co_filename:  # imports list every folder on sys.path
+            _recorder.note_read(os.fsdecode(path), _owner)
+    elif event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        _recorder.note_read(os.fsdecode(path), _owner)
+    else:
+        _recorder.note_output(os.fsdecode(path))

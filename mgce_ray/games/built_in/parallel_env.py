@@ -1,0 +1,88 @@
+"""Any built-in game as a PettingZoo `ParallelEnv`: a batch of one episode."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from pettingzoo import ParallelEnv
+from PIL import Image, ImageDraw
+
+from mgce_ray.games.catalog import built_in
+from mgce_ray.games.built_in.kernel_arena import Disc
+
+PIXELS = 448
+
+
+def parallel_env(
+    game: str, continuous_actions: bool = False, render_mode: str | None = "rgb_array", **params: Any
+) -> ParallelEnv:
+    """A built-in game, with the parameters that a study would give it."""
+    return BuiltInEnv(game, continuous_actions, render_mode, params)
+
+
+class BuiltInEnv(ParallelEnv):
+    def __init__(self, game: str, continuous_actions: bool, render_mode: str | None, params: dict[str, Any]) -> None:
+        self.metadata = {"name": game, "render_modes": ["rgb_array"], "is_parallelizable": True}
+        self.arena, self.render_mode = built_in(game, params), render_mode
+        self.possible_agents = list(self.arena.agents)
+        self.agents: list[str] = []
+        spaces = {agent: copy.deepcopy(self.arena.spaces(agent)) for agent in self.possible_agents}
+        self.observation_spaces = {agent: seen for agent, (seen, _) in spaces.items()}
+        self.action_spaces = {agent: kinds[not continuous_actions] for agent, (_, kinds) in spaces.items()}
+        self._seeds = np.random.default_rng()
+
+    def observation_space(self, agent: str) -> Space:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Space:
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        """A seed from a run's episodes gives that episode's start. The option `start` places the particles."""
+        if seed is None:
+            seed = int(self._seeds.integers(2**31))
+        else:
+            self._seeds = np.random.default_rng(seed)
+        self.arena.reset(np.array([int(seed) % 2**63]))
+        if options and "start" in options:
+            self.arena.arrange(**options["start"])  # type: ignore[attr-defined]
+        self.agents = list(self.possible_agents)
+        return self._observations(), {agent: {} for agent in self.agents}
+
+    def step(self, actions: dict[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
+        agents, arena = self.agents, self.arena
+        if not agents:
+            return {}, {}, {}, {}, {}
+        for agent in agents:
+            space = self.action_spaces[agent]
+            action = np.asarray(actions[agent], space.dtype).reshape(1, *space.shape or ())
+            if not (np.isfinite(action).all() if space.shape else space.contains(action[0])):
+                raise ValueError(f"{agent}: the action {actions[agent]!r} is not in {space}")
+            arena.submit((agent,), action)
+        arena.advance()
+        observations, rewards = self._observations(), dict(zip(agents, arena.rewards[:, 0].tolist(), strict=True))
+        won = bool(arena.solved[0]) and arena.stop_on_success
+        arena.settle()
+        infos: dict[str, Any] = {agent: {} for agent in agents}
+        if not arena.live:
+            self.agents = []
+            infos = {agent: {"is_success": bool(arena.outcomes((agent,)).success[0])} for agent in agents}
+        return observations, rewards, dict.fromkeys(agents, won), dict.fromkeys(agents, not (arena.live or won)), infos
+
+    def render(self) -> np.ndarray:
+        """An RGB image, seen from above."""
+        return draw(self.arena.discs())
+
+    def _observations(self) -> dict[str, np.ndarray]:
+        return {agent: self.arena.observe((agent,)).observations[0].copy() for agent in self.agents}
+
+
+def draw(discs: list[Disc]) -> np.ndarray:
+    extent = max(1.2, *(max(abs(disc.x), abs(disc.y)) + disc.radius for disc in discs))
+    image = Image.new("RGB", (PIXELS, PIXELS), "white")
+    canvas, middle, zoom = ImageDraw.Draw(image), PIXELS / 2, PIXELS / 2 / extent
+    canvas.rectangle([middle - zoom, middle - zoom, middle + zoom, middle + zoom], outline="lightgray", width=2)
+    for disc in discs:
+        canvas.circle((middle + disc.x * zoom, middle - disc.y * zoom), disc.radius * zoom, disc.colour)
+    return np.array(image)

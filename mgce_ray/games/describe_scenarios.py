@@ -1,0 +1,67 @@
+"""A study's scenarios as parameters, words and pictures."""
+
+import inspect
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from mgce_ray.core.cells import Scenario
+from mgce_ray.common.errors import UserError, naming
+from mgce_ray.common.hashing import derive_seed
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription, plain_parameters
+from mgce_ray.common.storage import locate
+from mgce_ray.common.user_code import import_reference
+from mgce_ray.games.catalog import BUILT_IN, GYMNASIUM, game_factory, make_arena
+from mgce_ray.games.built_in.parallel_env import draw
+
+
+def describe_scenario(scenario: Scenario) -> ScenarioDescription:
+    """All but the picture."""
+    spec = scenario.spec
+    drawn = spec.params | {f"perturb.{name}": value for name, value in scenario.perturb if name in spec.perturb}
+    own = {"game": spec.game, "scored_by": spec.score} | plain_parameters({"horizon": spec.horizon} | drawn)
+    rules = spec.description or (spec.game in BUILT_IN and sys.modules[BUILT_IN[spec.game].__module__].__doc__)
+    values = ", ".join(
+        f"{key} is {value:.2g}" if isinstance(value, float) else f"{key} is {value}" for key, value in own.items()
+    )
+    return ScenarioDescription(
+        scenario.name, scenario.environment, own, f"{' '.join(rules.split())} Here {values}." if rules else None
+    )
+
+
+def describe_with_images(scenarios: list[Scenario], root: str) -> Iterator[ScenarioDescription]:
+    """With pictures. It runs users' games, so it belongs in a worker."""
+    for scenario in scenarios:
+        with naming(scenario.place):
+            if scenario.spec.image:
+                image = (locate(root) / scenario.spec.image).read_bytes()
+            else:
+                Image.fromarray(_first_frame(scenario, root)).save(file := io.BytesIO(), "PNG")
+                image = file.getvalue()
+        yield replace(describe_scenario(scenario), image=image)
+
+
+def _first_frame(scenario: Scenario, root: str) -> np.ndarray:
+    spec = scenario.spec
+    if spec.game in BUILT_IN:
+        arena = make_arena(spec, root)
+        arena.reset(np.array([derive_seed(scenario.name)]))
+        return draw(arena.discs())  # type: ignore[attr-defined]
+    takes = {} if GYMNASIUM.fullmatch(spec.game) else inspect.signature(import_reference(spec.game, root)).parameters
+    if GYMNASIUM.fullmatch(spec.game) or "render_mode" in takes or any(p.kind is p.VAR_KEYWORD for p in takes.values()):
+        spec = spec.model_copy(update={"params": spec.params | {"render_mode": "rgb_array"}})
+    remedy = "Make render() return an RGB array, or give the scenario an `image` file."
+    try:
+        with closing(game_factory(spec, root)()) as env:
+            env.reset(seed=derive_seed(scenario.name))
+            frame = env.render()
+    except Exception as error:
+        raise UserError(f"embed: drawing the game raised {type(error).__name__}: {error}. {remedy}") from error
+    if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.dtype == np.uint8):
+        raise UserError(f"embed: the game's render() gave no picture. {remedy}")
+    return frame

@@ -1,0 +1,89 @@
+"""Batches of observations or actions, which nest as their spaces do."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from mgce_ray.common.errors import PlayError
+from mgce_ray.games.arena import Batch
+
+CHOICES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def map_leaves(function: Callable[..., Any], space: Space, *batches: Batch) -> Batch:
+    """Call `function(leaf space, *leaf arrays)` throughout a Dict or Tuple space, in the space's order."""
+    if isinstance(space, spaces.Dict):
+        return {key: map_leaves(function, part, *(b[key] for b in batches)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map_leaves(function, part, *(b[n] for b in batches)) for n, part in enumerate(space))
+    return function(space, *batches)
+
+
+def leaves(space: Space, *batches: Batch) -> list[tuple[Any, ...]]:
+    """(leaf space, *leaf arrays), in the space's order."""
+    found: list[tuple[Any, ...]] = []
+    map_leaves(lambda *leaf: found.append(leaf), space, *batches)
+    return found
+
+
+def shape_of(space: Space) -> Any:
+    """What a policy relies on: the nesting and sizes, not the bounds."""
+
+    def size(leaf: Space) -> Any:
+        return leaf.shape if isinstance(leaf, spaces.Box) else str(leaf)
+
+    return map_leaves(size, space)
+
+
+def choice_sizes(space: Any) -> np.ndarray:
+    """How many options each component of a Discrete, MultiDiscrete or MultiBinary action has."""
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(np.prod(space.shape), 2)
+    return np.ravel(space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n)
+
+
+def stack(space: Space, samples: list[Any]) -> Batch:
+    def stacked(leaf: Any, *values: Any) -> np.ndarray:
+        batch = np.array(values)
+        if batch.shape[1:] != leaf.shape and batch[0].size != np.prod(leaf.shape):
+            raise PlayError(f"the game gave an observation of shape {batch.shape[1:]}, but its space is {leaf}.")
+        declared = batch.astype(leaf.dtype, copy=False)
+        # A game that declares whole numbers and gives others keeps its values.
+        exact = leaf.dtype.kind == "f" or declared is batch or np.array_equal(declared, batch)
+        return (declared if exact else batch).reshape(-1, *leaf.shape)
+
+    return map_leaves(stacked, space, *samples)
+
+
+def unstack(space: Space, batch: Batch) -> Iterable[Any]:
+    if isinstance(space, spaces.Discrete):
+        return batch.tolist()
+    if isinstance(space, spaces.Dict):
+        parts = [unstack(part, batch[key]) for key, part in space.items()]
+        return [dict(zip(space, values, strict=True)) for values in zip(*parts, strict=True)]
+    if isinstance(space, spaces.Tuple):
+        return zip(*(unstack(*pair) for pair in zip(space, batch, strict=True)), strict=True)
+    return batch
+
+
+def stack_masks(space: Space, masks: list[Any]) -> np.ndarray | None:
+    """[row, option]: the options of the action's components in turn. A row without a mask allows everything."""
+    if all(mask is None for mask in masks):
+        return None
+    if not isinstance(space, CHOICES):
+        raise PlayError(f"the game gave an action mask for {space}. Masks need a discrete action space.")
+    options = choice_sizes(space).sum()
+
+    def flat(mask: Any) -> np.ndarray:
+        if mask is None:
+            return np.ones(options, bool)
+        mask = np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple) else np.ravel(mask)
+        if isinstance(space, spaces.MultiBinary) and 2 * len(mask) == options:
+            return np.stack([mask != 1, mask != 0], axis=1).ravel()  # Gymnasium's form: 0, 1, or 2 for either
+        if len(mask) != options:
+            raise PlayError(f"the game gave an action mask of {len(mask)} entries, but {space} has {options} options.")
+        return mask
+
+    return np.array([flat(mask) for mask in masks]).astype(bool)

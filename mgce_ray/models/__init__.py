@@ -1,1 +1,0 @@
-"""The models, and the one loop that fits them."""

@@ -1,0 +1,74 @@
+"""Users' actions are checked before a game sees them, so a broken policy is never scored."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from mgce_ray.common.errors import PlayError, UserError
+from mgce_ray.games.arena import Batch, Seat, Turn
+from mgce_ray.games.space_batches import choice_sizes, leaves, map_leaves, shape_of
+from mgce_ray.policies.random_and_idle import are_legal
+
+
+def as_array(values: Any) -> np.ndarray:
+    return values.detach().cpu().numpy() if hasattr(values, "detach") else np.asarray(values)
+
+
+def require_finite(values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise PlayError("the policy returned NaN or infinity.")
+
+
+def checked_actions(space: Space, actions: Batch, turn: Turn) -> Batch:
+    """The actions in their space's types. Continuous ones are clipped to its bounds."""
+    try:
+        actions = map_leaves(lambda leaf, values: _checked(leaf, values, len(turn.slots)), space, actions)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise PlayError(f"the policy's actions are not a batch of {space} ({error!r}).") from error
+    if turn.mask is not None and not are_legal(space, actions, turn.mask).all():
+        raise PlayError("the policy chose an action that the mask forbids. Have it read the action mask.")
+    return actions
+
+
+def rescaled(leaf: Space, actions: np.ndarray) -> np.ndarray:
+    """Continuous actions, from [−1, 1] to the space's bounds."""
+    if not isinstance(leaf, spaces.Box):
+        return actions
+    if not leaf.is_bounded():
+        raise PlayError(f"rescale needs bounds, and {leaf} has none.")
+    return leaf.low + (actions + 1) / 2 * (leaf.high - leaf.low)
+
+
+def matching_action_space(trained: Space, seat: Seat, rescale: bool) -> Space:
+    """The game's action space that a checkpoint's own is."""
+    for space in seat.action_spaces:
+        if shape_of(space) == shape_of(trained):
+            for (own,), (given,) in zip(leaves(trained), leaves(space), strict=True):
+                low, high = (-1, 1) if rescale else (getattr(given, "low", 0), getattr(given, "high", 0))
+                if isinstance(own, spaces.Box) and not (np.allclose(own.low, low) and np.allclose(own.high, high)):
+                    raise UserError(
+                        f"it was trained on actions in {own}, but the game takes {given}. "
+                        "Set `rescale: true` if, and only if, training mapped [-1, 1] to the game's range."
+                    )
+            return space
+    raise UserError(f"it was trained on the actions {trained}, but the game takes {seat.action_spaces[-1]}.")
+
+
+def _checked(leaf: Any, given: Any, rows: int) -> np.ndarray:
+    values, shape = as_array(given), (rows, *leaf.shape)
+    if values.dtype.kind not in "biuf":
+        raise PlayError(f"the policy returned {given!r:.60}, not an array of numbers.")
+    # One number a row may come as a column, or without one.
+    if values.shape != shape and not (np.prod(leaf.shape) == 1 and values.shape in [(rows,), (rows, 1)]):
+        raise PlayError(f"the policy returned shape {values.shape} for {rows} observations; {leaf} needs {shape}.")
+    values = values.reshape(shape)
+    require_finite(values)
+    if isinstance(leaf, spaces.Box):
+        clipped = np.clip(values, leaf.low, leaf.high)
+        return (clipped if leaf.dtype.kind == "f" else clipped.round()).astype(leaf.dtype, copy=False)
+    choices = values.astype(leaf.dtype, copy=False)
+    offsets = (choices - getattr(leaf, "start", 0)).reshape(rows, -1)
+    if (choices != values).any() or offsets.min() < 0 or (offsets >= choice_sizes(leaf)).any():
+        raise PlayError(f"the policy returned actions outside {leaf}, from {values.min()} to {values.max()}.")
+    return choices

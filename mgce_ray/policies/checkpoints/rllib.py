@@ -1,0 +1,192 @@
+"""RLlib checkpoints: an RLModule, with the observation filter and action scaling that it was trained with."""
+
+import inspect
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from gymnasium import spaces
+from ray.rllib.connectors.env_to_module import EnvToModulePipeline
+from ray.rllib.core.rl_module.rl_module import RLModule
+from ray.rllib.utils import force_list
+from ray.rllib.utils.numpy import flatten_inputs_to_1d_tensor
+from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unsquash_action
+
+from mgce_ray.common.errors import UserError, listing
+from mgce_ray.core.study import StrategySpec
+from mgce_ray.games.arena import Batch, Seat, Turn
+from mgce_ray.games.space_batches import CHOICES, shape_of
+from mgce_ray.policies.checkpoints.network_cache import cached_by_content
+from mgce_ray.policies.action_checks import checked_actions, matching_action_space
+from mgce_ray.policies.checkpoints.formats import rllib_algorithm
+from mgce_ray.policies.recurrent_state import Memory
+from mgce_ray.policies.network_policy import OutputPolicy
+from mgce_ray.policies.policy import Policy
+
+# The connectors that only arrange a batch, which `act` does for itself.
+_PLUMBING = {
+    *("AddObservationsFromEpisodesToBatch", "AddStatesFromEpisodesToBatch", "AddTimeDimToBatchAndZeroPad"),
+    *("AgentToModuleMapping", "BatchIndividualItems", "NumpyToTensor", "GetActions", "TensorToNumpy"),
+    *("UnBatchToIndividualItems", "ModuleToAgentUnmapping", "RemoveSingleTsTimeRankFromBatch"),
+    *("NormalizeAndClipActions", "ListifyDataForVectorEnv"),
+}
+# From observations and each row's agent, to observations.
+Step = Callable[[Batch, np.ndarray], Batch]
+
+
+def load_rllib(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
+    module, algorithm = _module(path), rllib_algorithm(path)
+    if algorithm:
+        steps, unsquash = _connectors(algorithm, seat)
+    else:  # a module saved alone: RLlib's defaults
+        needs_flat = isinstance(module.observation_space, spaces.Box) and not isinstance(
+            seat.observation_space, spaces.Box
+        )
+        steps, unsquash = [_flatten(seat)] if needs_flat else [], True
+    return RllibPolicy(module, steps, unsquash, spec, seat)
+
+
+class RllibPolicy(OutputPolicy):
+    def __init__(self, module: Any, steps: list[Step], unsquash: bool, spec: StrategySpec, seat: Seat) -> None:
+        super().__init__(spec, seat)
+        self._module, self._steps, self._unsquash = module, steps, unsquash
+        own, given = module.observation_space, seat.observation_space
+        flat = any(step.__name__ == "flatten" for step in steps)
+        if shape_of(own) != ((spaces.flatdim(given),) if flat else shape_of(given)):
+            raise UserError(
+                f"it was trained on observations of shape {shape_of(own)}, but the game's have shape {shape_of(given)}."
+            )
+        self._space = matching_action_space(module.action_space, seat, spec.rescale)
+
+    def start(self, seeds: np.ndarray) -> None:
+        super().start(seeds)
+        self._agents = np.repeat(self.seat.agents, len(seeds))
+        rows, initial = len(self._agents), self._module.get_initial_state()
+        self._memory = Memory(tree.map_structure(lambda s: torch.as_tensor(s).expand(rows, *s.shape), initial), rows)
+
+    def act(self, turn: Turn) -> Batch:
+        observations = turn.observations
+        for step in self._steps:
+            observations = step(observations, self._agents[turn.slots])
+        outputs = self._forward(tree.map_structure(_tensor, observations), turn.slots)
+        logits: Any = outputs.get("action_dist_inputs")
+        if "actions" in outputs:
+            actions = outputs["actions"]
+        elif isinstance(self._space, CHOICES[:2]):
+            return self.from_logits(self._space, logits.numpy(), turn)
+        else:
+            distribution = self._module.get_inference_action_dist_cls().from_logits(logits)
+            actions = (distribution if self.spec.sample else distribution.to_deterministic()).sample()
+        actions = tree.map_structure(lambda part: part.numpy(), actions)
+        if self._unsquash or self.spec.rescale:
+            actions = unsquash_action(actions, get_base_struct_from_space(self._space))
+        return checked_actions(self._space, actions, turn)
+
+    @torch.no_grad()
+    def _forward(self, observations: Batch, slots: np.ndarray) -> dict[str, Any]:
+        if not self._module.is_stateful():
+            return self._module.forward_inference({"obs": observations})
+        one_step = tree.map_structure(lambda part: part[:, None], observations)
+        outputs = self._module.forward_inference({"obs": one_step, "state_in": self._memory.read(slots)})
+        self._memory.write(slots, outputs.pop("state_out"))
+        return tree.map_structure(lambda part: part[:, 0], outputs)
+
+
+def _tensor(values: np.ndarray) -> torch.Tensor:
+    return torch.tensor(values, dtype=torch.float32 if values.dtype.kind == "f" else None)
+
+
+@cached_by_content
+def _module(path: Path) -> Any:
+    folder = path / "learner_group/learner/rl_module" if rllib_algorithm(path) == path else path
+    if not (folder / "class_and_ctor_args.pkl").is_file():
+        raise UserError(
+            "this folder holds no RLModule and no RL Zoo run. Name a checkpoint that RLlib's new API stack wrote, "
+            "or a file."
+        )
+    inner = sorted(state.parent for state in folder.glob("*/module_state.*"))
+    if len(inner) > 1:
+        raise UserError(f"it holds several modules: {listing(m.name for m in inner)}. Name one, such as {inner[0]}.")
+    return RLModule.from_checkpoint(inner[0] if inner else folder).eval()  # type: ignore[attr-defined]
+
+
+def _connectors(algorithm: Path, seat: Seat) -> tuple[list[Step], bool]:
+    """The steps from the game's observations to the module's, and whether its actions lie in [−1, 1]."""
+    # An algorithm with no local env runner saves its connectors at the top; an offline one, at most for evaluation.
+    folders = (algorithm / "env_runner", algorithm, algorithm / "eval_env_runner")
+    runner = next((folder for folder in folders if (folder / "env_to_module_connector").is_dir()), None)
+    to_module, to_env, unsquash = _saved_connectors(runner) if runner else _configured_connectors(algorithm)
+    steps = []
+    for connector in to_module:
+        if type(connector).__name__ == "FlattenObservations":
+            steps.append(_flatten(seat))
+        elif type(connector).__name__ != "MeanStdFilter":
+            _require_plumbing(type(connector))
+        elif runner:
+            steps.append(_normalise(connector))
+        else:
+            raise UserError("it was trained with a MeanStdFilter, whose statistics it lacks. Restore env_runner/.")
+    for kind in to_env:
+        _require_plumbing(kind)
+    return steps, unsquash
+
+
+def _saved_connectors(runner: Path) -> tuple[list[Any], list[type], bool]:
+    """Those before the module, the classes of those after it, and whether actions are normalised."""
+    before = EnvToModulePipeline.from_checkpoint(runner / "env_to_module_connector").connectors
+    after = _constructor_arguments(runner / "module_to_env_connector")[1]["connectors"]
+    return before, [kind for kind, _, _ in after], any(options.get("normalize_actions") for _, _, options in after)
+
+
+def _configured_connectors(algorithm: Path) -> tuple[list[Any], list[type], bool]:
+    """The same, built anew from the algorithm's configuration."""
+    config = _constructor_arguments(algorithm)[0][0]
+
+    def build(name: str) -> list[Any]:
+        factory = config.get(name)  # it takes the game, its spaces and a device, or the first of them
+        return list(force_list(factory(*[None] * len(inspect.signature(factory).parameters)))) if factory else []
+
+    after = [type(connector) for connector in build("_module_to_env_connector")]
+    return build("_env_to_module_connector"), after, config["normalize_actions"]
+
+
+def _constructor_arguments(folder: Path) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    return pickle.loads((folder / "class_and_ctor_args.pkl").read_bytes())["ctor_args_and_kwargs"]
+
+
+def _require_plumbing(kind: type) -> None:
+    if kind.__name__ not in _PLUMBING:
+        raise UserError(
+            f"it was trained with the connector {kind.__name__}, which is not supported. Wrap it in a Python policy."
+        )
+
+
+def _flatten(seat: Seat) -> Step:
+    structure = get_base_struct_from_space(seat.observation_space)
+
+    def flatten(observations: Batch, agents: np.ndarray) -> Batch:
+        return flatten_inputs_to_1d_tensor(observations, structure)
+
+    return flatten
+
+
+def _normalise(connector: Any) -> Step:
+    filters = {agent if agent is None else str(agent): own for agent, own in connector._filters.items()}
+
+    def normalise(observations: Batch, agents: np.ndarray) -> Batch:
+        if None in filters:
+            return filters[None](observations, update=False)
+        # An agent's rows are contiguous.
+        parts = [
+            filters[agent](
+                tree.map_structure(lambda values, rows=agents == agent: values[rows], observations), update=False
+            )
+            for agent in dict.fromkeys(agents)
+        ]
+        return tree.map_structure(lambda *values: np.concatenate(values), *parts)
+
+    return normalise

@@ -1,0 +1,202 @@
+"""Any feed-forward network as a policy: feeding it observations, and reading its outputs as actions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from mgce_ray.common.errors import UserError
+from mgce_ray.core.study import StrategySpec
+from mgce_ray.games.arena import Batch, Seat, Turn
+from mgce_ray.games.space_batches import choice_sizes, leaves, map_leaves, shape_of
+from mgce_ray.games.rng import normals, start_streams, uniforms
+from mgce_ray.policies.random_and_idle import best_choices, random_actions
+from mgce_ray.policies.action_checks import checked_actions, require_finite, rescaled
+from mgce_ray.policies.policy import Policy
+
+# The most rows in one call. A small network's calls cost more than its cache misses, so this is large.
+CHUNK = 8192
+TRIAL_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[int | None, ...] | None = None  # without the batch; None where the file does not say
+    dtype: Any = None
+
+
+@dataclass(frozen=True)
+class Network:
+    run: Callable[[list[np.ndarray]], list[np.ndarray]]
+    inputs: list[Input]
+    fixed_rows: int | None = None  # the only batch size that it takes, if it was exported with one
+    most_rows: int = CHUNK
+
+
+class OutputPolicy(Policy):
+    """Turns logits, means and ready actions into legal actions, greedy or sampled."""
+
+    def __init__(self, spec: StrategySpec, seat: Seat) -> None:
+        super().__init__(seat)
+        self.spec = spec
+
+    def start(self, seeds: np.ndarray) -> None:
+        self._streams = self.agent_streams(seeds, "sample") if self.spec.sample else np.zeros(0)
+
+    def from_logits(self, leaf: Space, logits: np.ndarray, turn: Turn) -> np.ndarray:
+        if not np.isfinite(logits.max()):  # −inf is how a network rules an action out
+            require_finite(logits)
+        if self.spec.sample:  # the Gumbel-max trick
+            logits = logits - np.log(-np.log(uniforms(self._streams, turn.slots, logits.shape[1]) + 1e-300))
+        return best_choices(leaf, logits, turn.mask)
+
+    def from_gaussian(self, mean: np.ndarray, log_std: np.ndarray, turn: Turn) -> np.ndarray:
+        return mean + np.exp(log_std) * normals(self._streams, turn.slots, mean.shape[1]) if self.spec.sample else mean
+
+
+class NetworkPolicy(OutputPolicy):
+    def __init__(self, network: Network, spec: StrategySpec, seat: Seat) -> None:
+        super().__init__(spec, seat)
+        self._network, self._feeds = network, _feeds(network.inputs, seat.observation_space)
+        samples = random_actions(
+            seat.observation_space, start_streams(np.arange(TRIAL_ROWS)), Turn(None, np.arange(TRIAL_ROWS))
+        )
+        samples = map_leaves(
+            lambda leaf, v: v.clip(-3, 3) if v.dtype.kind == "f" else v, seat.observation_space, samples
+        )
+        try:
+            outputs, again = self._outputs(samples), self._outputs(samples)
+            fewer = self._outputs(map_leaves(lambda _, values: values[:2], seat.observation_space, samples))
+        except Exception as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise UserError(
+                f"the network rejects a batch of observations of shape {shape_of(seat.observation_space)}: {cause}"
+            ) from error
+        is_random = not np.array_equal(outputs[0], again[0], equal_nan=True)
+        if is_random and not spec.sample:
+            raise UserError("its answers are random. Save it after eval(), or set `sample: true` if it samples.")
+        if not is_random and not np.allclose(outputs[0][:2], fewer[0], atol=1e-3, rtol=1e-3, equal_nan=True):
+            raise UserError(
+                "its answer to one row depends on the others in the batch. Look for a softmax over dimension 0."
+            )
+        self._space = _action_space(seat, outputs, spec.sample and not is_random)
+
+    def act(self, turn: Turn) -> Batch:
+        outputs = iter(self._outputs(turn.observations))
+        return map_leaves(lambda leaf: self._read(leaf, next(outputs), turn), self._space)
+
+    def _outputs(self, observations: Batch) -> list[np.ndarray]:
+        arrays = [values for _, values in leaves(self.seat.observation_space, observations)]
+        inputs, fixed = [feed(arrays) for feed in self._feeds], self._network.fixed_rows
+        rows = len(inputs[0])
+        size = fixed or -(-rows // -(-rows // self._network.most_rows))
+        if fixed and rows % fixed:
+            inputs = [np.resize(values, (rows - rows % -fixed, *values.shape[1:])) for values in inputs]
+        parts = [self._network.run([values[at : at + size] for values in inputs]) for at in range(0, rows, size)]
+        return [np.concatenate([np.atleast_1d(p) for p in part])[:rows] for part in zip(*parts, strict=True)]
+
+    def _read(self, leaf: Any, output: np.ndarray, turn: Turn) -> np.ndarray:
+        form, flat = _form(leaf, output), output.reshape(len(output), -1)
+        if form == "logits":
+            if isinstance(leaf, spaces.MultiBinary):
+                flat = np.stack([np.zeros_like(flat), flat], axis=2).reshape(len(flat), -1)
+            elif self.spec.sample and flat.min() >= 0 and np.allclose(flat.sum(1), len(choice_sizes(leaf))):
+                flat = np.log(flat + 1e-300)  # probabilities
+            return self.from_logits(leaf, flat, turn)
+        if form == "gaussian":
+            flat = self.from_gaussian(flat[:, : flat.shape[1] // 2], flat[:, flat.shape[1] // 2 :], turn)
+        actions = flat.reshape(-1, *leaf.shape)
+        if self.spec.rescale:
+            actions = rescaled(leaf, actions)
+        return checked_actions(leaf, actions, turn)
+
+
+def flattened(leaf: Any, values: np.ndarray) -> np.ndarray:
+    """[row, feature], with choices one-hot, as `gymnasium.spaces.flatten` has it."""
+    flat = values.reshape(len(values), -1)
+    if not isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        return flat
+    offsets = flat - np.ravel(leaf.start)
+    return np.hstack([offsets[:, [n]] == np.arange(size) for n, size in enumerate(choice_sizes(leaf))])
+
+
+def _form(leaf: Any, output: np.ndarray) -> str | None:
+    """What an output holds for this space: actions, logits, or a Gaussian's means and log deviations."""
+    width, size, real = output[0].size, np.prod(leaf.shape), output.dtype.kind == "f"
+    if isinstance(leaf, spaces.Box):
+        return {size: "actions", 2 * size: "gaussian"}.get(width) if real or leaf.dtype.kind != "f" else None
+    if real and width == (size if isinstance(leaf, spaces.MultiBinary) else choice_sizes(leaf).sum()):
+        return "logits"
+    return "actions" if width == size else None
+
+
+def _action_space(seat: Seat, outputs: list[np.ndarray], sampled: bool) -> Space:
+    def forms(space: Space) -> list[str | None]:
+        parts = [leaf for (leaf,) in leaves(space)]
+        return [_form(*pair) for pair in zip(parts, outputs, strict=False)] + [None] * (len(parts) > len(outputs))
+
+    fitting = [space for space in seat.action_spaces if all(forms(space))]
+    shapes = ", ".join(str(output.shape[1:]) for output in outputs)
+    if not fitting:
+        raise UserError(
+            f"the network's output has shape {shapes}, which does not fit {' or '.join(map(str, seat.action_spaces))}."
+        )
+    if len(fitting) > 1:
+        raise UserError(
+            f"the network's output of shape {shapes} could be logits or a continuous action, and the game takes both. "
+            "Say which with `actions: discrete` or `actions: continuous`."
+        )
+    if sampled and set(forms(fitting[0])) == {"actions"}:
+        raise UserError("sample: the network returns actions, not a distribution to sample. Remove `sample`.")
+    for (leaf,), output in zip(leaves(fitting[0]), outputs, strict=False):
+        if isinstance(leaf, spaces.MultiBinary) and ((output > 0) & (output < 1)).all():
+            raise UserError(
+                "its outputs lie between 0 and 1, so they could be logits or probabilities. Remove the sigmoid."
+            )
+    return fitting[0]
+
+
+Feed = Callable[[list[np.ndarray]], np.ndarray]
+
+
+def _feeds(inputs: list[Input], space: Space) -> list[Feed]:
+    """How to make each input from the observation's arrays: one each, or all but the mask flattened into one."""
+    parts = [leaf for (leaf,) in leaves(space)]
+    names = list(space) if isinstance(space, spaces.Dict) and len(space) == len(parts) else [""] * len(parts)
+    numbers = [n for n in range(len(parts)) if len(inputs) == len(parts) or names[n] != "action_mask"]
+    if len(inputs) == len(numbers):
+        if sorted(wanted.name for wanted in inputs) == sorted(names[n] for n in numbers):
+            numbers = [names.index(wanted.name) for wanted in inputs]
+        return [_feed(wanted, {n: parts[n]}) for wanted, n in zip(inputs, numbers, strict=True)]
+    if len(inputs) == 1:
+        return [_feed(inputs[0], {n: parts[n] for n in numbers})]
+    raise UserError(
+        f"the network takes {len(inputs)} inputs, but the observation has {len(parts)}: {shape_of(space)}. "
+        "If it is recurrent, wrap it in an object with initial_state."
+    )
+
+
+def _cast(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """By the values' type rather than their space's, since normalising turns whole numbers into floats."""
+    return values.astype(dtype or (np.float32 if values.dtype.kind == "f" else values.dtype), copy=False)
+
+
+def _feed(wanted: Input, parts: dict[int, Any]) -> Feed:
+    (number, leaf), *more = parts.items()
+    shape = wanted.shape
+    if not more and (
+        shape is None
+        or (len(shape) == len(leaf.shape) and all(a in (None, b) for a, b in zip(shape, leaf.shape, strict=True)))
+    ):
+        return lambda arrays: _cast(arrays[number], wanted.dtype)
+    if not more and len(shape or ()) == len(leaf.shape) - 1 and shape in ((), leaf.shape[1:]):
+        raise UserError("the network has no batch dimension. Export it with an example of shape (rows, ...).")
+    width = sum(spaces.flatdim(part) for part in parts.values())
+    if shape not in (None, (None,), (width,)):
+        given = leaf.shape if not more else (width,)
+        raise UserError(f"the network takes observations of shape {shape}, but the game's have shape {given}.")
+    dtype = wanted.dtype or np.float32
+    return lambda arrays: np.hstack([flattened(part, arrays[n]) for n, part in parts.items()]).astype(dtype)

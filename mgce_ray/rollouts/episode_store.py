@@ -1,0 +1,238 @@
+"""A run's episodes: one Parquet file per task, with its shards' summaries in the footer."""
+
+import functools
+import hashlib
+import itertools
+import json
+import operator
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from mgce_ray.core.cells import Key
+from mgce_ray.common.folder_lock import is_locked_by
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.opened_files import Read
+from mgce_ray.common.progress_bar import log
+from mgce_ray.tables.score_tables import CELL
+from mgce_ray.common.storage import Location
+from mgce_ray.games.arena import Outcomes
+from mgce_ray.rollouts.failures import Failure
+from mgce_ray.rollouts.shards import Shard
+
+# Parquet readers skip folders that start with an underscore.
+SUPERSEDED = "_superseded"
+RESULTS = ["score", "return", "steps"]
+_FOOTER_KEY = b"mgce_ray.shards"
+_LABELS = [*CELL, "shard"]
+
+
+class Provenance(NamedTuple):
+    """How a shard was played. The defaults describe format 1, which did not record this."""
+
+    rules: int = 0  # the version of the playing rules
+    batch: tuple[int, int] | None = None  # the start and stop of the episodes that were played together
+    reads: tuple[Read, ...] = ()
+    are_alike: bool = False  # whether they had one start, one course and one result
+    reused_copies: bool = True
+    keeps_state: bool = False
+
+
+class Summary(NamedTuple):
+    """All that the driver keeps of a shard."""
+
+    episodes: int
+    mean: float
+    squares: float  # the sum of squared deviations from the mean
+    steps: int
+    reported: bool  # whether any episode reported the info key that the score reads
+    provenance: Provenance = Provenance()
+
+
+class Played(NamedTuple):
+    """The episodes of a shard that ended with a score, and those that failed."""
+
+    shard: Shard
+    episodes: np.ndarray
+    seeds: np.ndarray
+    outcomes: Outcomes
+    scores: np.ndarray
+    provenance: Provenance
+    failures: dict[int, Failure]  # by episode
+
+    @property
+    def results(self) -> np.ndarray:
+        """[episode, `RESULTS`]"""
+        return np.column_stack([self.scores, self.outcomes.returns, self.outcomes.steps])
+
+    def blocks(self) -> Iterator["Played"]:
+        """Its runs of consecutive episodes, each as a shard of its own."""
+        bounds = [0, *(np.flatnonzero(np.diff(self.episodes) > 1) + 1), len(self.episodes)]
+        for rows in itertools.starmap(slice, itertools.pairwise(bounds)) if len(self.episodes) else ():
+            numbers = self.episodes[rows]
+            shard = replace(self.shard, episodes=range(int(numbers[0]), int(numbers[-1]) + 1))
+            provenance = self.provenance._replace(reads=()) if rows.start else self.provenance
+            yield Played(shard, numbers, self.seeds[rows], self.outcomes.take(rows), self.scores[rows], provenance, {})
+
+    def summary(self) -> Summary:
+        # Offsets from the first score keep a constant one exact.
+        mean = float(self.scores[0] + (self.scores - self.scores[0]).mean())
+        squares, steps = float(np.square(self.scores - mean).sum()), int(self.outcomes.steps.sum())
+        return Summary(len(self.scores), mean, squares, steps, bool(self.outcomes.reported.any()), self.provenance)
+
+
+def encode(played: list[Played], summaries: dict[str, Summary]) -> bytes:
+    owner = np.repeat(np.arange(len(played), dtype=np.int32), [len(p.seeds) for p in played])
+    labels = pd.DataFrame([(*p.shard.cell.key, p.shard.name) for p in played], columns=_LABELS)
+    success = np.concatenate([p.outcomes.success for p in played])
+    columns = {name: pa.array(labels[name].tolist()).dictionary_encode().take(owner) for name in _LABELS} | {
+        "episode": np.concatenate([p.episodes for p in played]),
+        "seed": np.concatenate([p.seeds for p in played]),
+        "score": np.concatenate([p.scores for p in played]),
+        "return": np.concatenate([p.outcomes.returns for p in played]),
+        "steps": np.concatenate([p.outcomes.steps for p in played]),
+        "success": pa.array(success == 1, mask=np.isnan(success)),
+    }
+    return to_parquet(pa.table(columns), summaries)
+
+
+def to_parquet(table: pa.Table, summaries: dict[str, Summary]) -> bytes:
+    sink = pa.BufferOutputStream()
+    deltas = dict.fromkeys({"episode", "seed", "steps", "battle"} & set(table.column_names), "DELTA_BINARY_PACKED")
+    options = {"use_dictionary": _LABELS, "column_encoding": deltas, "write_statistics": False}
+    with pq.ParquetWriter(sink, table.schema.remove_metadata(), store_schema=False, **options) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({_FOOTER_KEY: json.dumps(summaries)})
+    return sink.getvalue().to_pybytes()
+
+
+class EpisodeStore:
+    """`folder` holds each shard of the current study at most once. Other shards are set aside, never deleted.
+
+    A file is named by a hash of its content, which shows any damage. `claim` is the folder that the campaign claimed,
+    and its token.
+    """
+
+    def __init__(self, folder: Location, claim: tuple[Location, str] | None = None) -> None:
+        self.folder, self.claim = folder, claim
+        self._shards: dict[str, dict[str, Summary]] = {}  # by path; empty for a damaged file
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return EpisodeStore, (self.folder, self.claim)
+
+    def is_reachable(self) -> bool:
+        """Whether this machine sees the campaign's own folder, and not just one at the same path."""
+        return self.claim is not None and is_locked_by(*self.claim)
+
+    def add(self, parquet: bytes) -> str:
+        (file := self.folder / _name(parquet)).write(parquet)
+        self._shards.pop(file.path, None)
+        return file.name
+
+    def note(self, name: str, summaries: dict[str, Summary]) -> None:
+        """What a new file holds, so that it need not be read."""
+        self._shards[(self.folder / name).path] = summaries
+
+    def held(self) -> dict[str, Summary]:
+        """Every shard that need not be played again. Changes nothing."""
+        files = [*self._contents(self.folder / SUPERSEDED), *self._contents(self.folder)]
+        return {name: summary for _, shards in files for name, summary in shards.items()}
+
+    def current(self) -> set[str]:
+        return {name for _, shards in self._contents(self.folder) for name in shards}
+
+    def keep_only(self, wanted: Collection[str]) -> None:
+        """Each step is atomic, and running it again finishes an interrupted one."""
+        missing, aside = set(wanted), self.folder / SUPERSEDED
+        for file, shards in self._contents(self.folder):
+            if shards and shards.keys() <= missing:
+                missing.difference_update(shards)
+            else:
+                if not shards:
+                    log.warning("%s is damaged. It is set aside, and its episodes are played again.", file)
+                file.move_into(aside if shards else aside / "damaged")
+        for file, shards in self._contents(aside) if missing else ():
+            if found := {name: summary for name, summary in shards.items() if name in missing}:
+                table = _read(file)
+                self.add(to_parquet(table.filter(pc.is_in(table["shard"], pa.array(list(found)))), found))
+                missing.difference_update(found)
+
+    def means(self, wanted: pd.DataFrame) -> pd.Series:
+        """For each row of `wanted`, the mean score of its cell's episodes from `start` and before `stop`.
+
+        One that was never played, or that failed, counts as the row's `score`.
+        """
+        excess, numbered = np.zeros(len(wanted)), wanted.assign(row=np.arange(len(wanted)))
+        for table in self._tables():  # one at a time, so that memory does not grow with the campaign
+            both = table.select([*CELL, "episode", "score"]).to_pandas().merge(numbered, on=CELL, suffixes=("_own", ""))
+            both = both.query("start <= episode < stop")
+            excess += np.bincount(both["row"], both["score_own"] - both["score"], len(excess))
+        return wanted["score"] + excess / (wanted["stop"] - wanted["start"])
+
+    def of_shards(self, names: Collection[str]) -> pd.DataFrame:
+        """The episodes of the held shards with these `names`."""
+        missing, tables = set(names), []
+        for file, shards in [*self._contents(self.folder), *self._contents(self.folder / SUPERSEDED)]:
+            if found := missing.intersection(shards):
+                table = _read(file)
+                tables.append(table.filter(pc.is_in(table["shard"], pa.array(list(found)))))
+                missing -= found
+        return pa.concat_tables(tables).to_pandas()
+
+    def of_cell(self, cell: Key) -> pd.DataFrame:
+        """The current episodes of a `cell`."""
+        mine = functools.reduce(operator.and_, (pc.field(c) == name for c, name in zip(CELL, cell, strict=True)))
+        tables = [table.filter(mine) for table in self._tables()]
+        return pa.concat_tables(tables).to_pandas() if tables else pd.DataFrame(columns=["episode", "score", "shard"])
+
+    def has_episodes(self) -> bool:
+        return bool(self._contents(self.folder))
+
+    def read(self, order: list[str]) -> pd.DataFrame:
+        return pa.concat_tables(self._tables()).to_pandas().sort_values(order, ignore_index=True)
+
+    def _tables(self) -> Iterator[pa.Table]:
+        """Each shard once, even in the folder of a campaign that was killed before it could tidy up."""
+        seen: set[str] = set()
+        for file, shards in self._contents(self.folder):
+            if not shards:
+                raise UserError(f"{file} is damaged. Run the campaign again, which plays only its episodes.")
+            table, repeated = _read(file), list(seen.intersection(shards))
+            yield table.filter(pc.invert(pc.is_in(table["shard"], pa.array(repeated)))) if repeated else table
+            seen.update(shards)
+
+    def _contents(self, folder: Location) -> list[tuple[Location, dict[str, Summary]]]:
+        files = [file for file in folder.children() if file.name.endswith(".parquet")]
+        unread = [file for file in files if file.path not in self._shards]
+        with ThreadPoolExecutor(8) as pool:
+            self._shards |= dict(zip((file.path for file in unread), pool.map(_summaries, unread), strict=True))
+        return [(file, self._shards[file.path]) for file in files]
+
+
+def _name(parquet: bytes) -> str:
+    return f"{hashlib.sha256(parquet).hexdigest()[:32]}.parquet"
+
+
+def _read(file: Location) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(file.read_bytes())).read()
+
+
+def _summaries(file: Location) -> dict[str, Summary]:
+    """Empty for a damaged file."""
+    if _name(content := file.read_bytes()) != file.name:
+        return {}
+    footer = pq.read_metadata(pa.BufferReader(content)).metadata[_FOOTER_KEY]
+    return {name: _summary(*values) for name, values in json.loads(footer).items()}
+
+
+def _summary(*values: Any) -> Summary:
+    provenance = Provenance(*values[5]) if len(values) > 5 else Provenance()
+    reads = tuple((name, version) for name, version in provenance.reads)
+    return Summary(*values[:5])._replace(provenance=provenance._replace(reads=reads))

@@ -1,0 +1,75 @@
+"""What is known of a scenario besides its scores: its parameters, its rules in words, and a picture."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.common.storage import locate
+from mgce_ray.tables.table_files import MISSING, NUMBER, TableSource, read_table
+
+_NOT_PARAMETERS = ("scenario", "environment", "description", "image")
+_TEXT = ["game", "like"]
+
+
+@dataclass(frozen=True)
+class ScenarioDescription:
+    scenario: str
+    environment: str | None  # None for the unshifted one
+    parameters: dict[str, Any]
+    description: str | None = None
+    image: bytes | None = None
+    vectors: dict[str, np.ndarray] = field(default_factory=dict)  # by modality
+
+
+def read_descriptions(source: TableSource, images: bool = False) -> list[ScenarioDescription]:
+    """A scenarios table. Its `image` paths are relative to the table, and are read only on request."""
+    table = read_table(source, ["scenario"], "scenarios")
+    names = table.names("scenario")
+    keys = table.cells[[column for column in ("scenario", "environment") if column in table]]
+    table.reject(keys.duplicated(), "scenario", "appears twice. Keep one row for it.")
+    values = table.cells.drop(columns=list(_NOT_PARAMETERS), errors="ignore").astype(object)
+    for column in values.columns.difference(_TEXT):
+        numeric = values[column].str.fullmatch(r"[+-]?[\d.,]+")
+        if numeric.any() and (numeric | values[column].str.lower().isin(MISSING) | values[column].str.match("#")).all():
+            values[column] = table.numbers(column).astype(object)
+    folder = locate(".") if isinstance(source, pd.DataFrame) else locate(source).parent
+    return [
+        ScenarioDescription(
+            name,
+            row.get("environment") or None,
+            {
+                key: value if key in _TEXT else _value(value)
+                for key, value in own.items()
+                if value != "" and value == value
+            },
+            row.get("description") or None,
+            (folder / row["image"]).read_bytes() if images and row.get("image") else None,
+        )
+        for name, row, own in zip(names, table.cells.to_dict("records"), values.to_dict("index").values(), strict=True)
+    ]
+
+
+def description_table(portraits: list[ScenarioDescription]) -> pd.DataFrame:
+    rows = [{"scenario": p.scenario, "environment": p.environment} | plain_parameters(p.parameters) for p in portraits]
+    return pd.DataFrame(rows, dtype=object)
+
+
+def plain_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
+    """As a table would give them back: numbers as floats, and all else as text."""
+    return {
+        f"params.{key}" if key.lower() in _NOT_PARAMETERS else key.lower(): _value(value)
+        for key, value in parameters.items()
+        if value is not None
+    }
+
+
+def _value(value: Any) -> float | str:
+    if not isinstance(value, str):
+        value = json.dumps(value, default=str)
+    if re.fullmatch(NUMBER, value) and np.isfinite(float(value)):
+        return float(value)
+    return value.lower() if value.lower() in ("true", "false") else value

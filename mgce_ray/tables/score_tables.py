@@ -1,0 +1,149 @@
+"""Score tables and tag tables."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.common.errors import UserError, listing, suggest
+from mgce_ray.tables.replicates import as_replicates
+from mgce_ray.tables.score_layouts import ScoreLayout, long_table
+from mgce_ray.tables.table_files import Table, TableSource, column_key, read_table
+
+MAX_COUNT = 10**12  # episodes in a row of a table; a million such rows still add up in 64 bits
+BASE = "base"
+CELL = ["strategy", "scenario", "environment"]
+# Optional columns that describe a scenario, not a cell.
+TRAITS = ["game", "scale_low", "scale_high", "lower_is_better"]
+MANY = 1000
+
+
+def read_scores(
+    source: TableSource,
+    score: str = "score",
+    environment: str = BASE,
+    kind: str = "scores",
+    layout: ScoreLayout | None = None,
+) -> pd.DataFrame:
+    """One row per measured cell, with its mean `score`, `episodes`, and `stderr` (NaN if unknown) on
+    `freedom` degrees of freedom.
+
+    `runs` holds each training run's number and mean, where there are several. Rows that name no environment belong to
+    `environment`. `attrs["source"]` names the table for messages, and `attrs["counted"]` is whether it says how much
+    its scores rest on.
+    """
+    table, rows = score_rows(source, score, environment, kind, layout)
+    cells = _pool_replicates(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
+    counted = "episodes" in table and (table.cells["episodes"] != "").any()
+    cells.attrs = {
+        "source": table.source,
+        "column": column_key(score),
+        "counted": counted or "run" in table or len(cells) < len(rows),
+    }
+    return cells
+
+
+def score_rows(
+    source: TableSource, score: str, environment: str = BASE, kind: str = "scores", layout: ScoreLayout | None = None
+) -> tuple[Table, pd.DataFrame]:
+    """The rows that have a score, checked but not pooled."""
+    score = column_key(score)
+    table = long_table(source, score, layout or ScoreLayout(), kind)
+    rows = pd.DataFrame({column: table.names(column) for column in ("strategy", "scenario")})
+    rows["environment"] = table.names("environment") if "environment" in table else environment
+    understood = {*CELL, *TRAITS[1:], "run", "episodes", "stderr", "paired", "score"}
+    table = as_replicates(table, rows, score, understood)
+    rows["run"] = table.cells.get("run", "")
+    rows["score"] = table.numbers(score)
+    if score != "score" and "score" in table:  # the error, the scale and the direction are that column's
+        table = replace(table, cells=table.cells.drop(columns=["stderr", "paired", *TRAITS[1:]], errors="ignore"))
+    rows["paired"] = table.numbers("paired")
+    rows = rows.assign(**_precision(table), **_traits(table, rows)).dropna(subset="score")
+    if rows.empty:
+        raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with --score.")
+    return table, rows
+
+
+def more_is_better(scores: pd.Series, lower_is_better: pd.Series) -> pd.Series:
+    return scores.mask(lower_is_better == 1, -scores)
+
+
+def read_tags(source: TableSource) -> pd.DataFrame:
+    table = read_table(source, ["scenario", "capability"], "tags")
+    tags = pd.DataFrame({column: table.names(column) for column in ("scenario", "capability")})
+    tags = tags.drop_duplicates(ignore_index=True)
+    tags.attrs["source"] = table.source
+    return tags
+
+
+def base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str:
+    environments = list(cells["environment"].unique())
+    if named is not None and named not in environments:
+        raise UserError(f"{source}: there is no environment {named!r}. {suggest(named, environments)}")
+    if named is None and len(environments) > 1 and BASE not in environments:
+        raise UserError(
+            f"{source}: it has the environments {listing(environments)}, and none is called {BASE!r}. "
+            "Say which is the unshifted one with --environment."
+        )
+    return named or (BASE if BASE in environments else environments[0])
+
+
+def _precision(table: Table) -> dict[str, pd.Series]:
+    episodes, stderr = table.numbers("episodes"), table.numbers("stderr")
+    is_wrong = (episodes < 1) | (episodes % 1 > 0) | (episodes > MAX_COUNT)
+    table.reject(is_wrong, "episodes", f"is not a count. Use a whole number from 1 to {MAX_COUNT:,}.")
+    table.reject(stderr < 0, "stderr", "is negative. A standard error is 0 or more.")
+    return {"episodes": episodes.fillna(1), "stderr": stderr}
+
+
+def _traits(table: Table, rows: pd.DataFrame) -> dict[str, pd.Series]:
+    blank = pd.Series("", index=rows.index)
+    flags = table.cells.get("lower_is_better", blank).str.lower()
+    table.reject(~flags.isin(["", "true", "false"]), "lower_is_better", "is neither true nor false.")
+    traits = {column: table.numbers(column) for column in ("scale_low", "scale_high")}
+    traits["lower_is_better"] = flags.map({"true": 1.0, "false": 0.0}).astype(float)
+    for column, values in traits.items():
+        first = values.groupby(rows["scenario"]).transform("first")
+        table.reject(values.notna() & (values != first), column, "differs from the scenario's other rows.")
+    return traits | {"game": table.cells.get("game", blank)}
+
+
+def run_means(rows: pd.DataFrame) -> pd.DataFrame:
+    return _pool(rows.assign(weight=rows["episodes"], freedom=rows["episodes"] - 1), [*CELL, "run"])
+
+
+def _pool_replicates(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows of one run pool their episodes. Runs then count equally, and their spread is the error."""
+    runs = run_means(rows)
+    cells = _pool(runs.assign(weight=1.0), CELL)
+    cell = runs.groupby(CELL, sort=False).ngroup().to_numpy()
+    count, own = np.bincount(cell), np.full(len(cells), None)
+    label = pd.factorize(runs["run"], sort=True)[0]
+    scores, ends = np.column_stack([label, runs["score"]])[np.lexsort((label, cell))], count.cumsum()
+    for n in np.flatnonzero(count > 1):
+        own[n] = scores[ends[n] - count[n] : ends[n]]
+    return cells.assign(freedom=np.where(count > 1, count - 1, cells["freedom"]), runs=own)
+
+
+def _pool(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    group = rows.groupby(keys, sort=False).ngroup().to_numpy()
+    count = np.bincount(group)
+    share = rows["weight"].to_numpy() / np.bincount(group, rows["weight"])[group]
+    mean = np.bincount(group, share * rows["score"])
+    stated = np.bincount(group, (share * rows["stderr"]) ** 2)
+    scatter = np.bincount(group, share * (rows["score"] - mean[group]) ** 2)
+    seen = np.divide(scatter, count - 1, out=np.full(len(count), np.nan), where=count > 1)
+    # A stated error without an episode count is taken to rest on many episodes.
+    stated_freedom = np.bincount(group, rows["freedom"].where(rows["freedom"] > 0, MANY))
+    return (
+        rows[keys]
+        .drop_duplicates(ignore_index=True)
+        .assign(
+            score=mean,
+            paired=np.bincount(group, share * rows["paired"]),
+            # Replicates that disagree by more than their stated errors show that those errors are too small.
+            stderr=np.sqrt(np.fmax(stated, seen)),
+            episodes=np.bincount(group, rows["episodes"]).astype(int),
+            freedom=np.where(np.isnan(stated) | (seen > stated), count - 1, stated_freedom),
+        )
+    )

@@ -1,0 +1,267 @@
+"""The one table reader, and the one writer.
+
+Every cell is read as text, so names such as `007` and `NA` survive. Columns become numbers only on request.
+"""
+
+import csv
+import io
+import itertools
+import json
+import re
+import statistics
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NoReturn, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mgce_ray.tables import spreadsheets
+from mgce_ray.common.errors import UserError, listing
+from mgce_ray.common.progress_bar import log
+from mgce_ray.common.storage import Location, PathLike, locate
+
+TableSource: TypeAlias = PathLike | pd.DataFrame
+
+SEPARATORS = ",;\t|"
+HEADER_SEARCH_LINES = 30
+MAX_BYTES, MAX_ROWS = 2**31, 100_000_000
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-"]
+# What a spreadsheet would run as a formula. Apostrophes before it count too, so that escaping is reversible.
+FORMULA = r"'*[=+\-@\t\r]"
+NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Stripped text cells, indexed by their line (or row) in the source."""
+
+    cells: pd.DataFrame
+    source: str
+    unit: str = "line"
+    decimal_comma: bool = False
+    headers: tuple[str, ...] = ()  # as the user wrote them
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.cells
+
+    def as_written(self) -> pd.DataFrame:
+        return self.cells.reset_index(drop=True).set_axis(self.headers, axis=1)
+
+    def reject(self, bad: pd.Series | np.ndarray, column: str, problem: str) -> None:
+        """Refuse the table at the first of the `bad` rows, if there is one."""
+        rows = np.flatnonzero(bad)
+        if len(rows):
+            self.reject_row(rows[0], column, problem)
+
+    def reject_row(self, position: int, column: str, problem: str) -> NoReturn:
+        place = f"{self.source}, {self.unit} {self.cells.index[position]}, column {column!r}"
+        raise UserError(f"{place}: {self.cells[column].iloc[position]!r:.80} {problem}")
+
+    def names(self, column: str) -> pd.Series:
+        self.reject(
+            self.cells[column] == "", column, "is empty, or merged with another. Fill it in, or remove the row."
+        )
+        names = self.cells[column]
+        distinct = pd.Series(names.unique())
+        for alike in distinct[distinct.str.casefold().duplicated()].head(1):
+            log.warning("%s: in column %r, %r differs from another name only in case.", self.source, column, alike)
+        return names
+
+    def numbers(self, column: str) -> pd.Series:
+        """Finite floats, with NaN for an empty cell or an absent column."""
+        if column not in self:
+            return pd.Series(np.nan, index=self.cells.index)
+        text = self.cells[column].str.replace("\N{MINUS SIGN}", "-")
+        text = self._with_decimal_points(text.mask(text.str.lower().isin(MISSING), ""), column)
+        self.reject((text != "") & ~text.str.fullmatch(NUMBER), column, "is not a number. Write it as 1234.5.")
+        values = text.mask(text == "").astype(float)
+        self.reject(np.isinf(values), column, "is too large. Rescale the column.")
+        return values
+
+    def _with_decimal_points(self, text: pd.Series, column: str) -> pd.Series:
+        commas = text.str.contains(",", regex=False)
+        if not commas.any():
+            if self.decimal_comma and not text.str.contains(r"^[+-]?0?\.|\d{4}\.|\.(?:\d{0,2}|\d{4,})$").any():
+                grouped = text.str.fullmatch(r"[+-]?\d{1,3}\.\d{3}")
+                self.reject(grouped, column, "may hold a thousands separator. Save the file with commas.")
+            return text
+        ambiguous = text[commas].str.fullmatch(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+").all()
+        if ambiguous or text.str.contains(".", regex=False).any():
+            problem = "may hold a decimal comma or a thousands separator. Write numbers as 1234.5."
+            self.reject(commas, column, problem)
+        return text.str.replace(",", ".")
+
+
+def column_key(header: object) -> str:
+    """Headers match whatever their case and spacing."""
+    return re.sub(r"\s+", "_", str(header).strip().lower())
+
+
+def read_table(source: TableSource, required: Sequence[str], kind: str, likely: Sequence[str] = ()) -> Table:
+    """Read a DataFrame, Parquet, JSON Lines, a workbook or delimited text.
+
+    `kind` names a DataFrame in messages, and `likely` columns help to find the header.
+    """
+    if isinstance(source, pd.DataFrame | pd.Series):
+        table = _from_frame(pd.DataFrame(source), f"the {kind} table")
+    elif (file := locate(source)).size() > MAX_BYTES:
+        raise UserError(f"{file}: it is over the limit of {MAX_BYTES:,} bytes. Use a part of it, or Parquet.")
+    elif file.name.lower().endswith(spreadsheets.SUFFIXES):
+        names = {*required, *likely}
+        rows = spreadsheets.read_sheet(file.read_bytes(), str(file), partial(_header_fit, names), HEADER_SEARCH_LINES)
+        table = Table(rows.iloc[1:].set_axis(rows.iloc[0], axis=1), str(file), unit="row")
+    elif file.name.lower().endswith(".parquet"):
+        table = _from_frame(_read_parquet(file), str(file))
+    elif file.name.lower().endswith((".jsonl", ".ndjson")):
+        table = _from_json_lines(file)
+    else:
+        table = _from_text(file, [*required, *likely])
+    return _tidy(table, required)
+
+
+def write_table(frame: pd.DataFrame, target: Location) -> None:
+    """As its name asks, by default as CSV. There, text that a spreadsheet would run gets an apostrophe."""
+    name = target.name.lower()
+    if name.endswith(".parquet"):
+        return target.write(frame.to_parquet(index=False))
+    if name.endswith(".xlsx"):
+        return target.write(spreadsheets.workbook(frame, str(target)))
+    if name.endswith((".jsonl", ".ndjson")):
+        return target.write(frame.to_json(orient="records", lines=True, double_precision=15))
+    if name.endswith((*spreadsheets.SUFFIXES, ".json")):
+        raise UserError(f"{target}: tables are not written in this form. Use .csv, .tsv, .xlsx, .parquet or .jsonl.")
+    escaped = frame.apply(lambda column: _escape(column) if column.dtype in ("str", object) else column)
+    header = list(_escape(frame.columns.to_series()))
+    return target.write(escaped.to_csv(index=False, header=header, sep="\t" if name.endswith(".tsv") else ","))
+
+
+def _escape(column: pd.Series) -> pd.Series:
+    text = column.astype("str")
+    return text.mask(text.str.match(FORMULA) & ~text.str.fullmatch(NUMBER), "'" + text)
+
+
+def _unescape(text: pd.Series) -> pd.Series:
+    quoted = text.str.startswith("'")
+    if not quoted.any():
+        return text
+    rest = text.str[1:]
+    return text.mask(quoted & rest.str.match(FORMULA) & ~rest.str.fullmatch(NUMBER), rest)
+
+
+def _read_parquet(file: Location) -> pd.DataFrame:
+    try:
+        if (stored := pq.ParquetFile(pa.BufferReader(file.read_bytes()))).metadata.num_rows > MAX_ROWS:
+            raise UserError(f"{file}: it is over the limit of {MAX_ROWS:,} rows. Use a part of it.")
+        return stored.read().to_pandas(maps_as_pydicts="strict", integer_object_nulls=True)
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{file}: this is not a readable Parquet file ({error}). Export it again.") from error
+
+
+def _lines(file: Location) -> io.StringIO:
+    return io.StringIO(unicodedata.normalize("NFC", file.read_text()), newline=None)
+
+
+def _from_json_lines(file: Location) -> Table:
+    rows = {}
+    for number, line in enumerate(_lines(file), 1):
+        try:
+            if line.strip():
+                rows[number] = {**json.loads(line, parse_int=str, parse_float=str)}
+        except (ValueError, TypeError, RecursionError) as error:
+            raise UserError(
+                f"{file}, line {number}: this is not a JSON object. Put one whole object on each line."
+            ) from error
+    if not rows:
+        raise UserError(f"{file}: the file is empty. Put one JSON object on each line.")
+    table = _from_frame(pd.DataFrame(list(rows.values())), str(file))
+    return replace(table, cells=table.cells.set_axis(list(rows)), unit="line")
+
+
+def _flattened(value: object) -> object:
+    """A mapping, such as an army, as `name=value` pairs."""
+    return " ".join(f"{k}={v}" for k, v in value.items() if v is not None) if isinstance(value, dict) else value
+
+
+def _from_frame(frame: pd.DataFrame, source: str) -> Table:
+    """An index of names, as groupby and pivot leave one, is a column too."""
+    named = any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index)
+    if named and len(frame) and not {"index", *frame.index.names} & set(frame):
+        frame = frame.reset_index()
+    frame = frame.apply(lambda column: column.map(_flattened) if column.dtype == object else column)
+    cells = frame.astype("str").fillna("").set_axis(pd.RangeIndex(1, len(frame) + 1))
+    return Table(cells, source, unit="row")
+
+
+def _from_text(file: Location, required: Sequence[str]) -> Table:
+    if file.name.lower().endswith(".json"):
+        raise UserError(f"{file}: only scores are read from JSON. Put one object on each line, and name it .jsonl.")
+    stream = _lines(file)
+    lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
+    if not any(line.strip() for line in lines):
+        raise UserError(f"{file}: the file is empty. It needs a header, and rows under it.")
+    above, separator = _find_header(lines, required)
+    stream.seek(0)
+    for _ in range(above):
+        stream.readline()
+    try:
+        rows = pd.read_csv(
+            stream, sep=separator, header=None, dtype="str", na_filter=False, skip_blank_lines=False,
+            skipinitialspace=True,
+        )  # fmt: skip
+    except pd.errors.ParserError as error:
+        if "EOF inside string" in str(error):
+            line = int(str(error).split()[-1]) + above + 1
+            raise UserError(f"{file}, line {line}: a quote is never closed. Close it or remove it.") from error
+        cause = re.sub(r"(?<=line )\d+", lambda n: str(int(n[0]) + above), str(error).split("error: ")[-1])
+        raise UserError(f"{file}: {cause.strip()}. Put quotes around cells that hold {separator!r}.") from error
+    rows = rows.apply(_unescape).set_axis(rows.index + above + 1)
+    commas = separator != "," and rows[:1000].apply(lambda c: c.str.fullmatch(r"-?\d+,\d+")).any(axis=None)
+    decimal_comma = bool(separator == ";" or commas)
+    return Table(rows.iloc[1:].set_axis(rows.iloc[0], axis=1), str(file), decimal_comma=decimal_comma)
+
+
+def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str]:
+    """The line and the separator that show the most of the required columns, and then look like a header: as wide as
+    the rows, and without a number.
+    """
+    fits: dict[tuple[int, str], tuple] = {}
+    for separator in SEPARATORS:
+        split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+        rows = {n: next(split([line[: csv.field_size_limit()]])) for n, line in enumerate(lines) if line.strip()}
+        width = statistics.median_high(map(len, rows.values()))
+        for n, row in rows.items():
+            heading = len(row) >= width and not any(re.fullmatch(NUMBER, cell.replace(",", ".")) for cell in row)
+            fits[n, separator] = _header_fit(set(required), row), heading
+    return max(sorted(fits, key=lambda candidate: candidate[0]), key=fits.__getitem__)
+
+
+def _header_fit(names: set[str], cells: list[str]) -> tuple[int, bool]:
+    """By how many of the `names` a row has. A title may be one such name, but a header has more cells."""
+    keys = [key for key in map(column_key, cells) if key]
+    return len(names.intersection(keys)), len(keys) > 1
+
+
+def _tidy(table: Table, required: Sequence[str]) -> Table:
+    keys = [column_key(header) for header in table.cells.columns]
+    if missing := [column for column in required if column not in keys]:
+        raise UserError(
+            f"{table.source}: no column {missing[0]!r}; it has {listing(map(repr, keys), limit=12):.300}. "
+            f"It needs a header with {listing(required)}."
+        )
+    if repeated := [key for key, count in Counter(keys).items() if key and count > 1]:
+        raise UserError(f"{table.source}: the column {repeated[0]!r} appears twice. Rename one.")
+    cells = table.cells.set_axis([key or f"column_{n}" for n, key in enumerate(keys, 1)], axis=1)
+    cells = cells.apply(lambda column: column.str.strip())
+    filled = cells != ""
+    cells = cells.loc[filled.any(axis=1), filled.any(axis=0).to_numpy() | np.array([key != "" for key in keys])]
+    if cells.empty:
+        raise UserError(f"{table.source}: there are no rows under the header. Add some.")
+    written = dict(zip(keys, table.cells.columns, strict=True))
+    headers = tuple(key if key in required else str(written.get(key, key)).strip() for key in cells)
+    return Table(cells, table.source, table.unit, table.decimal_comma, headers)

@@ -1,0 +1,275 @@
+"""Checking a study and playing it."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, cached_property, partial
+from typing import Self
+
+import pandas as pd
+
+from mgce_ray.core.cells import Key, scenarios_of
+from mgce_ray.common.folder_lock import locked
+from mgce_ray.common.errors import CampaignError, UserError, naming
+from mgce_ray.common.tracking_events import emit
+from mgce_ray.tables.scenario_descriptions import description_table
+from mgce_ray.common.progress_bar import log
+from mgce_ray.rollouts.run_folder import RunFolder
+from mgce_ray.tables.score_tables import BASE, CELL
+from mgce_ray.common.storage import PathLike, locate
+from mgce_ray.core.study_file import dump_study, find_study, read_study
+from mgce_ray.tables.table_files import write_table
+from mgce_ray.distributed.study_bundle import Bundle
+from mgce_ray.distributed.actor_pool import ActorPool, Usage
+from mgce_ray.distributed.runtime import ray_session
+from mgce_ray.games.describe_scenarios import describe_scenario
+from mgce_ray.api.arguments import check_workers
+from mgce_ray.rollouts.campaign import Campaign
+from mgce_ray.rollouts.episode_store import EpisodeStore
+from mgce_ray.rollouts.format_1_identity import Format1Identities
+from mgce_ray.rollouts.campaign_messages import Ledger, campaign_notes, set_aside_note
+from mgce_ray.rollouts.player import Player
+from mgce_ray.rollouts.reuse import Reuse
+from mgce_ray.rollouts.files_to_ship import needed_files
+from mgce_ray.tracking import tracked
+
+
+def check(study: PathLike, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
+    """Validate a study and play a little of every pairing of strategy, scenario and environment.
+
+    Returns one row per pairing: its `status`, the `seconds` of one core that it will take, and a `note`.
+    Raises `UserError` for a mistake in the study.
+    """
+    check_workers(workers)
+    campaign = load_campaign(study, study)
+    with ray_session(address, workers), ActorPool(Player, campaign.study, _bundle(campaign), workers) as pool:
+        pairings = _checked(campaign, pool, study)
+    if note := set_aside_note(campaign.set_aside):
+        log.warning("%s", note)
+    return pairings
+
+
+def rollout(
+    study: PathLike, out: PathLike, *, workers: int | None = None, address: str | None = None, wandb: str | None = None
+) -> pd.DataFrame:
+    """Play every cell that the folder `out` does not hold yet, and return the scores.
+
+    If any cell failed, writes the rest and raises `CampaignError`, which holds the `result`.
+    """
+    with CampaignJob(study, out, workers, address) as job, tracked(wandb, "rollout", job.settings):
+        with job.rounds() as play:
+            job.campaign.want(job.campaign.cells)
+            play("Playing")
+        scores = job.write_scores()
+        if (job.folder / "predictions.csv").is_file():
+            log.warning("The folder's model and report are an earlier `mgce run`'s. Run that again to renew them.")
+        job.raise_failures(scores)
+    return scores
+
+
+def episodes(run: PathLike) -> pd.DataFrame:
+    """Every episode of a run folder, one a row."""
+    folder = RunFolder.at(run)
+    if not folder.exists() or not EpisodeStore(folder / "episodes").has_episodes():
+        raise UserError(f"{folder.root}: there are no episodes here. Give a folder that `rollout` or `run` wrote.")
+    return EpisodeStore(folder / "episodes").read([*CELL, "episode"])
+
+
+def load_campaign(study: PathLike, replayed_from: PathLike) -> Campaign:
+    """The campaign of a `study`. Its messages tell the user to give `replayed_from` to `mgce replay`."""
+    declared = read_study(find_study(study))
+    with naming(study):
+        return Campaign(declared, str(locate(replayed_from)))
+
+
+class CampaignJob(ExitStack):
+    """A campaign and its folder, which is its own until the `with` block ends. Nothing
+    is written until the study has passed its check.
+    """
+
+    def __init__(self, study: PathLike, out: PathLike, workers: int | None, address: str | None) -> None:
+        super().__init__()
+        check_workers(workers)
+        self.folder = RunFolder.for_writing(out)
+        self.campaign, self._store = load_campaign(study, out), EpisodeStore(self.folder / "episodes")
+        self._source, self._workers, self._address = study, workers, address
+        self.usage, self.settings = Usage(), self.campaign.study.model_dump(mode="json", exclude={"root"})
+        self._ledger = Ledger({}, set())
+        self._former_identity: str | None = None
+        self._is_resumed = self._is_checked = self._is_open = self._has_given_scores = False
+
+    def __enter__(self) -> Self:
+        if self.folder.exists():
+            self._claim()
+        return self
+
+    @cached_property
+    def bundle(self) -> Bundle:
+        """Needs Ray."""
+        return _bundle(self.campaign)
+
+    @contextmanager
+    def rounds(self) -> Iterator[Callable[[str], None]]:
+        """Yields a function that plays what the campaign wants and the folder lacks, under a label.
+
+        Its calls share their actors, which take seconds to start. Ray starts only if something must be played.
+        """
+        with self._lazy_pool() as pool:
+            if not self._is_resumed:
+                self._resume(pool)
+            yield partial(self._play, pool)
+
+    def play_apart(self, cells: set[Key], episodes: range) -> pd.DataFrame:
+        """The scores of other `episodes` of these `cells`, which are kept in `verification/`."""
+        store, other = EpisodeStore(self.folder / "verification", self._store.claim), copy.copy(self.campaign)
+        with self._lazy_pool() as pool:
+            reuse = Reuse(other.study, store)
+            with naming(self._source):
+                other.resume(reuse.summaries, reuse.choose(other.cells, other.first_identities, pool))
+            other.want([cell for cell in other.cells if cell.key in cells], episodes)
+            store.keep_only({shard.name for shard in other.shards})
+            (ledger := Ledger(reuse.reasons, reuse.unchecked)).announce(other)
+            while other.missing():
+                other.play(partial(pool().run, "play", store=store), "Verifying")
+        store.keep_only({shard.name for shard in other.shards})
+        log.info("To verify: %s", ledger.account(other))
+        return other.scores()
+
+    def scores(self) -> pd.DataFrame:
+        """A trial's `paired` is what the strategy scored from the same starts in the base environment."""
+        self._open()
+        self._has_given_scores = True
+        scores, trials = self.campaign.scores(), self.campaign.trials()
+        if not trials:
+            return scores
+        rows = pd.DataFrame(
+            [(*key, own.start, own.stop) for key, own in trials.items()], columns=[*CELL, "start", "stop"]
+        )
+        rows = rows.merge(scores.loc[scores["environment"] == BASE, ["strategy", "scenario", "score"]])
+        return scores.merge(rows[CELL].assign(paired=self._store.means(rows.assign(environment=BASE))), how="left")
+
+    def write_scores(self, note: str | None = None) -> pd.DataFrame:
+        scores = self.scores()
+        self._store.keep_only({shard.name for shard in self.campaign.shards})
+        write_table(scores, self.folder / "scores.csv")
+        descriptions = [describe_scenario(scenario) for scenario in scenarios_of(self.campaign.cells)]
+        write_table(description_table(descriptions), self.folder / "scenarios.csv")
+        if (tags := self.campaign.tags()).empty:
+            (self.folder / "tags.csv").delete()
+        else:
+            write_table(tags, self.folder / "tags.csv")
+        self._report(note)
+        emit({"scores": scores})
+        self.check_bounds(scores)
+        return scores
+
+    def episodes_of(self, cell: Key) -> pd.DataFrame:
+        return self._store.of_shards([shard.name for shard in self.campaign.wanted[cell]])
+
+    def check_bounds(self, scores: pd.DataFrame) -> None:
+        for cell in scores.query("score < scale_low or score > scale_high").head(1).itertuples():
+            raise UserError(
+                f"{self._source}: scenario {cell.scenario!r}: bounds: {cell.strategy!r} scored {cell.score:g}, outside "
+                f"{cell.scale_low:g} to {cell.scale_high:g}. Widen them and run again; no episode is played twice."
+            )
+
+    def raise_failures(self, result: object) -> None:
+        if len(failures := self.campaign.failures()):
+            raise CampaignError(failures, result)
+
+    @contextmanager
+    def _lazy_pool(self) -> Iterator[Callable[[], ActorPool]]:
+        with ExitStack() as stack:
+
+            @cache
+            def pool() -> ActorPool:
+                stack.enter_context(ray_session(self._address, self._workers))
+                return stack.enter_context(ActorPool(Player, self.campaign.study, self.bundle, self._workers))
+
+            yield pool
+
+    def _resume(self, pool: Callable[[], ActorPool]) -> None:
+        campaign, reuse = self.campaign, Reuse(self.campaign.study, self._store)
+        with naming(self._source):
+            campaign.resume(reuse.summaries, reuse.choose(campaign.cells, campaign.first_identities, pool))
+        campaign.set_aside, self._is_resumed = reuse.set_aside, True
+        if reuse.has_format_1 and not reuse.reasons:
+            self._former_identity = Format1Identities(campaign.study).of_campaign(campaign.cells)
+        self._ledger = Ledger(reuse.reasons, reuse.unchecked)
+        if self.folder.exists() and (record := self.folder.read_record()).get("campaign") != self._former_identity:
+            self._ledger.compare(campaign, record.get("inputs"))
+
+    def _play(self, pool: Callable[[], ActorPool], label: str) -> None:
+        while (renewed := self.campaign.renew_mixed()) or self.campaign.missing():
+            if renewed and self._has_given_scores:
+                raise UserError(f"{self._source}: {next(iter(renewed.values()))}. Run the command again.")
+            if renewed:
+                pool().dismiss_all()
+            self._ledger.reasons |= renewed
+            self._ledger.announce(self.campaign)
+            if not self._is_checked:
+                _checked(self.campaign, pool(), self._source)
+                self._is_checked = True
+            self._open()
+            with naming(self._source):
+                self.campaign.play(partial(pool().run, "play", store=self._store, usage=self.usage), label)
+            if self._ledger.reasons:  # so that an earlier generation's episodes are not taken for this one's
+                self._set_other_episodes_aside()
+
+    def _claim(self) -> None:
+        if not self._store.claim:
+            self._store.claim = self.folder.root, self.enter_context(locked(self.folder.root))
+
+    def _open(self) -> None:
+        if self._is_open:
+            return
+        self._claim()
+        campaign = self.campaign
+        self.folder.begin(campaign.identity, dump_study(campaign.study), self._former_identity, inputs=campaign.inputs)
+        self._set_other_episodes_aside()
+        self._is_open = True
+
+    def _set_other_episodes_aside(self) -> None:
+        # Trials are planned later, so any that may be wanted again stay for now.
+        unplanned = {identity for key, identity in self.campaign.identities.items() if key not in self.campaign.wanted}
+        trials = {name for name in self._store.current() if name.partition("-")[0] in unplanned}
+        self._store.keep_only({shard.name for shard in self.campaign.shards} | trials)
+
+    def _report(self, note: str | None) -> None:
+        campaign, notes = self.campaign, campaign_notes(self.campaign)
+        log.info("%s", account := self._ledger.account(campaign))
+        for text in notes:
+            log.warning("%s", text)
+        self.folder.write_record(
+            campaign=campaign.identity,
+            note=note,
+            notes=notes,
+            reuse=[account, *self._ledger.announced],
+            usage=vars(self.usage),
+            failures=campaign.failures().to_dict("records"),
+            failed_episodes=campaign.failed_episodes().to_dict("records"),
+            inputs=campaign.inputs,
+        )
+
+
+def _bundle(campaign: Campaign) -> Bundle:
+    return Bundle.of(campaign.study.root, needed_files(campaign.study), campaign.snapshot)
+
+
+def _checked(campaign: Campaign, pool: ActorPool, study: PathLike) -> pd.DataFrame:
+    with naming(study):
+        pairings = campaign.check(pool)
+    seconds = pairings["seconds"].sum() / max(pool.size, 1)
+    log.info(
+        "Checked %d pairings. Playing all that is left takes about %s on %d worker(s).",
+        len(pairings),
+        _duration(seconds),
+        pool.size,
+    )
+    return pairings
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,49 @@
+"""Which episodes a run's report replays."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from mgce_ray.core.cells import Cell
+from mgce_ray.tables.score_tables import BASE, CELL, more_is_better
+from mgce_ray.core.study import Study
+from mgce_ray.distributed.study_bundle import Bundle
+from mgce_ray.distributed.tasks import stream_tasks
+from mgce_ray.games.catalog import BUILT_IN
+from mgce_ray.workflows.campaign_job import CampaignJob
+from mgce_ray.rollouts.replays import RANKS, drawn_episode, ranked_episode
+from mgce_ray.rollouts.stage import Stage
+
+MOST_STEPS = 10_000
+
+
+def record_replays(job: CampaignJob, scores: pd.DataFrame) -> None:
+    """For each built-in game, of its leading strategy: a median episode of its median scenario, and the worst episode
+    of its worst scenario.
+    """
+    base = scores[
+        (scores["environment"] == BASE) & scores["game"].isin(list(BUILT_IN)) & (scores["steps"] < MOST_STEPS)
+    ]
+    base = base.assign(merit=more_is_better(base["score"], base["lower_is_better"]))
+    cells, chosen = {cell.key: cell for cell in job.campaign.cells}, []
+    for _, own in base.groupby("game"):
+        kinds = pd.Series(
+            [cells[key].scenario.spec.score for key in zip(*(own[c] for c in CELL), strict=True)], own.index
+        )
+        own = own[kinds == kinds.mode()[0]]  # other scores are in other units
+        leader = own.groupby("scenario")["merit"].rank().groupby(own["strategy"]).mean().idxmax()
+        played = own[own["strategy"] == leader].sort_values("merit")
+        for kind in ("typical", "worst"):
+            cell = cells[leader, played["scenario"].iloc[int(RANKS[kind] * len(played))], BASE]
+            chosen.append((kind, cell, int(ranked_episode(job.episodes_of(cell.key), cell, kind)["seed"])))
+    study = job.campaign.study
+    drawn = list(stream_tasks(_draw, [(study, job.bundle, chosen)], 1, study.resources)) if chosen else []
+    (job.folder / "replays.json").write(json.dumps(drawn))
+
+
+def _draw(study: Study, bundle: Bundle, chosen: list[tuple[str, Cell, int]]) -> Iterator[dict[str, Any]]:
+    stage = Stage(study.model_copy(update={"root": bundle.enter()}), bundle.copies())
+    for kind, cell, seed in chosen:
+        yield drawn_episode(stage, kind, cell, seed)

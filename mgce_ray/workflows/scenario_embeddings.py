@@ -1,0 +1,75 @@
+"""Portraits with their pretrained embeddings. What the cache lacks is computed on Ray."""
+
+import importlib.util
+import io
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from mgce_ray.core.embedding_spec import EmbeddingSpec
+from mgce_ray.common.errors import UserError, explain_invalid
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription
+from mgce_ray.common.progress_bar import progress_bar
+
+if TYPE_CHECKING:
+    from mgce_ray.core.study import Study
+
+
+def chosen_embedding(embed: Any, **options: str | None) -> EmbeddingSpec:
+    """From the options `embed`, `endpoint` and `situation_model`."""
+    try:
+        return EmbeddingSpec.model_validate((embed if isinstance(embed, dict) else {"modalities": embed}) | options)
+    except ValidationError as error:
+        raise UserError(f"--embed: {explain_invalid(error, Encoding.model_fields)}") from error
+
+
+def study_descriptions(study: "Study", encoding: EmbeddingSpec, workers: int | None, address: str | None) -> list[ScenarioDescription]:
+    from mgce_ray.core.cells import expand, scenarios_of
+    from mgce_ray.distributed.study_bundle import Bundle
+    from mgce_ray.distributed.runtime import ray_session
+    from mgce_ray.distributed.tasks import stream_tasks
+    from mgce_ray.games.describe_scenarios import describe_with_images, describe_scenario
+    from mgce_ray.rollouts.files_to_ship import needed_files
+
+    scenarios = scenarios_of(expand(study))
+    if not {"image", "situation"} & set(encoding.modalities):
+        return embedded([describe_scenario(scenario) for scenario in scenarios], encoding, workers, address)
+    with ray_session(address, workers):
+        bundle = Bundle.of(study.root, needed_files(study))
+        descriptions = stream_tasks(lambda: describe_with_images(scenarios, bundle.enter()), [()], workers)
+        return embedded(list(descriptions), encoding, workers, address)
+
+
+def embedded(descriptions: list[ScenarioDescription], encoding: EmbeddingSpec, workers: int | None, address: str | None) -> list[ScenarioDescription]:
+    if not encoding.pretrained:
+        return descriptions
+    if not descriptions:
+        raise UserError("--embed needs each scenario's description and image. Give their table with --scenarios.")
+    from mgce_ray.distributed.runtime import ray_session
+    from mgce_ray.distributed.tasks import stream_tasks
+    from mgce_ray.embedding.modalities import Encoder
+
+    encoder = Encoder(encoding)
+    files = [
+        {modality: encoder.cached(description, modality) for modality in encoding.pretrained} for description in descriptions
+    ]
+    missing = {
+        file.name: (file, description, modality)
+        for description, own in zip(descriptions, files, strict=True)
+        for modality, file in own.items()
+        if not file.is_file()
+    }
+    if missing:
+        if not importlib.util.find_spec("transformers"):
+            raise UserError('embed: it needs transformers. In a clone of mgce-ray, run: pip install ".[embed]"')
+        calls = [(name, description, modality) for name, (_, description, modality) in missing.items()]
+        with ray_session(address, workers), progress_bar("Embedding", len(calls)) as advance:
+            for name, vector in stream_tasks(encoder.encode, calls, workers):
+                missing[name][0].write(vector)
+                advance(1)
+    return [
+        replace(description, vectors={modality: np.load(io.BytesIO(file.read_bytes())) for modality, file in own.items()})
+        for description, own in zip(descriptions, files, strict=True)
+    ]

@@ -1,0 +1,56 @@
+"""From a fit's options to its dataset."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from mgce_ray.tables.scenario_descriptions import read_descriptions
+from mgce_ray.rollouts.run_folder import RunFolder
+from mgce_ray.tables.score_layouts import ScoreLayout
+from mgce_ray.tables.score_tables import BASE, read_scores, read_tags
+from mgce_ray.tables.table_files import TableSource
+from mgce_ray.capability.score_dataset import ScoreDataset, build_dataset
+from mgce_ray.workflows.scenario_embeddings import chosen_embedding, embedded, study_descriptions
+
+
+def read_sources(
+    scores: TableSource,
+    *,
+    tags: TableSource | None = None,
+    scenarios: TableSource | None = None,
+    score: str = "score",
+    environment: str | None = None,
+    bounds: Sequence[float] | None = None,
+    lower_is_better: bool = False,
+    embed: Any = None,
+    endpoint: str | None = None,
+    situation_model: str | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    **layout: str | None,
+) -> tuple[pd.DataFrame, Callable[[pd.DataFrame], ScoreDataset]]:
+    """The cells, and how to make dataset of any of them. A run folder brings its own tags and scenarios."""
+    encoding = chosen_embedding(embed, endpoint=endpoint, situation_model=situation_model)
+    run = RunFolder.given(scores)
+    cells = read_scores(
+        run / "scores.csv" if run else scores, score, environment or BASE, layout=ScoreLayout.of(layout)
+    )
+    if run and tags is None and (run / "tags.csv").is_file():
+        tags = run / "tags.csv"
+    tag_table = None if tags is None else read_tags(tags)
+    if run and scenarios is None and encoding.pretrained:
+        from mgce_ray.core.study_file import read_study
+
+        descriptions = study_descriptions(read_study(run / "study.yaml"), encoding, workers, address)
+    else:
+        scenarios = run / "scenarios.csv" if run and scenarios is None else scenarios
+        pictured = bool({"image", "situation"} & set(encoding.modalities))
+        descriptions = embedded(
+            [] if scenarios is None else read_descriptions(scenarios, pictured), encoding, workers, address
+        )
+    return cells, partial(
+        build_dataset, tags=tag_table, base=environment, bounds=bounds, lower_is_better=lower_is_better,
+        descriptions=descriptions, modalities=list(dict.fromkeys(encoding.modalities)),
+    )  # fmt: skip
