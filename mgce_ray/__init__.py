@@ -4,24 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mgce_ray.client import ServiceError, connect
-    from mgce_ray.common.errors import CampaignError, UserError
-    from mgce_ray.core.study_schema import schema
-    from mgce_ray.games.built_in.parallel_env import parallel_env
-    from mgce_ray.fitting.model_kinds import load_model
     from mgce_ray.api.battle import fit as battle
-    from mgce_ray.workflows.campaign_job import check, episodes, rollout
-    from mgce_ray.api.fit import fit, plan, predict, profile, stats
     from mgce_ray.api.compare import compare
     from mgce_ray.api.convert import convert, rliable_arrays
+    from mgce_ray.api.fit import fit, plan, predict, profile, stats
+    from mgce_ray.api.init import init
     from mgce_ray.api.learn import learn
-    from mgce_ray.api.run import run
     from mgce_ray.api.probe import probe
     from mgce_ray.api.replay import replay
     from mgce_ray.api.report import report
+    from mgce_ray.api.run import run
     from mgce_ray.api.serve import serve
-    from mgce_ray.api.init import init
     from mgce_ray.api.submit import submit
+    from mgce_ray.client import ServiceError, connect
+    from mgce_ray.common.errors import CampaignError, UserError
+    from mgce_ray.core.study_schema import schema
+    from mgce_ray.fitting.model_kinds import load_model
+    from mgce_ray.games.built_in.parallel_env import parallel_env
+    from mgce_ray.workflows.campaign_job import check, episodes, rollout
 
 __all__ = [
     "CampaignError",

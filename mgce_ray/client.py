@@ -10,8 +10,8 @@ import orjson
 import pandas as pd
 import urllib3
 
-from mgce_ray.battles.logs import read_matches
 from mgce_ray.battles.battle_arrays import Army, Match, army_counts, listed_armies, match_table
+from mgce_ray.battles.logs import read_matches
 from mgce_ray.common.errors import UserError, split_names, suggest
 from mgce_ray.fitting.http_schemas import Score
 from mgce_ray.tables.score_tables import score_rows

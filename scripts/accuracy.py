@@ -13,8 +13,8 @@ import pandas as pd
 import yaml
 
 import mgce_ray
-from mgce_ray.tables.score_tables import CELL
 from mgce_ray.core.study_file import find_study
+from mgce_ray.tables.score_tables import CELL
 
 BASE_EPISODES, TRUE_EPISODES, PER_SCENARIO, REPEATS = 200, 2000, 20, 5
 NAIVE_BASELINES = ["unchanged", "anchor", "delta", "half-delta"]

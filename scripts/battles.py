@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 import mgce_ray
-from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.battle_arrays import army_texts
+from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.models.validation import assess, folds
 from mgce_ray.workflows.battle_simulation import load_simulation
 

@@ -14,9 +14,9 @@ import yaml
 
 from mgce_ray.common.storage import locate
 from mgce_ray.core.study import Study
-from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.distributed.actor_pool import ActorPool, Usage
 from mgce_ray.distributed.runtime import ray_session
+from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.rollouts.episode_store import EpisodeStore, Summary
 from mgce_ray.rollouts.player import ShardResult, TaskResult

@@ -23,9 +23,9 @@ from vmas.simulator.core import Agent, Landmark, Sphere, World
 
 from mgce_ray.core.study import Study
 from mgce_ray.games.catalog import built_in
+from mgce_ray.learning.policy_gradients import ENTROPY, LAMBDA, GaussianActor
 from mgce_ray.learning.training_jobs import lessons
 from mgce_ray.learning.training_loop import Trainer
-from mgce_ray.learning.policy_gradients import ENTROPY, LAMBDA, GaussianActor
 from mgce_ray.learning.update_rule import Critic
 from mgce_ray.policies.learnt.team_network import Roster, TeamNetwork
 

@@ -2,10 +2,10 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import known_battles, known_scores
 from hypothesis import HealthCheck, settings
 
 import mgce_ray
+from mgce_ray.datasets import make_battles, make_scores
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -33,10 +33,10 @@ def public_data():
 
 @pytest.fixture(scope="session")
 def capability_model():
-    scores, tags, _ = known_scores(strategies=8, scenarios=16)
+    scores, tags, _ = make_scores(strategies=8, scenarios=16)
     return mgce_ray.fit(scores, tags=tags)
 
 
 @pytest.fixture(scope="session")
 def battle_model():
-    return mgce_ray.battle.fit(known_battles())
+    return mgce_ray.battle.fit(make_battles())

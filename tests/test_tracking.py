@@ -1,10 +1,11 @@
 import json
 
 import pytest
-from helpers import known_scores, write_study
+from helpers import write_study
 from wandb.proto.wandb_internal_pb2 import Record
 
 import mgce_ray
+from mgce_ray.datasets import make_scores
 from mgce_ray.fitting.fit_loop import fit_here
 
 
@@ -56,10 +57,10 @@ def test_one_run_gets_the_configuration_progress_losses_tables_figures_and_model
 def test_a_tracking_failure_never_fails_the_job(tmp_path, monkeypatch, caplog, broken):
     with monkeypatch.context() as patch:
         patch.setattr(broken, lambda *_, **__: 1 / 0)
-        mgce_ray.fit(known_scores(strategies=3, scenarios=4)[0], tmp_path / "model", model="delta", wandb="games")
+        mgce_ray.fit(make_scores(strategies=3, scenarios=4)[0], tmp_path / "model", model="delta", wandb="games")
     assert (tmp_path / "model/manifest.json").exists() and "the job goes on" in caplog.text
 
 
 def test_it_is_off_unless_asked_for(tmp_path):
-    mgce_ray.fit(known_scores(strategies=3, scenarios=4)[0], model="delta")
+    mgce_ray.fit(make_scores(strategies=3, scenarios=4)[0], model="delta")
     assert not (tmp_path / "wandb").exists()

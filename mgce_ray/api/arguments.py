@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def in_range(what: str, value: N, low: float, high: float) -> N:
 
 
 def check_workers(workers: int | None) -> None:
-    in_range("--workers", 1 if workers is None else workers, 1, MAX_WORKERS)
+    in_range(argument("workers"), 1 if workers is None else workers, 1, MAX_WORKERS)
 
 
 @contextmanager

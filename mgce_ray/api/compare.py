@@ -5,18 +5,19 @@ from typing import Any
 
 import pandas as pd
 
+from mgce_ray.api.arguments import check_workers, in_range
 from mgce_ray.capability.analysis.model_comparison import ABLATIONS, Split, summarise
-from mgce_ray.core.embedding_spec import PRETRAINED
+from mgce_ray.capability.report.comparison_page import comparison_page
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, split_names
 from mgce_ray.common.progress_bar import progress_bar
 from mgce_ray.common.storage import PathLike, output_folder
-from mgce_ray.tables.table_files import TableSource, write_table
+from mgce_ray.core.embedding_spec import PRETRAINED
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.tasks import stream_tasks
 from mgce_ray.fitting.model_kinds import CAPABILITY_MODELS, choose
-from mgce_ray.api.arguments import check_workers, in_range
+from mgce_ray.tables.table_files import TableSource, write_table
 from mgce_ray.workflows.score_sources import read_sources
-from mgce_ray.capability.report.comparison_page import comparison_page
 
 TABLE = "comparison.csv"
 
@@ -43,13 +44,13 @@ def compare(
     for name in [] if ablation else names:
         choose(name, CAPABILITY_MODELS)
     folder = None if out is None else output_folder(out, TABLE, "comparison")
-    repeats = range(in_range("--seeds", seeds, 1, 1000))
+    repeats = range(in_range(argument("seeds"), seeds, 1, 1000))
     if ablation:
         table["embed"] = table.get("embed") or list(PRETRAINED)
     cells, gather = read_sources(scores, workers=workers, address=address, **table)
     dataset = gather(cells)
     if ablation and not set(PRETRAINED) <= set(dataset.modalities):
-        raise UserError(f"--ablation needs all of {', '.join(PRETRAINED)}. Leave out --embed.")
+        raise UserError(f"{argument('ablation')} needs all of {', '.join(PRETRAINED)}. Leave out {argument('embed')}.")
     shifted = cells[cells["environment"] != dataset.base]
     if shifted.empty and len(cells) < len(dataset.strategies) + len(dataset.scenarios) + 2:
         raise UserError(f"{cells.attrs['source']}: it has no shift, and too few cells to hide any. Add scenarios.")

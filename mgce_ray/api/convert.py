@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.common.errors import UserError, listing
-from mgce_ray.tables.marl_eval import marl_eval_json
+from mgce_ray.common.storage import PathLike, output_file
 from mgce_ray.rollouts.run_folder import RunFolder
+from mgce_ray.tables.marl_eval import marl_eval_json
 from mgce_ray.tables.score_layouts import ScoreLayout
 from mgce_ray.tables.score_tables import BASE, CELL, TRAITS, base_environment, more_is_better, run_means, score_rows
-from mgce_ray.common.storage import PathLike, output_file
 from mgce_ray.tables.table_files import TableSource, write_table
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from mgce_ray.api.arguments import fitter, in_range
 from mgce_ray.capability.analysis.new_strategies import new_strategy_profile
 from mgce_ray.capability.analysis.plans import probe_plan, trial_plan
 from mgce_ray.capability.analysis.predictions import (
@@ -16,22 +17,22 @@ from mgce_ray.capability.analysis.predictions import (
 from mgce_ray.capability.analysis.profiles import capability_profile, caveats
 from mgce_ray.capability.analysis.statistics import aggregate_scores, improvement
 from mgce_ray.capability.analysis.unplayed_scenarios import predict_unplayed
-from mgce_ray.common.errors import UserError, suggest
-from mgce_ray.common.tracking_events import emit
-from mgce_ray.fitting.model_folder import model_destination
-from mgce_ray.tables.scenario_descriptions import read_descriptions
-from mgce_ray.common.progress_bar import log
-from mgce_ray.tables.score_tables import read_scores
-from mgce_ray.common.storage import Location, PathLike, output_file
-from mgce_ray.tables.table_files import TableSource, write_table
-from mgce_ray.capability.model import CapabilityModel
-from mgce_ray.fitting.model_kinds import CAPABILITY_MODELS, choose, load_capability_model, offering
-from mgce_ray.capability.mgce_gp import MgceGp
 from mgce_ray.capability.mgce import Mgce
+from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.capability.model import CapabilityModel
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError, suggest
+from mgce_ray.common.progress_bar import log
+from mgce_ray.common.storage import Location, PathLike, output_file
+from mgce_ray.common.tracking_events import emit
 from mgce_ray.fitting.model import Model
-from mgce_ray.api.arguments import fitter, in_range
-from mgce_ray.workflows.score_sources import read_sources
+from mgce_ray.fitting.model_folder import model_destination
+from mgce_ray.fitting.model_kinds import CAPABILITY_MODELS, choose, load_capability_model, offering
+from mgce_ray.tables.scenario_descriptions import read_descriptions
+from mgce_ray.tables.score_tables import read_scores
+from mgce_ray.tables.table_files import TableSource, write_table
 from mgce_ray.tracking import tracked
+from mgce_ray.workflows.score_sources import read_sources
 
 MAX_BUDGET = 10**12
 
@@ -104,23 +105,31 @@ def plan(
     """
     fitted, destination = offering(load_capability_model(model), Mgce, "a plan"), _destination(out, trials)
     if budget is not None:
-        in_range("--budget", budget, 1, MAX_BUDGET)
+        in_range(argument("budget"), budget, 1, MAX_BUDGET)
     if probes is not None:
         if trials is not None or environment is not None:
-            raise UserError("--probes plans for a new strategy, in the base environment. Leave out the other options.")
-        in_range("--probes", probes, 1, min(len(fitted.dataset.scenarios), budget or MAX_BUDGET))
+            raise UserError(
+                f"{argument('probes')} plans for a new strategy, in the base environment. Leave out the other options."
+            )
+        in_range(argument("probes"), probes, 1, min(len(fitted.dataset.scenarios), budget or MAX_BUDGET))
         return _written(probe_plan(offering(fitted, MgceGp, "probes"), probes, budget), destination)
     if budget is None:
-        raise UserError("give --budget, the number of episodes to spend; or --probes, for a new strategy.")
+        raise UserError(
+            f"give {argument('budget')}, the number of episodes to spend; or {argument('probes')}, for a new strategy."
+        )
     if trials is not None:
         fitted, tried = with_trials(
             fitted, read_scores(trials, fitted.dataset.column, environment or UNNAMED_SHIFT, "trials")
         )
         if environment is None and len(tried) > 1:
-            raise UserError("the trials are in several environments. Say which to plan for with --environment.")
+            raise UserError(
+                f"the trials are in several environments. Say which to plan for with {argument('environment')}."
+            )
         environment = environment or tried[0]
     if environment is not None and environment not in (shifts := fitted.dataset.environments[1:]):
-        raise UserError(f"--environment: the model knows no shift {environment!r}. {suggest(environment, shifts)}")
+        raise UserError(
+            f"{argument('environment')}: the model knows no shift {environment!r}. {suggest(environment, shifts)}"
+        )
     return _written(trial_plan(fitted, budget, environment), destination)
 
 
@@ -141,7 +150,9 @@ def predict(
     fitted, destination = load_capability_model(model), _destination(out, trials, scores, scenarios)
     environments = known_environments(fitted.dataset)
     if scores is not None and scenarios is not None:
-        raise UserError("give --scores or --scenarios, not both. To ask both, fit the new strategy with the rest.")
+        raise UserError(
+            f"give {argument('scores')} or {argument('scenarios')}, not both. To ask both, fit the new strategy with the rest."
+        )
     if trials is not None:
         fitted, environments = with_trials(
             fitted, read_scores(trials, score or fitted.dataset.column, UNNAMED_SHIFT, "trials")

@@ -5,6 +5,7 @@ import json
 import gymnasium
 import jinja2
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.storage import PathLike, locate
 from mgce_ray.core.study_schema import schema
@@ -17,7 +18,7 @@ SCHEMA_FILE = "study.schema.json"
 def init(game: str = "pursuit", out: PathLike = "study.yaml") -> str:
     """Write a commented study of `game` that runs as it is, and its schema for editors. Returns its path."""
     if (target := locate(out)).exists():
-        raise UserError(f"{target}: it exists already. Give --out another name.")
+        raise UserError(f"{target}: it exists already. Give {argument('out')} another name.")
     game_files(game, target.parent.path)
     if (by_id := GYMNASIUM.fullmatch(game)) and not by_id["module"]:
         try:

@@ -9,22 +9,22 @@ from typing import Any
 
 import pandas as pd
 
+from mgce_ray.api.arguments import check_workers
 from mgce_ray.common.errors import CampaignError, UserError, naming
 from mgce_ray.common.progress_bar import log, progress_bar
-from mgce_ray.tables.score_tables import BASE, CELL
 from mgce_ray.common.storage import Location, PathLike, locate
 from mgce_ray.core.study_file import find_study, read_study
-from mgce_ray.tables.table_files import read_table, write_table
 from mgce_ray.core.training_spec import weights_path
-from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.distributed.runtime import ray_session
+from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.distributed.tasks import stream_tasks
-from mgce_ray.learning.training_jobs import TrainingJob, lessons
-from mgce_ray.api.arguments import check_workers
 from mgce_ray.learning.report import learning_page
+from mgce_ray.learning.training_jobs import TrainingJob, lessons
+from mgce_ray.policies.checkpoints.formats import learnt_identity
 from mgce_ray.rollouts.failures import describe_failure
 from mgce_ray.rollouts.files_to_ship import needed_files
-from mgce_ray.policies.checkpoints.formats import learnt_identity
+from mgce_ray.tables.score_tables import BASE, CELL
+from mgce_ray.tables.table_files import read_table, write_table
 
 
 def learn(study: PathLike, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:

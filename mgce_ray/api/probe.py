@@ -11,26 +11,26 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from mgce_ray.core.cells import Cell, expand
 from mgce_ray.common.errors import PlayError, UserError, explain_invalid, naming, suggest
 from mgce_ray.common.progress_bar import log
-from mgce_ray.rollouts.run_folder import RunFolder
-from mgce_ray.tables.score_tables import BASE
 from mgce_ray.common.storage import PathLike
+from mgce_ray.core.cells import Cell, expand
 from mgce_ray.core.study import MAX_EPISODES, StrategySpec, Study
 from mgce_ray.core.study_file import find_study, read_study
-from mgce_ray.tables.table_files import TableSource, read_table
 from mgce_ray.games.arena import Arena, Repeatability, Seat
-from mgce_ray.rollouts.own_process import playing_here
-from mgce_ray.rollouts.campaign import SCORE_COLUMNS, score_row
-from mgce_ray.rollouts.episode_store import Summary
-from mgce_ray.rollouts.campaign_messages import set_aside_note
-from mgce_ray.rollouts.preflight import silent_scenarios, unreported
-from mgce_ray.rollouts.shards import cover, first_shard_size
-from mgce_ray.rollouts.stage import Stage
 from mgce_ray.policies.catalog import RANDOM, with_statistics
 from mgce_ray.policies.policy import Policy
 from mgce_ray.policies.python_policies import python_policy
+from mgce_ray.rollouts.campaign import SCORE_COLUMNS, score_row
+from mgce_ray.rollouts.campaign_messages import set_aside_note
+from mgce_ray.rollouts.episode_store import Summary
+from mgce_ray.rollouts.own_process import playing_here
+from mgce_ray.rollouts.preflight import silent_scenarios, unreported
+from mgce_ray.rollouts.run_folder import RunFolder
+from mgce_ray.rollouts.shards import cover, first_shard_size
+from mgce_ray.rollouts.stage import Stage
+from mgce_ray.tables.score_tables import BASE
+from mgce_ray.tables.table_files import TableSource, read_table
 
 EXAMINING_SECONDS = 0.05
 

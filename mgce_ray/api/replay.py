@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mgce_ray.core.cells import Cell, expand
+from mgce_ray.api.arguments import in_range
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.common.progress_bar import log
-from mgce_ray.rollouts.run_folder import RunFolder
-from mgce_ray.tables.score_tables import BASE, CELL
 from mgce_ray.common.storage import PathLike
+from mgce_ray.core.cells import Cell, expand
 from mgce_ray.core.study import MAX_EPISODES, Study
 from mgce_ray.core.study_file import find_study, read_study
-from mgce_ray.api.arguments import in_range
-from mgce_ray.rollouts.own_process import playing_here
 from mgce_ray.rollouts.episode_store import EpisodeStore
-from mgce_ray.rollouts.rollout_loop import episode_scores, episode_seeds, play
+from mgce_ray.rollouts.own_process import playing_here
 from mgce_ray.rollouts.replays import RANKS, ranked_episode
+from mgce_ray.rollouts.rollout_loop import episode_scores, episode_seeds, play
+from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.rollouts.shards import usual_batch
 from mgce_ray.rollouts.spot_checks import TOLERANCE
 from mgce_ray.rollouts.stage import Stage
+from mgce_ray.tables.score_tables import BASE, CELL
 
 
 def replay(
@@ -83,11 +84,11 @@ def _number(episode: int | str | None, cell: Cell, stored: pd.DataFrame, failed:
         return min(failed, default=0)
     name = "typical" if episode is None else str(episode)
     if name.isdecimal() and len(name) < 20:
-        return in_range("--episode", int(name), 0, MAX_EPISODES)
+        return in_range(argument("episode"), int(name), 0, MAX_EPISODES)
     if name not in RANKS:
-        raise UserError(f"--episode is {name!r:.40}. Give a number from 0, or one of: {', '.join(RANKS)}.")
+        raise UserError(f"{argument('episode')} is {name!r:.40}. Give a number from 0, or one of: {', '.join(RANKS)}.")
     if stored.empty:
-        raise UserError(f"--episode {name}: there are no stored episodes of {cell} to rank. Give a number.")
+        raise UserError(f"{argument('episode', name)}: there are no stored episodes of {cell} to rank. Give a number.")
     return int(ranked_episode(stored, cell, name)["episode"])
 
 

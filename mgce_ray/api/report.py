@@ -4,17 +4,18 @@ import json
 
 import pandas as pd
 
+from mgce_ray.battles.models.battle_model import BattleModel
+from mgce_ray.battles.report.page import battle_page
 from mgce_ray.capability.analysis.predictions import COLUMNS, measured_cells, predict_cells
+from mgce_ray.capability.model import CapabilityModel
+from mgce_ray.capability.report.page import Results, capability_page
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
+from mgce_ray.common.storage import PathLike, output_file
+from mgce_ray.fitting.model_kinds import load_capability_model, load_model
 from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.tables.score_tables import CELL, read_scores
-from mgce_ray.common.storage import PathLike, output_file
 from mgce_ray.tables.table_files import read_table
-from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.capability.model import CapabilityModel
-from mgce_ray.fitting.model_kinds import load_capability_model, load_model
-from mgce_ray.battles.report.page import battle_page
-from mgce_ray.capability.report.page import Results, capability_page
 
 
 def report(folder: PathLike, out: PathLike | None = None) -> str:
@@ -22,7 +23,7 @@ def report(folder: PathLike, out: PathLike | None = None) -> str:
     run = RunFolder.at(folder)
     destination = output_file(run / "report.html" if out is None else out)
     if not destination.name.lower().endswith((".html", ".htm")):
-        raise UserError(f"{destination}: a report is a web page. Give --out a name that ends in .html.")
+        raise UserError(f"{destination}: a report is a web page. Give {argument('out')} a name that ends in .html.")
     if run.exists() and not (run / "battles.csv").is_file():
         page = _run_page(run)
     elif isinstance(model := load_model(folder), BattleModel):

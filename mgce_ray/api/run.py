@@ -5,39 +5,40 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from mgce_ray.capability.analysis.profiles import capability_profile, caveats
+from mgce_ray.api.arguments import check_workers, in_range
+from mgce_ray.api.battle.fit import balance
+from mgce_ray.api.fit import MAX_BUDGET
+from mgce_ray.api.report import report, run_predictions
 from mgce_ray.battles.logs import read_log
-from mgce_ray.core.battle_study import BattleStudy
-from mgce_ray.common.folder_lock import locked
-from mgce_ray.common.errors import UserError
-from mgce_ray.common.tracking_events import emit
-from mgce_ray.common.hashing import digest
-from mgce_ray.common.progress_bar import log
-from mgce_ray.rollouts.run_folder import RunFolder
-from mgce_ray.tables.score_tables import BASE, read_scores, read_tags
-from mgce_ray.common.storage import PathLike
-from mgce_ray.core.study import MAX_EPISODES
-from mgce_ray.core.study_file import dump_study, find_study, read_any_study
-from mgce_ray.tables.table_files import write_table
-from mgce_ray.battles.units import units_for
-from mgce_ray.distributed.runtime import ray_session
-from mgce_ray.distributed.train import fit_on_ray
 from mgce_ray.battles.models.battle_model import MIN_BATTLES, BattleModel
 from mgce_ray.battles.models.catalog import DEFAULT
-from mgce_ray.fitting.model_kinds import choose
-from mgce_ray.capability.score_dataset import MIN_STRATEGIES, build_dataset
-from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.battles.units import units_for
+from mgce_ray.capability.analysis.profiles import capability_profile, caveats
 from mgce_ray.capability.mgce import Mgce
-from mgce_ray.api.battle.fit import balance
-from mgce_ray.workflows.campaign_job import CampaignJob
-from mgce_ray.api.fit import MAX_BUDGET
-from mgce_ray.workflows.scenario_embeddings import study_descriptions
-from mgce_ray.api.arguments import check_workers, in_range
-from mgce_ray.workflows.report_replays import record_replays
-from mgce_ray.api.report import report, run_predictions
-from mgce_ray.workflows.battle_simulation import load_simulation, simulated
-from mgce_ray.workflows.shift_trials import Effort, try_shifts, verification
+from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.capability.score_dataset import MIN_STRATEGIES, build_dataset
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.folder_lock import locked
+from mgce_ray.common.hashing import digest
+from mgce_ray.common.progress_bar import log
+from mgce_ray.common.storage import PathLike
+from mgce_ray.common.tracking_events import emit
+from mgce_ray.core.battle_study import BattleStudy
+from mgce_ray.core.study import MAX_EPISODES
+from mgce_ray.core.study_file import dump_study, find_study, read_any_study
+from mgce_ray.distributed.runtime import ray_session
+from mgce_ray.distributed.train import fit_on_ray
+from mgce_ray.fitting.model_kinds import choose
+from mgce_ray.rollouts.run_folder import RunFolder
+from mgce_ray.tables.score_tables import BASE, read_scores, read_tags
+from mgce_ray.tables.table_files import write_table
 from mgce_ray.tracking import tracked
+from mgce_ray.workflows.battle_simulation import load_simulation, simulated
+from mgce_ray.workflows.campaign_job import CampaignJob
+from mgce_ray.workflows.report_replays import record_replays
+from mgce_ray.workflows.scenario_embeddings import study_descriptions
+from mgce_ray.workflows.shift_trials import Effort, try_shifts, verification
 
 
 @dataclass(frozen=True)
@@ -94,12 +95,12 @@ def run(
             raise UserError(f"{study}: a study of battles has no shifts. Leave out the options for those.")
         return _run_battles(study, out, workers, address, wandb)
     kind = choose(model, {kind.name: kind for kind in (MgceGp, Mgce)})
-    effort = Effort(budget if budget is None else in_range("--budget", budget, 1, MAX_BUDGET), precision)
+    effort = Effort(budget if budget is None else in_range(argument("budget"), budget, 1, MAX_BUDGET), precision)
     if precision is not None and not (0 < precision < 1 and kind is MgceGp):
         raise UserError(
-            f"--precision is a share of the scores' range, such as 0.05, and needs the model {MgceGp.name}."
+            f"{argument('precision')} is a share of the scores' range, such as 0.05, and needs the model {MgceGp.name}."
         )
-    in_range("--verify-episodes", int(verify), 0, MAX_EPISODES)
+    in_range(argument("verify_episodes"), int(verify), 0, MAX_EPISODES)
     job = CampaignJob(study, out, workers, address)
     with job, tracked(wandb, "run", job.settings | vars(effort) | {"model": model}):
         with ray_session(address, workers):

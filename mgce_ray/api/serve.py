@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mgce_ray.api.arguments import in_range
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
-from mgce_ray.fitting.model_folder import find_model
-from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.common.storage import PathLike, locate
 from mgce_ray.distributed.runtime import is_embedded, ray_session
+from mgce_ray.fitting.model_folder import find_model
 from mgce_ray.fitting.model_kinds import load_model
-from mgce_ray.api.arguments import in_range
+from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.serving.hosting import bearer_token, fast_settings, free_port, hosted, on_this_node, require_rays_token
 
 
@@ -33,18 +34,20 @@ def serve(
     """
     paths, host = _named(models), "127.0.0.1" if host == "localhost" else host
     token = bearer_token(token, required=host != "127.0.0.1")
-    in_range("--max-replicas", max_replicas or replicas, in_range("--replicas", replicas, 1, 1000), 1000)
+    in_range(
+        argument("max_replicas"), max_replicas or replicas, in_range(argument("replicas"), replicas, 1, 1000), 1000
+    )
     for path in paths.values():
         load_model(path)
     port = free_port(host, port)
-    metrics_port = metrics_port and free_port("127.0.0.1", metrics_port, "--metrics-port")
+    metrics_port = metrics_port and free_port("127.0.0.1", metrics_port, "metrics_port")
     with fast_settings(), ray_session(address, metrics_port=metrics_port):
         from mgce_ray.serving.deployment import QUIET, Settings, build  # Serve reads its settings when it is imported
 
         if is_embedded():
             require_rays_token()
         if metrics_port and not is_embedded():
-            raise UserError("--metrics-port is for the embedded Ray. A cluster has its own.")
+            raise UserError(f"{argument('metrics_port')} is for the embedded Ray. A cluster has its own.")
         local = any(locate(path).is_local for path in paths.values())
         settings = Settings(models=paths, replicas=replicas, max_replicas=max_replicas)
         with hosted(build(settings, token, {"num_cpus": 0} | (on_this_node() if local else {})), QUIET, host, port):

@@ -13,8 +13,8 @@ from typing import Any
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.progress_bar import log
 from mgce_ray.common.storage import locate
-from mgce_ray.core.study_file import CONFIGS, dump_study, read_any_study
 from mgce_ray.common.user_code import relative_layout
+from mgce_ray.core.study_file import CONFIGS, dump_study, read_any_study
 from mgce_ray.distributed.jobs import Jobs
 
 FLAGS = {"--json", "--verify", "--pairs", "--ablation", "--lower-is-better", "--help"}

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mgce_ray.battles.battle_arrays import SIDES, Battles, Match, Vocabulary, armies_counts, army_text, parse_battles
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.common.progress_bar import log
 from mgce_ray.common.storage import Location, locate
@@ -105,7 +106,7 @@ def _queries(
     one = _open(source, layout, units, [])
     if "terrain" in one.origins:
         if terrain:
-            raise UserError(f"{one.table.source}: it has terrains of its own. Leave out --terrain.")
+            raise UserError(f"{one.table.source}: it has terrains of its own. Leave out {argument('terrain')}.")
     elif terrain or (one.table.source.endswith(".pt") and one.stem in terrains):
         one.texts["terrain"] = terrain or one.stem
     else:  # a column of the model's terrains, under another name, would otherwise be passed over
@@ -126,7 +127,9 @@ def _open(source: TableSource, layout: Layout, units: pd.DataFrame | None, requi
     taken = {column_key(layout.winner), terrain}
     found = [_army_columns(table, *side, taken) for side in zip(SIDES, (layout.army_a, layout.army_b), strict=True)]
     if shared := set(found[0].values()) & set(found[1].values()):
-        raise UserError(f"{table.source}: both armies are read from {min(shared)!r}. Check --army-a and --army-b.")
+        raise UserError(
+            f"{table.source}: both armies are read from {min(shared)!r}. Check {argument('army_a')} and {argument('army_b')}."
+        )
     if required and "" not in found[0]:
         log.warning(
             "%s: these are taken for units, so remove any that is not: %s.",
@@ -176,10 +179,12 @@ def _from_counts(table: Table, columns: dict[str, str]) -> np.ndarray:
 def _outcomes(table: Table, layout: Layout) -> np.ndarray:
     labels = {str(layout.a_wins).lower(): 1.0, str(layout.b_wins).lower(): 0.0, str(layout.draw).lower(): 0.5}
     if len(labels) < 3:
-        raise UserError("--a-wins, --b-wins and --draw must be three different labels.")
+        raise UserError(
+            f"{argument('a_wins')}, {argument('b_wins')} and {argument('draw')} must be three different labels."
+        )
     column = column_key(layout.winner)
     outcome = table.cells[column].str.lower().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True).map(labels)
-    remedy = f"Write {listing(labels)}, or name your labels with --a-wins, --b-wins and --draw."
+    remedy = f"Write {listing(labels)}, or name your labels with {argument('a_wins')}, {argument('b_wins')} and {argument('draw')}."
     table.reject(outcome.isna(), column, f"is not a winner. {remedy}")
     return outcome.to_numpy(float)
 

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mgce_ray.core.battle_study import BattlesSpec, BattleStudy, Terrain
+from mgce_ray.battles import simulator as battle
 from mgce_ray.battles.battle_arrays import SIDES, Battles, Vocabulary, army_texts
+from mgce_ray.battles.units import read_units, require_columns
 from mgce_ray.common.errors import UserError, naming
 from mgce_ray.common.hashing import derive_seed, digest
+from mgce_ray.core.battle_study import BattlesSpec, BattleStudy, Terrain
 from mgce_ray.core.study_file import CONFIGS
-from mgce_ray.battles.units import read_units, require_columns
-from mgce_ray.battles import simulator as battle
 from mgce_ray.games.rng import start_streams, uniforms
 from mgce_ray.rollouts.episode_store import EpisodeStore, Provenance, Summary, to_parquet
 from mgce_ray.rollouts.player import TaskResult

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.tables.table_files import TableSource, read_table
 
@@ -48,7 +49,7 @@ def units_for(units: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 
 def require_columns(units: pd.DataFrame | None, columns: Sequence[str], user: str) -> None:
     if columns and units is None:
-        raise UserError(f"{user} needs a units table with {listing(columns)}. Give one with --units.")
+        raise UserError(f"{user} needs a units table with {listing(columns)}. Give one with {argument('units')}.")
     for column in columns:
         assert units is not None
         if len(lacking := units.index[units[column].isna()]):

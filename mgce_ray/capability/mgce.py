@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mgce_ray.fitting.model_folder import StoredModel
+from mgce_ray.capability.gp.kernels import Cells
+from mgce_ray.capability.mgce_network import MEMBERS, Calibration, MgceNetwork
 from mgce_ray.capability.model import CapabilityModel, Z, error_figures, schedule
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.fitting.fit_loop import FitJob, Fitter, Learner, Weights, fit_here, fit_loop, seeded
-from mgce_ray.capability.mgce_network import MEMBERS, Calibration, MgceNetwork
-from mgce_ray.capability.gp.kernels import Cells
+from mgce_ray.fitting.model_folder import StoredModel
 
 FOLDS = 8
 # ŷ lies between 0 and 1. A range that was only seen, not declared, fills the middle, to leave room beyond it.

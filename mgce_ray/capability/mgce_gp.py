@@ -7,18 +7,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from mgce_ray.fitting.model_folder import StoredModel
-from mgce_ray.common.threads import one_blas_thread
-from mgce_ray.capability.model import error_figures
-from mgce_ray.capability.score_dataset import ScoreDataset
-from mgce_ray.fitting.fit_loop import Fitter, Weights, fit_here
-from mgce_ray.capability.mgce import Mgce, mgce_job
-from mgce_ray.capability.theta_from_probes import Reading
-from mgce_ray.capability.gp.shift_prior import ShiftPrior
+from mgce_ray.capability.gp.base_scores import Table, TableFit
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.gp.new_strategy_scores import Newcomers
+from mgce_ray.capability.gp.shift_prior import ShiftPrior
 from mgce_ray.capability.gp.shift_scores import Shift
-from mgce_ray.capability.gp.base_scores import Table, TableFit
+from mgce_ray.capability.mgce import Mgce, mgce_job
+from mgce_ray.capability.model import error_figures
+from mgce_ray.capability.score_dataset import ScoreDataset
+from mgce_ray.capability.theta_from_probes import Reading
+from mgce_ray.common.threads import one_blas_thread
+from mgce_ray.fitting.fit_loop import Fitter, Weights, fit_here
+from mgce_ray.fitting.model_folder import StoredModel
 
 
 @dataclass(frozen=True, eq=False, repr=False)

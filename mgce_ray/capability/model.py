@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 import mgce_ray
-from mgce_ray.common.hashing import digest
-from mgce_ray.fitting.model_folder import StoredModel
-from mgce_ray.tables.table_files import TableSource
+from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.score_dataset import ScoreDataset
+from mgce_ray.common.hashing import digest
 from mgce_ray.fitting.fit_loop import Fitter, Weights, fit_here
 from mgce_ray.fitting.model import Model
-from mgce_ray.capability.gp.kernels import Cells
+from mgce_ray.fitting.model_folder import StoredModel
+from mgce_ray.tables.table_files import TableSource
 
 Z = 1.6448536269514722  # a normal's 90% interval reaches this many deviations
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mgce_ray.fitting.model_folder import StoredModel
+from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.fitting.fit_loop import Fitter, Weights, fit_here
-from mgce_ray.capability.gp.kernels import Cells
+from mgce_ray.fitting.model_folder import StoredModel
 
 
 @dataclass(frozen=True, eq=False, repr=False)

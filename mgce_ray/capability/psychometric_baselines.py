@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
 
-from mgce_ray.fitting.model_folder import StoredModel
+from mgce_ray.capability.gp.kernels import Cells
+from mgce_ray.capability.mgce import from_response, to_response
+from mgce_ray.capability.mgce_network import STAY
 from mgce_ray.capability.model import CapabilityModel, error_figures, schedule
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.fitting.fit_loop import FitJob, Fitter, Learner, Weights, fit_here, fit_loop, seeded
-from mgce_ray.capability.mgce import from_response, to_response
-from mgce_ray.capability.mgce_network import STAY
-from mgce_ray.capability.gp.kernels import Cells
+from mgce_ray.fitting.model_folder import StoredModel
 
 PENALTIES = (1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3)
 FOLDS = 3  # of an eighth each. Members come as [fold, penalty], and then each penalty on all cells.
@@ -170,9 +170,7 @@ class PsychometricModel(CapabilityModel):
     @classmethod
     def _network(cls, dataset: ScoreDataset, seed: int) -> Responses:
         with seeded(seed):
-            return cls.kind(
-                len(dataset.strategies), torch.tensor(dataset.tags), len(dataset.cells_in(dataset.base))
-            )
+            return cls.kind(len(dataset.strategies), torch.tensor(dataset.tags), len(dataset.cells_in(dataset.base)))
 
 
 def _rows(dataset: ScoreDataset, cells: pd.DataFrame) -> tuple[Tensor, ...]:

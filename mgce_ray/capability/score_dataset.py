@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mgce_ray.common.errors import UserError, listing, suggest
-from mgce_ray.tables.scenario_descriptions import ScenarioDescription
-from mgce_ray.common.progress_bar import log
-from mgce_ray.tables.score_tables import CELL, base_environment
-from mgce_ray.embedding.features import PARAMETERS, scenario_features
 from mgce_ray.capability.strategy_overlap import drifts, linked_groups
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError, listing, suggest
+from mgce_ray.common.progress_bar import log
+from mgce_ray.embedding.features import PARAMETERS, scenario_features
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription
+from mgce_ray.tables.score_tables import CELL, base_environment
 
 MIN_STRATEGIES = 3
 UNCOUNTED_EPISODES = 200  # what a table that does not say is taken to rest on
@@ -271,7 +272,7 @@ def _changed(before: ScenarioDescription, after: ScenarioDescription) -> list[st
 
 def _scale(cells: pd.DataFrame, bounds: Sequence[float] | None, lower_is_better: bool, source: str) -> pd.DataFrame:
     if bounds is not None and not (len(bounds) == 2 and np.isfinite(bounds).all() and bounds[0] < bounds[1]):
-        raise UserError(f"--bounds {listing(bounds)}: give two numbers, the lower first.")
+        raise UserError(f"{argument('bounds')} {listing(bounds)}: give two numbers, the lower first.")
     by_scenario = cells.groupby("scenario")
     low, high = (by_scenario["scale_low"].first(), by_scenario["scale_high"].first()) if bounds is None else bounds
     scale = pd.DataFrame({"low": low, "high": high}, index=by_scenario.size().index, dtype=float)

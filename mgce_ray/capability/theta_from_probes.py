@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from scipy.special import logit
 
-from mgce_ray.capability.score_dataset import ScoreDataset
+from mgce_ray.capability.gp.new_strategy_scores import Newcomers, Placed
 from mgce_ray.capability.mgce import Mgce, from_response
 from mgce_ray.capability.mgce_network import EVEN_THETA, WEAK
-from mgce_ray.capability.gp.new_strategy_scores import Newcomers, Placed
+from mgce_ray.capability.score_dataset import ScoreDataset
 
 SLOPE_STRATEGIES = 12
 

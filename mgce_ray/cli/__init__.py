@@ -3,25 +3,39 @@
 import logging
 import sys
 
-from mgce_ray.cli import battle_commands as battle
-from mgce_ray.cli import study_commands as campaigns
-from mgce_ray.cli import capability_commands as models
-from mgce_ray.cli import file_commands as starting
+from mgce_ray.cli import battle_commands, capability_commands, file_commands, study_commands
 from mgce_ray.cli.options import command_group
+from mgce_ray.common.argument_names import as_flag, spell_arguments
 from mgce_ray.common.errors import CampaignError, UserError
 
 app = command_group(
     "Evaluate game strategies on Ray. Try: mgce run pursuit --out runs/pursuit",
     [
-        *(starting.init, campaigns.check, campaigns.run, campaigns.rollout, campaigns.replay, campaigns.learn),
-        *(models.fit, models.profile, models.stats, models.plan, models.predict, models.compare, models.report),
-        *(models.serve, campaigns.submit, starting.convert, starting.schema),
+        *(
+            file_commands.init,
+            study_commands.check,
+            study_commands.run,
+            study_commands.rollout,
+            study_commands.replay,
+            study_commands.learn,
+        ),
+        *(
+            capability_commands.fit,
+            capability_commands.profile,
+            capability_commands.stats,
+            capability_commands.plan,
+            capability_commands.predict,
+            capability_commands.compare,
+            capability_commands.report,
+        ),
+        *(capability_commands.serve, study_commands.submit, file_commands.convert, file_commands.schema),
     ],
 )
-app.add_typer(battle.app, name="battle")
+app.add_typer(battle_commands.app, name="battle")
 
 
 def main() -> None:
+    spell_arguments(as_flag)
     log = logging.getLogger("mgce_ray")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 import filelock
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.progress_bar import log
 from mgce_ray.common.storage import Location
@@ -89,4 +90,6 @@ def _owner(folder: Location) -> str:
 
 
 def _in_use(folder: Location) -> UserError:
-    return UserError(f"{folder}: another campaign is using this folder. Wait for it, or give --out another one.")
+    return UserError(
+        f"{folder}: another campaign is using this folder. Wait for it, or give {argument('out')} another one."
+    )

@@ -13,6 +13,7 @@ import charset_normalizer
 import pyarrow as pa
 from pyarrow import fs
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 
 
@@ -170,12 +171,14 @@ def output_file(path: PathLike, *inputs: object) -> Location:
     """Where a result goes, checked before the work: not a folder, and none of the inputs."""
     target = locate(path)
     if target.exists() and not target.is_file():
-        raise UserError(f"{target}: this is not a plain file. Give --out a file name.")
+        raise UserError(f"{target}: this is not a plain file. Give {argument('out')} a file name.")
     if any(isinstance(source, str | os.PathLike) and locate(source) == target for source in inputs):
-        raise UserError(f"{target}: the output would overwrite an input. Give --out another name.")
+        raise UserError(f"{target}: the output would overwrite an input. Give {argument('out')} another name.")
     for marker, kept in _KEPT.items():
         if target.name.endswith(kept) and target.exists() and (target.parent / marker).is_file():
-            raise UserError(f"{target}: the output would overwrite part of a model or a run. Give --out another name.")
+            raise UserError(
+                f"{target}: the output would overwrite part of a model or a run. Give {argument('out')} another name."
+            )
     _require_writable(target.parent)
     return target
 
@@ -184,9 +187,9 @@ def output_folder(path: PathLike, marker: str, kind: str) -> Location:
     """A folder that is new, empty, or already ours, as its `marker` file shows."""
     folder = locate(path)
     if folder.is_file():
-        raise UserError(f"{folder}: this is a file. Give --out a folder.")
+        raise UserError(f"{folder}: this is a file. Give {argument('out')} a folder.")
     if folder.children() and not (folder / marker).is_file():
-        raise UserError(f"{folder}: it holds other files and is not a {kind} folder. Give --out a new one.")
+        raise UserError(f"{folder}: it holds other files and is not a {kind} folder. Give {argument('out')} a new one.")
     _require_writable(folder)
     return folder
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from mgce_ray.core import parameter_sampling as draws
 from mgce_ray.common.errors import UserError, explain_invalid
-from mgce_ray.tables.score_tables import BASE
+from mgce_ray.core import parameter_sampling as draws
 from mgce_ray.core.study import Perturbations, ScenarioSpec, ShiftSpec, StrategySpec, Study
+from mgce_ray.tables.score_tables import BASE
 
 MAX_CELLS = 1_000_000
 

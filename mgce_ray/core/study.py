@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from mgce_ray.common.errors import suggest
 from mgce_ray.core import parameter_sampling as draws
 from mgce_ray.core.embedding_spec import EmbeddingSpec
-from mgce_ray.common.errors import suggest
 from mgce_ray.core.resources import Resources
-from mgce_ray.tables.score_tables import BASE
 from mgce_ray.core.spec import Spec
 from mgce_ray.core.training_spec import TrainingSpec
+from mgce_ray.tables.score_tables import BASE
 
 SCORES = ("speed", "success", "return", "steps")
 REDUCTIONS = ("sum", "max", "min", "mean", "last")

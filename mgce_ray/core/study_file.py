@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from mgce_ray.core.battle_study import BattlesSpec, BattleStudy
 from mgce_ray.common.errors import UserError, explain_invalid, naming, suggest
-from mgce_ray.core.resources import Resources
 from mgce_ray.common.storage import Location, PathLike, locate
+from mgce_ray.core.battle_study import BattlesSpec, BattleStudy
+from mgce_ray.core.resources import Resources
 from mgce_ray.core.study import KEYS, StrategySpec, Study
 from mgce_ray.core.training_spec import weights_path
 

@@ -14,9 +14,9 @@ import ray
 
 from mgce_ray.common.errors import UserError
 from mgce_ray.distributed.study_bundle import Bundle
+from mgce_ray.policies.devices import DEVICE_VARIABLE
 from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.player import Player, TaskResult
-from mgce_ray.policies.devices import DEVICE_VARIABLE
 
 OUTPUT_BYTES, OUTPUT_CHECK_SECONDS = 4 * 2**20, 0.2
 LEAK_BYTES = 512 * 2**20  # of growth since the first shards; a new actor costs only seconds

@@ -14,6 +14,7 @@ from unittest import mock
 import psutil
 import ray
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.progress_bar import log
 
@@ -63,7 +64,9 @@ def _joined(address: str) -> Iterator[None]:
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise UserError(f"cannot join Ray at {address}: {error} Check --address and RAY_ADDRESS.") from error
+        raise UserError(
+            f"cannot join Ray at {address}: {error} Check {argument('address')} and RAY_ADDRESS."
+        ) from error
     try:
         yield
     finally:

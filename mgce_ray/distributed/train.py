@@ -20,8 +20,9 @@ from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from mgce_ray.core.resources import Resources
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.threads import in_thread
+from mgce_ray.core.resources import Resources
 from mgce_ray.distributed.capacity import require_room
 from mgce_ray.distributed.checkpoint_actor import start_checkpoint_actor
 from mgce_ray.distributed.runtime import cluster_size, is_embedded
@@ -100,7 +101,7 @@ def on_train_workers(loop: Callable[[Any, torch.device, bool], T], job: Any, wor
     """Run `loop` in a process group of `workers`, on GPUs if there is one each, and return rank 0's result."""
     use_gpu = cluster_size("GPU") >= workers
     if not use_gpu:
-        require_room(Resources(), workers, f"--workers {workers}")
+        require_room(Resources(), workers, f"{argument('workers', workers)}")
     # Ray Train writes no checkpoint, so the workers need not share this folder.
     with tempfile.TemporaryDirectory(prefix="mgce-train-", ignore_cleanup_errors=True) as storage:
         trainer = (_EmbeddedTrainer if is_embedded() else TorchTrainer)(

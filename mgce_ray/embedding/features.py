@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mgce_ray.common.svd import main_axes
-from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 from mgce_ray.embedding.parameters import embed_parameters
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 
 PARAMETERS = "parameters"
 WIDTH = 16

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mgce_ray.core.embedding_spec import EmbeddingSpec, Modality
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.hashing import digest
-from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 from mgce_ray.common.storage import Location, locate
+from mgce_ray.core.embedding_spec import EmbeddingSpec, Modality
 from mgce_ray.embedding.endpoint import KEY_VARIABLE, describe_at
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 
 PROMPT = "This is the start of a game, seen from above. Describe the situation, and what makes it hard. The rules: "
 

@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 
 import pandas as pd
 
-from mgce_ray.fitting.model_folder import StoredModel, write_model
 from mgce_ray.common.storage import PathLike
+from mgce_ray.fitting.model_folder import StoredModel, write_model
 
 
 class Model(ABC):

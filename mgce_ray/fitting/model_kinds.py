@@ -2,17 +2,18 @@
 
 from typing import TypeVar
 
-from mgce_ray.common.errors import UserError, naming, suggest
-from mgce_ray.fitting.model_folder import StoredModel, read_model
-from mgce_ray.common.storage import PathLike, locate
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.battles.models.catalog import NAMES
-from mgce_ray.capability.model import CapabilityModel
-from mgce_ray.capability.psychometric_baselines import PSYCHOMETRIC_BASELINES
-from mgce_ray.capability.mgce_gp import MgceGp
 from mgce_ray.capability.mgce import Mgce
-from mgce_ray.fitting.model import Model
+from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.capability.naive_baselines import NAIVE_BASELINES
+from mgce_ray.capability.psychometric_baselines import PSYCHOMETRIC_BASELINES
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError, naming, suggest
+from mgce_ray.common.storage import PathLike, locate
+from mgce_ray.fitting.model import Model
+from mgce_ray.fitting.model_folder import StoredModel, read_model
 
 _KINDS: list[type[CapabilityModel]] = [MgceGp, Mgce, *PSYCHOMETRIC_BASELINES, *NAIVE_BASELINES]
 CAPABILITY_MODELS = {kind.name: kind for kind in _KINDS}
@@ -21,7 +22,7 @@ M = TypeVar("M")
 
 def choose(name: str, models: dict[str, M]) -> M:
     if name not in models:
-        raise UserError(f"--model: there is no model {name!r}. {suggest(name, models)}")
+        raise UserError(f"{argument('model')}: there is no model {name!r}. {suggest(name, models)}")
     return models[name]
 
 

@@ -12,15 +12,15 @@ import gymnasium
 from pydantic import ValidationError
 
 from mgce_ray.common.errors import UserError, explain_invalid, naming, suggest
-from mgce_ray.core.study import ScenarioSpec
 from mgce_ray.common.user_code import REFERENCE, import_module, import_reference, module_files
+from mgce_ray.core.study import ScenarioSpec
 from mgce_ray.games.arena import Arena
-from mgce_ray.games.hosted_arena import HostedArena
 from mgce_ray.games.built_in.kernel_arena import KernelArena
 from mgce_ray.games.built_in.pursuit import Pursuit
 from mgce_ray.games.built_in.speaker_listener import SpeakerListener
 from mgce_ray.games.built_in.spread import Spread
 from mgce_ray.games.built_in.tag import Tag
+from mgce_ray.games.hosted_arena import HostedArena
 from mgce_ray.games.training_wrappers import TrainingSetup
 
 BUILT_IN: dict[str, Any] = {"pursuit": Pursuit, "spread": Spread, "speaker_listener": SpeakerListener, "tag": Tag}

@@ -10,14 +10,14 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from mgce_ray.core.cells import Scenario
 from mgce_ray.common.errors import UserError, naming
 from mgce_ray.common.hashing import derive_seed
-from mgce_ray.tables.scenario_descriptions import ScenarioDescription, plain_parameters
 from mgce_ray.common.storage import locate
 from mgce_ray.common.user_code import import_reference
-from mgce_ray.games.catalog import BUILT_IN, GYMNASIUM, game_factory, make_arena
+from mgce_ray.core.cells import Scenario
 from mgce_ray.games.built_in.parallel_env import draw
+from mgce_ray.games.catalog import BUILT_IN, GYMNASIUM, game_factory, make_arena
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription, plain_parameters
 
 
 def describe_scenario(scenario: Scenario) -> ScenarioDescription:

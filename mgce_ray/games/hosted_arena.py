@@ -10,14 +10,14 @@ from gymnasium import Space, spaces
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from mgce_ray.common.errors import PlayError, UserError
-from mgce_ray.common.watchdog import NO_EPISODE, beat, running_seed
 from mgce_ray.common.opened_files import current_owner, reading_for
+from mgce_ray.common.watchdog import NO_EPISODE, beat, running_seed
 from mgce_ray.core.study import ScenarioSpec
 from mgce_ray.games.arena import Agents, Arena, Batch, Outcomes, Repeatability, Turn
-from mgce_ray.games.space_batches import CHOICES, leaves, stack, stack_masks, unstack
 from mgce_ray.games.env_reuse import Copies, Recording
-from mgce_ray.games.info_values import Series, info_score, success_step
 from mgce_ray.games.env_runners import Runner, Tally, TurnRunner, checksum, may_have_teams, runner_kind
+from mgce_ray.games.info_values import Series, info_score, success_step
+from mgce_ray.games.space_batches import CHOICES, leaves, stack, stack_masks, unstack
 from mgce_ray.games.training_wrappers import TrainingSetup, for_evaluation
 
 MAX_STEPS = 100_000

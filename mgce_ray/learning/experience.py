@@ -10,10 +10,10 @@ from mgce_ray.core.cells import Cell
 from mgce_ray.games.arena import Arena, Seat
 from mgce_ray.games.built_in.kernel_arena import KernelArena
 from mgce_ray.learning.update_rule import Rule, Steps
+from mgce_ray.policies.learnt.team_network import Roster
+from mgce_ray.policies.learnt.team_policy import Block, TeamPolicy
 from mgce_ray.rollouts.lineup import cast
 from mgce_ray.rollouts.rollout_loop import play
-from mgce_ray.policies.learnt.team_policy import Block, TeamPolicy
-from mgce_ray.policies.learnt.team_network import Roster
 
 REPLAY_BYTES = 2**30
 

@@ -6,17 +6,17 @@ from typing import Any
 
 from gymnasium import spaces
 
-from mgce_ray.core.cells import Cell
 from mgce_ray.common.errors import UserError, naming
+from mgce_ray.core.cells import Cell
 from mgce_ray.core.study import Study
 from mgce_ray.core.training_spec import ALGORITHMS, TrainingSpec
 from mgce_ray.games.arena import Arena
 from mgce_ray.games.catalog import make_arena
+from mgce_ray.policies.catalog import LEARNERS_SETUP
+from mgce_ray.policies.learnt.team_network import Roster, feature_count
+from mgce_ray.policies.learnt.team_policy import action_size
 from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.lineup import roles
-from mgce_ray.policies.catalog import LEARNERS_SETUP
-from mgce_ray.policies.learnt.team_policy import action_size
-from mgce_ray.policies.learnt.team_network import Roster, feature_count
 
 
 @dataclass(frozen=True)

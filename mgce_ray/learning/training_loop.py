@@ -17,9 +17,9 @@ from mgce_ray.common.hashing import derive_seed
 from mgce_ray.games.catalog import BUILT_IN
 from mgce_ray.learning.algorithms import RULES
 from mgce_ray.learning.experience import Collector, Experience, Replay, rows_of
-from mgce_ray.learning.training_jobs import TrainingJob
-from mgce_ray.learning.policy_gradients import OnPolicy
 from mgce_ray.learning.gradient_steps import Updater
+from mgce_ray.learning.policy_gradients import OnPolicy
+from mgce_ray.learning.training_jobs import TrainingJob
 from mgce_ray.policies.checkpoints.formats import RECORD_KEY, WEIGHTS_FORMAT
 
 SAVE_SECONDS = 10

@@ -10,17 +10,22 @@ from typing import Any
 from gymnasium import spaces
 
 from mgce_ray.common.errors import UserError, suggest
-from mgce_ray.core.study import NO_STATISTICS, StrategySpec
 from mgce_ray.common.user_code import REFERENCE, add_to_path, module_files
+from mgce_ray.core.study import NO_STATISTICS, StrategySpec
 from mgce_ray.games.arena import Arena, Seat
 from mgce_ray.games.training_wrappers import TrainingSetup
-from mgce_ray.policies.scripted import particle_games as particles
-from mgce_ray.policies.scripted import pursuit
-from mgce_ray.policies.random_and_idle import RandomPolicy
-from mgce_ray.policies.checkpoints.formats import applies_statistics, checkpoint_files, checkpoint_wrappers, load_checkpoint
+from mgce_ray.policies.checkpoints.formats import (
+    applies_statistics,
+    checkpoint_files,
+    checkpoint_wrappers,
+    load_checkpoint,
+)
+from mgce_ray.policies.observation_statistics import load_statistics, normalised
 from mgce_ray.policies.policy import Policy
 from mgce_ray.policies.python_policies import load_python
-from mgce_ray.policies.observation_statistics import load_statistics, normalised
+from mgce_ray.policies.random_and_idle import RandomPolicy
+from mgce_ray.policies.scripted import particle_games as particles
+from mgce_ray.policies.scripted import pursuit
 
 RANDOM = "random"
 LEARNERS_SETUP = TrainingSetup(statistics=NO_STATISTICS)  # `mgce learn` trains on raw observations

@@ -10,8 +10,8 @@ from gymnasium import Space, spaces
 from mgce_ray.common.errors import UserError
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.space_batches import map_leaves
-from mgce_ray.policies.recurrent_state import Memory
 from mgce_ray.policies.policy import Policy
+from mgce_ray.policies.recurrent_state import Memory
 
 
 def with_frame_stack(load: Callable[[Seat], Policy], frames: int | None, seat: Seat) -> Policy:

@@ -10,11 +10,11 @@ from gymnasium import Space, spaces
 from mgce_ray.common.errors import UserError
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
-from mgce_ray.games.space_batches import choice_sizes, leaves, map_leaves, shape_of
 from mgce_ray.games.rng import normals, start_streams, uniforms
-from mgce_ray.policies.random_and_idle import best_choices, random_actions
+from mgce_ray.games.space_batches import choice_sizes, leaves, map_leaves, shape_of
 from mgce_ray.policies.action_checks import checked_actions, require_finite, rescaled
 from mgce_ray.policies.policy import Policy
+from mgce_ray.policies.random_and_idle import best_choices, random_actions
 
 # The most rows in one call. A small network's calls cost more than its cache misses, so this is large.
 CHUNK = 8192

@@ -6,10 +6,10 @@ from gymnasium import Space, spaces
 from mgce_ray.common.errors import UserError
 from mgce_ray.core.study import Perturbations
 from mgce_ray.games.arena import Batch, Turn
-from mgce_ray.games.space_batches import leaves, map_leaves
 from mgce_ray.games.rng import normals, uniforms
-from mgce_ray.policies.random_and_idle import are_legal, idle_actions, random_actions, where_rows
+from mgce_ray.games.space_batches import leaves, map_leaves
 from mgce_ray.policies.policy import Policy
+from mgce_ray.policies.random_and_idle import are_legal, idle_actions, random_actions, where_rows
 
 
 def perturbed(policy: Policy, perturb: Perturbations) -> Policy:

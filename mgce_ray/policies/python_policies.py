@@ -12,14 +12,14 @@ import numpy as np
 from gymnasium import Space
 
 from mgce_ray.common.errors import PlayError, UserError
-from mgce_ray.core.study import StrategySpec
 from mgce_ray.common.user_code import import_reference
+from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.space_batches import map_leaves
 from mgce_ray.policies.action_checks import as_array, checked_actions, rescaled
 from mgce_ray.policies.frame_stack import with_frame_stack
-from mgce_ray.policies.recurrent_state import Memory
 from mgce_ray.policies.policy import Policy
+from mgce_ray.policies.recurrent_state import Memory
 
 EXTRAS = ("action_mask", "action_space", "agents", "sample")
 

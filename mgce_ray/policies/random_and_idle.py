@@ -7,8 +7,8 @@ from gymnasium import Space, spaces
 
 from mgce_ray.common.errors import PlayError
 from mgce_ray.games.arena import Batch, Turn
-from mgce_ray.games.space_batches import choice_sizes, map_leaves
 from mgce_ray.games.rng import kernel, normals, uniforms
+from mgce_ray.games.space_batches import choice_sizes, map_leaves
 from mgce_ray.policies.policy import Policy
 
 

@@ -9,28 +9,28 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mgce_ray.core.cells import Cell, Key, expand, scenarios_of
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.common.hashing import digest
 from mgce_ray.common.opened_files import version_of
 from mgce_ray.common.progress_bar import log, progress_bar
-from mgce_ray.tables.score_tables import BASE, CELL, TRAITS
+from mgce_ray.core.cells import Cell, Key, expand, scenarios_of
 from mgce_ray.core.study import Study
+from mgce_ray.policies.catalog import RANDOM
+from mgce_ray.rollouts.checkpoint_snapshots import Snapshot
+from mgce_ray.rollouts.dry_runs import DryRun
 from mgce_ray.rollouts.episode_store import Summary
 from mgce_ray.rollouts.failures import Failure
 from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.identity import Identities
 from mgce_ray.rollouts.lineup import sources
-from mgce_ray.rollouts.rollout_loop import episode_number
 from mgce_ray.rollouts.player import ShardResult
 from mgce_ray.rollouts.preflight import check_built_in, preflight, silent_scenarios, unreported
-from mgce_ray.rollouts.dry_runs import DryRun
 from mgce_ray.rollouts.replays import replay_command
 from mgce_ray.rollouts.reuse import changed_files, new_generation
+from mgce_ray.rollouts.rollout_loop import episode_number
 from mgce_ray.rollouts.schedule import Schedule, Workers
 from mgce_ray.rollouts.shards import Shard, check_shard_limit, cover, first_shard_size, held_blocks
-from mgce_ray.rollouts.checkpoint_snapshots import Snapshot
-from mgce_ray.policies.catalog import RANDOM
+from mgce_ray.tables.score_tables import BASE, CELL, TRAITS
 
 SCORE_COLUMNS = [*CELL, "score", "stderr", "episodes", "steps", "actions", *TRAITS]
 KEEPS_STATE = "the game keeps state between episodes, so it is built anew for each."

@@ -17,14 +17,14 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium import spaces
 
-from mgce_ray.common.watchdog import NO_EPISODE, running_seed
 from mgce_ray.common.opened_files import Recorder
-from mgce_ray.core.study import Study
 from mgce_ray.common.user_code import enter_root
+from mgce_ray.common.watchdog import NO_EPISODE, running_seed
+from mgce_ray.core.study import Study
 from mgce_ray.games.arena import Seat, Turn
+from mgce_ray.policies.random_and_idle import RandomPolicy
 from mgce_ray.rollouts.failures import Failure
 from mgce_ray.rollouts.stage import Stage
-from mgce_ray.policies.random_and_idle import RandomPolicy
 
 CLOSING_SECONDS = 5
 T = TypeVar("T")

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.common.errors import naming
+from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.games.arena import Arena, Repeatability
-from mgce_ray.games.space_batches import shape_of
 from mgce_ray.games.catalog import BUILT_IN
+from mgce_ray.games.space_batches import shape_of
 from mgce_ray.rollouts.episode_store import Played
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
 from mgce_ray.rollouts.lineup import roles

@@ -16,16 +16,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mgce_ray.core.cells import Key
-from mgce_ray.common.folder_lock import is_locked_by
 from mgce_ray.common.errors import UserError
+from mgce_ray.common.folder_lock import is_locked_by
 from mgce_ray.common.opened_files import Read
 from mgce_ray.common.progress_bar import log
-from mgce_ray.tables.score_tables import CELL
 from mgce_ray.common.storage import Location
+from mgce_ray.core.cells import Key
 from mgce_ray.games.arena import Outcomes
 from mgce_ray.rollouts.failures import Failure
 from mgce_ray.rollouts.shards import Shard
+from mgce_ray.tables.score_tables import CELL
 
 # Parquet readers skip folders that start with an underscore.
 SUPERSEDED = "_superseded"

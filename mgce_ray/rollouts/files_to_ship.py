@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from mgce_ray.common.opened_files import Read, is_library
+from mgce_ray.common.user_code import module_files, named_files, strings_in
 from mgce_ray.core.battle_study import BattleStudy
 from mgce_ray.core.cells import Cell, expand, scenarios_of
-from mgce_ray.common.opened_files import Read, is_library
 from mgce_ray.core.study import Study
-from mgce_ray.common.user_code import module_files, named_files, strings_in
-from mgce_ray.rollouts.failures import Failure
 from mgce_ray.rollouts.crash_guard import GuardedStage
+from mgce_ray.rollouts.dry_runs import DRY_RUN_SECONDS
+from mgce_ray.rollouts.failures import Failure
 from mgce_ray.rollouts.identity import Identities
 from mgce_ray.rollouts.lineup import packages
-from mgce_ray.rollouts.dry_runs import DRY_RUN_SECONDS
 from mgce_ray.rollouts.shards import Shard
 from mgce_ray.rollouts.stage import Stage
 

@@ -9,18 +9,18 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from mgce_ray.core.cells import Cell, Scenario, expand
 from mgce_ray.common.errors import UserError, naming
 from mgce_ray.common.hashing import derive_seed, digest, hash_file
-from mgce_ray.tables.score_tables import BASE
+from mgce_ray.common.user_code import module_files, named_files
+from mgce_ray.core.cells import Cell, Scenario, expand
 from mgce_ray.core.spec import Spec
 from mgce_ray.core.study import NO_STATISTICS, StrategySpec, Study, Success
-from mgce_ray.common.user_code import module_files, named_files
 from mgce_ray.games.catalog import game_module
-from mgce_ray.rollouts.identity import DESCRIPTIVE, matching_files
-from mgce_ray.rollouts.lineup import sources
 from mgce_ray.policies.catalog import checkpoint_path, is_python, policy_files
 from mgce_ray.policies.checkpoints.formats import learnt_identity
+from mgce_ray.rollouts.identity import DESCRIPTIVE, matching_files
+from mgce_ray.rollouts.lineup import sources
+from mgce_ray.tables.score_tables import BASE
 
 _SOURCE_HASH = "dc57abb1f8d1bc527d8e49968b60550c"  # of the one release that wrote format 1
 # Keys that came later count only where a study sets them.

@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.common.errors import UserError, naming
 from mgce_ray.common.hashing import digest, hash_file
 from mgce_ray.common.opened_files import is_library
-from mgce_ray.core.study import StrategySpec, Study
 from mgce_ray.common.user_code import module_files
+from mgce_ray.core.cells import Cell, Scenario
+from mgce_ray.core.study import StrategySpec, Study
 from mgce_ray.games.catalog import game_files
-from mgce_ray.rollouts.lineup import sources
-from mgce_ray.rollouts.checkpoint_snapshots import Snapshot
 from mgce_ray.policies.catalog import checkpoint_path, policy_files, statistics_file
+from mgce_ray.rollouts.checkpoint_snapshots import Snapshot
+from mgce_ray.rollouts.lineup import sources
 
 # Raise this when a change to mgce-ray gives other episodes for the same study, which discards every user's stored
 # ones. tests/rollouts/test_playing_rules.py fails until you do.

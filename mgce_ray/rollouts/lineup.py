@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.common.errors import UserError, listing, naming
-from mgce_ray.core.study import StrategySpec
 from mgce_ray.common.user_code import package_of
+from mgce_ray.core.cells import Cell, Scenario
+from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Agents, Arena, Seat
 from mgce_ray.games.catalog import game_module, make_arena
 from mgce_ray.games.env_runners import SOLE_AGENT
 from mgce_ray.games.training_wrappers import TrainingSetup
-from mgce_ray.policies.random_and_idle import IdlePolicy
 from mgce_ray.policies.catalog import is_python, load_policy, training_setup
 from mgce_ray.policies.perturbations import perturbed
 from mgce_ray.policies.policy import Policy
+from mgce_ray.policies.random_and_idle import IdlePolicy
 
 
 @dataclass(frozen=True)

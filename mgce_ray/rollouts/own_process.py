@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from mgce_ray.core.study import Study
 from mgce_ray.common.user_code import visiting
+from mgce_ray.core.study import Study
 
 
 @contextmanager

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-from mgce_ray.core.cells import Cell
 from mgce_ray.common.opened_files import Recorder
+from mgce_ray.core.cells import Cell
 from mgce_ray.core.study import Study
+from mgce_ray.rollouts.crash_guard import GuardedStage
+from mgce_ray.rollouts.dry_runs import DryRun, inspect, probe
 from mgce_ray.rollouts.episode_store import Played, Summary, encode
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
-from mgce_ray.rollouts.crash_guard import GuardedStage
 from mgce_ray.rollouts.rollout_loop import episode_seeds
-from mgce_ray.rollouts.dry_runs import DryRun, inspect, probe
 from mgce_ray.rollouts.shards import Shard
 from mgce_ray.rollouts.spot_checks import Finding, SpotCheck, spot_check
 from mgce_ray.rollouts.stage import Stage

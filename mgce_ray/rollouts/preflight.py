@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
-from mgce_ray.core.cells import Cell, Key, Scenario, scenarios_of
 from mgce_ray.common.errors import UserError, naming
 from mgce_ray.common.progress_bar import log
-from mgce_ray.tables.score_tables import BASE
+from mgce_ray.core.cells import Cell, Key, Scenario, scenarios_of
 from mgce_ray.core.study import ScenarioSpec, Study
 from mgce_ray.games.catalog import BUILT_IN, make_arena
+from mgce_ray.rollouts.dry_runs import DryRun, dry_run_shard, observation_shapes
 from mgce_ray.rollouts.failures import Failure
-from mgce_ray.rollouts.dry_runs import DryRun, observation_shapes, dry_run_shard
 from mgce_ray.rollouts.schedule import Workers, run_each
+from mgce_ray.tables.score_tables import BASE
 
 SHOWN_MISTAKES = 5
 

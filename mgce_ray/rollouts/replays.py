@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.core.cells import Cell, Key
-from mgce_ray.tables.score_tables import BASE
 from mgce_ray.rollouts.rollout_loop import episode_scores, play
 from mgce_ray.rollouts.stage import Stage
+from mgce_ray.tables.score_tables import BASE
 
 MOST_FRAMES = 150
 RANKS = {"worst": 0.0, "typical": 0.5, "best": 1.0}

@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mgce_ray.core.cells import Cell, Key
 from mgce_ray.common.errors import listing
 from mgce_ray.common.opened_files import Read, version_of
+from mgce_ray.core.cells import Cell, Key
 from mgce_ray.core.study import Study
 from mgce_ray.games.catalog import BUILT_IN
 from mgce_ray.rollouts.episode_store import RESULTS, EpisodeStore

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mgce_ray.core.cells import Scenario
 from mgce_ray.common.errors import PlayError
 from mgce_ray.common.hashing import derive_seed
 from mgce_ray.common.watchdog import beat
+from mgce_ray.core.cells import Scenario
 from mgce_ray.games.arena import Arena, Outcomes
 from mgce_ray.rollouts.lineup import Lineup
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from mgce_ray.fitting.model_folder import read_versioned
 from mgce_ray.common.storage import Location, PathLike, locate, output_folder
+from mgce_ray.fitting.model_folder import read_versioned
 from mgce_ray.tables.table_files import TableSource
 
 FORMAT_VERSION = 2

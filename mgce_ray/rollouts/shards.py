@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from mgce_ray.core.cells import Cell, variant_count
 from mgce_ray.common.errors import UserError
+from mgce_ray.core.cells import Cell, variant_count
 from mgce_ray.core.study import Study
 from mgce_ray.games.catalog import BUILT_IN
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from mgce_ray.common.errors import listing, naming
 from mgce_ray.games.arena import Repeatability
-from mgce_ray.rollouts.episode_store import Played
 from mgce_ray.rollouts.dry_runs import DRY_RUN_SECONDS
+from mgce_ray.rollouts.episode_store import Played
 from mgce_ray.rollouts.shards import FEW_EPISODES, Shard
 from mgce_ray.rollouts.stage import Stage
 

@@ -8,22 +8,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.watchdog import NO_EPISODE, Stalled, running_seed, starting, watched
 from mgce_ray.common.opened_files import Read, Recorder, reading_for
-from mgce_ray.core.study import Study
 from mgce_ray.common.user_code import named_files
+from mgce_ray.common.watchdog import NO_EPISODE, Stalled, running_seed, starting, watched
+from mgce_ray.core.cells import Cell, Scenario
+from mgce_ray.core.study import Study
 from mgce_ray.games.arena import Arena, Outcomes, Repeatability, Seat
 from mgce_ray.games.hosted_arena import EndlessEpisode
+from mgce_ray.policies.policy import Policy
+from mgce_ray.rollouts.checkpoint_snapshots import redirected
 from mgce_ray.rollouts.episode_store import Played, Provenance
 from mgce_ray.rollouts.failures import Failure, describe_failure
 from mgce_ray.rollouts.identity import PLAYING_RULES
 from mgce_ray.rollouts.lineup import Lineup, arena_for, cast, packages, setup_of
 from mgce_ray.rollouts.rollout_loop import episode_seeds, play, raw_scores, unscorable
 from mgce_ray.rollouts.shards import Shard
-from mgce_ray.rollouts.checkpoint_snapshots import redirected
-from mgce_ray.policies.policy import Policy
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.schema import LoggingConfig
 
 from mgce_ray.common.errors import UserError
-from mgce_ray.core.spec import Spec
 from mgce_ray.common.threads import one_blas_thread
+from mgce_ray.core.spec import Spec
 from mgce_ray.serving import replies as answers
-from mgce_ray.serving.replies import ROUTES, Reply
 from mgce_ray.serving.hosting import bearer_token
 from mgce_ray.serving.http_app import Service, token_hash
-from mgce_ray.serving.model_registry import RefusalError, ModelRegistry
+from mgce_ray.serving.model_registry import ModelRegistry, RefusalError
+from mgce_ray.serving.replies import ROUTES, Reply
 
 QUIET = LoggingConfig(log_level="ERROR", enable_access_log=False)
 # At once, and waiting, in each replica. Beyond that a request gets 503.

@@ -16,6 +16,7 @@ import ray
 from ray._private.authentication.authentication_utils import is_token_auth_enabled
 
 from mgce_ray.client import TOKEN_VARIABLE
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 
 APPLICATION = "mgce"
@@ -28,13 +29,15 @@ def bearer_token(given: str | None, required: bool) -> str | None:
     return token or None
 
 
-def free_port(host: str, port: int, option: str = "--port") -> int:
+def free_port(host: str, port: int, option: str = "port") -> int:
     """Ray Serve would retry a taken port for minutes, or share it, so find out first."""
     try:
         with socket.create_server((host, port)) as probe:
             return probe.getsockname()[1]
     except (OSError, OverflowError) as error:
-        raise UserError(f"{option} {port}: cannot listen there on {host} ({error}). Choose another port.") from error
+        raise UserError(
+            f"{argument(option, port)}: cannot listen there on {host} ({error}). Choose another port."
+        ) from error
 
 
 @contextmanager
@@ -66,7 +69,7 @@ def hosted(application: Any, quiet: Any, host: str, port: int) -> Iterator[None]
 
     # A running Serve keeps its own host and port, which could expose the models, and is not ours to shut down.
     if serve.status().proxies:
-        raise UserError("this Ray already runs Ray Serve. Stop that first, or serve without --address.")
+        raise UserError(f"this Ray already runs Ray Serve. Stop that first, or serve without {argument('address')}.")
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     try:
         serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=quiet)

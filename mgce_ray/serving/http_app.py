@@ -11,12 +11,12 @@ from fastapi import FastAPI, Request, Response
 from pydantic.json_schema import models_json_schema
 from starlette.requests import ClientDisconnect
 
-from mgce_ray.fitting import http_schemas as requests
-from mgce_ray.common.errors import UserError
 from mgce_ray.battles.models.battle_model import BattleModel
+from mgce_ray.common.errors import UserError
+from mgce_ray.fitting import http_schemas as requests
 from mgce_ray.serving import replies as answers
+from mgce_ray.serving.model_registry import ModelRegistry, RefusalError
 from mgce_ray.serving.replies import ROUTES, Reply
-from mgce_ray.serving.model_registry import RefusalError, ModelRegistry
 
 QUICK_BYTES = 16_384
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")

@@ -14,13 +14,13 @@ from ray.experimental import internal_kv
 from ray.serve import metrics
 
 from mgce_ray.battles.analysis.predictions import outcomes
+from mgce_ray.battles.models.battle_model import BattleModel
+from mgce_ray.capability.mgce_gp import MgceGp
 from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.common.hashing import digest
-from mgce_ray.fitting.model_folder import MANIFEST, find_model
-from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.fitting.model_kinds import from_stored, load_model
-from mgce_ray.capability.mgce_gp import MgceGp
 from mgce_ray.fitting.model import Model
+from mgce_ray.fitting.model_folder import MANIFEST, find_model
+from mgce_ray.fitting.model_kinds import from_stored, load_model
 
 LOOK_SECONDS, RETRY_SECONDS = 1.0, 5.0
 KEPT_VERSIONS = 3  # so that a loop which pinned one outlives a swap or two

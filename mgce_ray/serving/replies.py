@@ -10,17 +10,17 @@ import pandas as pd
 from pydantic import ValidationError
 
 from mgce_ray.battles.analysis.predictions import outcomes
+from mgce_ray.battles.battle_arrays import parse_matches
+from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.capability.analysis.new_strategies import new_strategy_profile
 from mgce_ray.capability.analysis.predictions import UNNAMED_SHIFT
-from mgce_ray.fitting import http_schemas as requests
-from mgce_ray.battles.battle_arrays import parse_matches
-from mgce_ray.common.errors import UserError
-from mgce_ray.tables.score_tables import MANY
-from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.capability.model import CapabilityModel
+from mgce_ray.common.errors import UserError
+from mgce_ray.fitting import http_schemas as requests
 from mgce_ray.fitting.model import Model
 from mgce_ray.serving.model_registry import RefusalError
+from mgce_ray.tables.score_tables import MANY
 
 Reply = tuple[int, bytes]
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.common.storage import Location
 
@@ -53,4 +54,4 @@ def _last(steps: dict[str, Any], metric: str, place: str) -> list[float]:
     for name in RETURNS if metric == "score" else [metric]:
         if name in metrics:
             return np.ravel(np.array(metrics[name], float)).tolist()
-    raise UserError(f"{place} has no metric {metric!r}; name one with --score. {suggest(metric, metrics)}")
+    raise UserError(f"{place} has no metric {metric!r}; name one with {argument('score')}. {suggest(metric, metrics)}")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.common.progress_bar import log
 from mgce_ray.tables.table_files import Table
@@ -43,8 +44,8 @@ def as_replicates(table: Table, cell: pd.DataFrame, score: str, understood: set[
     for column in [column for column in others if _divides(table.cells[column], repeat)][:1]:
         raise UserError(
             f"{table.source}: a cell has rows for {column!r} = {listing(table.cells[column].unique(), 4):.200}, which "
-            "would be averaged. Keep the rows of one, or say what the column is with --run or "
-            "--environment-column, or remove it if they are repeats."
+            f"would be averaged. Keep the rows of one, or say what the column is with {argument('run')} or "
+            f"{argument('environment_column')}, or remove it if they are repeats."
         )
     return table
 
@@ -62,7 +63,10 @@ def _with_seeds_read(table: Table, strategies: pd.Series, score: str) -> Table:
     if most == 1:
         return table
     if most > MOST_RUNS or table.numbers(score).nunique() <= OUTCOMES:
-        log.info("%s: each seed is taken for an episode. If it is a training run, add --run seed.", table.source)
+        log.info(
+            f"%s: each seed is taken for an episode. If it is a training run, add {argument('run', 'seed')}.",
+            table.source,
+        )
         return table
     log.info("%s: each seed is taken for a training run. If it is an episode, call the column episode.", table.source)
     return replace(table, cells=table.cells.assign(run=table.cells["seed"]))

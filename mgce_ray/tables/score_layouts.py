@@ -6,10 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
-from mgce_ray.tables.marl_eval import read_marl_eval
 from mgce_ray.common.progress_bar import log
 from mgce_ray.common.storage import locate
+from mgce_ray.tables.marl_eval import read_marl_eval
 from mgce_ray.tables.table_files import Table, TableSource, column_key, read_table
 
 # What the first column of a wide table is called, by what its rows are.
@@ -53,7 +54,9 @@ _LONG_NAMES = ("strategy", "scenario", "run", "environment")
 
 def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) -> Table:
     if layout.wide not in (None, *ROW_NAMES):
-        raise UserError(f"--wide {layout.wide}: say what the table's rows are. {suggest(layout.wide, ROW_NAMES)}")
+        raise UserError(
+            f"{argument('wide', layout.wide)}: say what the table's rows are. {suggest(layout.wide, ROW_NAMES)}"
+        )
     if not isinstance(source, pd.DataFrame | pd.Series) and (file := locate(source)).name.lower().endswith(".json"):
         return replace(read_table(read_marl_eval(file, score), [], kind), source=str(file), unit="value")
     hints = [*layout.renames, *_LONG_NAMES, score, *_ANY_ROW_NAME]
@@ -63,8 +66,8 @@ def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) 
     for column in [column for column in ("strategy", "scenario", score) if column not in table][:1]:
         raise UserError(
             f"{table.source}: no column {column!r}; it has {listing(map(repr, table.cells), 12):.300}. Name its "
-            "columns with --strategy, --scenario and --score; or for a wide table, say what "
-            "its rows are with --wide."
+            f"columns with {argument('strategy')}, {argument('scenario')} and {argument('score')}; or for a wide table, say what "
+            f"its rows are with {argument('wide')}."
         )
     return table
 
@@ -102,9 +105,7 @@ def _without_pivot_row(table: Table) -> Table:
     if table.cells.index[0] <= 2 or any(rest) or column_key(name) in table or len(table.cells) == 1:
         return table
     if column_key(name) not in _ANY_ROW_NAME:
-        problem = (
-            "stands alone in its row, and may be what a pivot table calls its rows. Say what they are with --wide."
-        )
+        problem = f"stands alone in its row, and may be what a pivot table calls its rows. Say what they are with {argument('wide')}."
         table.reject_row(0, table.cells.columns[0], problem)
     cells = table.cells.iloc[1:].rename(columns={table.cells.columns[0]: column_key(name)})
     return replace(table, cells=cells)

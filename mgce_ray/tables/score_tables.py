@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.tables.replicates import as_replicates
 from mgce_ray.tables.score_layouts import ScoreLayout, long_table
@@ -60,7 +61,7 @@ def score_rows(
     rows["paired"] = table.numbers("paired")
     rows = rows.assign(**_precision(table), **_traits(table, rows)).dropna(subset="score")
     if rows.empty:
-        raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with --score.")
+        raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with {argument('score')}.")
     return table, rows
 
 
@@ -83,7 +84,7 @@ def base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str
     if named is None and len(environments) > 1 and BASE not in environments:
         raise UserError(
             f"{source}: it has the environments {listing(environments)}, and none is called {BASE!r}. "
-            "Say which is the unshifted one with --environment."
+            f"Say which is the unshifted one with {argument('environment')}."
         )
     return named or (BASE if BASE in environments else environments[0])
 

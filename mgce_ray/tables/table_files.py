@@ -21,10 +21,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mgce_ray.tables import spreadsheets
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.common.progress_bar import log
 from mgce_ray.common.storage import Location, PathLike, locate
+from mgce_ray.tables import spreadsheets
 
 TableSource: TypeAlias = PathLike | pd.DataFrame
 

@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from mgce_ray.api.arguments import check_workers, in_range
 from mgce_ray.battles.analysis.predictions import asked_battles
-from mgce_ray.core.battle_study import BattleStudy
 from mgce_ray.battles.battle_arrays import Army
-from mgce_ray.common.folder_lock import locked
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, naming
+from mgce_ray.common.folder_lock import locked
 from mgce_ray.common.hashing import derive_seed
 from mgce_ray.common.progress_bar import log, progress_bar
 from mgce_ray.common.storage import Location, PathLike, output_file
+from mgce_ray.core.battle_study import BattleStudy
 from mgce_ray.core.study_file import find_study, read_any_study
 from mgce_ray.tables.table_files import TableSource, write_table
-from mgce_ray.api.arguments import check_workers, in_range
 
 if TYPE_CHECKING:
     from mgce_ray.battles.simulation_shards import Simulation
@@ -29,7 +30,9 @@ def simulate(study: PathLike, out: PathLike, *, workers: int | None = None, addr
     simulation, target = load_simulation(study), output_file(out)
     shards = target.parent / f"{target.name}.shards"
     if target.exists() and not shards.is_folder():
-        raise UserError(f"{target}: it exists, and was not written by a simulation. Give --out another name.")
+        raise UserError(
+            f"{target}: it exists, and was not written by a simulation. Give {argument('out')} another name."
+        )
     with locked(shards) as token:
         battles = simulated(simulation, shards, (shards, token), workers, address)
         write_table(battles, target)
@@ -54,7 +57,7 @@ def fight(
     simulation = load_simulation(study)
     rows, given = asked_battles(simulation.vocabulary, battles, a, b, terrain)
     in_range("the number of units on a side", int(given.counts.sum(2).max()), 0, MAX_UNITS)
-    repeated = given[np.repeat(np.arange(len(given)), in_range("--repeats", repeats, 1, 10**7 // len(given)))]
+    repeated = given[np.repeat(np.arange(len(given)), in_range(argument("repeats"), repeats, 1, 10**7 // len(given)))]
     grounds = [simulation.vocabulary.terrains.index(name) for name in simulation.study.battles.terrains]
     np.copyto(repeated.terrain, np.resize(grounds, len(repeated)), where=repeated.terrain < 0)
     seeds = derive_seed(simulation.study.seed, "fight") + np.arange(len(repeated))
@@ -82,12 +85,12 @@ def simulated(
     simulation: "Simulation", folder: Location, claim: tuple[Location, str], workers: int | None, address: str | None
 ) -> pd.DataFrame:
     """The log, after fighting the shards that `folder` lacks."""
-    from mgce_ray.distributed.study_bundle import Bundle
     from mgce_ray.distributed.actor_pool import ActorPool
     from mgce_ray.distributed.runtime import ray_session
+    from mgce_ray.distributed.study_bundle import Bundle
     from mgce_ray.rollouts.episode_store import EpisodeStore, Summary
-    from mgce_ray.rollouts.schedule import Schedule
     from mgce_ray.rollouts.files_to_ship import needed_files
+    from mgce_ray.rollouts.schedule import Schedule
 
     study, store, names = simulation.study, EpisodeStore(folder, claim), {shard.name for shard in simulation.shards}
     simulation.adopt_format_1(store)

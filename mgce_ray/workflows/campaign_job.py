@@ -8,29 +8,29 @@ from typing import Self
 
 import pandas as pd
 
-from mgce_ray.core.cells import Key, scenarios_of
-from mgce_ray.common.folder_lock import locked
+from mgce_ray.api.arguments import check_workers
 from mgce_ray.common.errors import CampaignError, UserError, naming
-from mgce_ray.common.tracking_events import emit
-from mgce_ray.tables.scenario_descriptions import description_table
+from mgce_ray.common.folder_lock import locked
 from mgce_ray.common.progress_bar import log
-from mgce_ray.rollouts.run_folder import RunFolder
-from mgce_ray.tables.score_tables import BASE, CELL
 from mgce_ray.common.storage import PathLike, locate
+from mgce_ray.common.tracking_events import emit
+from mgce_ray.core.cells import Key, scenarios_of
 from mgce_ray.core.study_file import dump_study, find_study, read_study
-from mgce_ray.tables.table_files import write_table
-from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.distributed.actor_pool import ActorPool, Usage
 from mgce_ray.distributed.runtime import ray_session
+from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.games.describe_scenarios import describe_scenario
-from mgce_ray.api.arguments import check_workers
 from mgce_ray.rollouts.campaign import Campaign
-from mgce_ray.rollouts.episode_store import EpisodeStore
-from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.campaign_messages import Ledger, campaign_notes, set_aside_note
+from mgce_ray.rollouts.episode_store import EpisodeStore
+from mgce_ray.rollouts.files_to_ship import needed_files
+from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.player import Player
 from mgce_ray.rollouts.reuse import Reuse
-from mgce_ray.rollouts.files_to_ship import needed_files
+from mgce_ray.rollouts.run_folder import RunFolder
+from mgce_ray.tables.scenario_descriptions import description_table
+from mgce_ray.tables.score_tables import BASE, CELL
+from mgce_ray.tables.table_files import write_table
 from mgce_ray.tracking import tracked
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 
 from mgce_ray.core.cells import Cell
-from mgce_ray.tables.score_tables import BASE, CELL, more_is_better
 from mgce_ray.core.study import Study
 from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.distributed.tasks import stream_tasks
 from mgce_ray.games.catalog import BUILT_IN
-from mgce_ray.workflows.campaign_job import CampaignJob
 from mgce_ray.rollouts.replays import RANKS, drawn_episode, ranked_episode
 from mgce_ray.rollouts.stage import Stage
+from mgce_ray.tables.score_tables import BASE, CELL, more_is_better
+from mgce_ray.workflows.campaign_job import CampaignJob
 
 MOST_STEPS = 10_000
 

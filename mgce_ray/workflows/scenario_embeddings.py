@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import ValidationError
 
-from mgce_ray.core.embedding_spec import EmbeddingSpec
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, explain_invalid
-from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 from mgce_ray.common.progress_bar import progress_bar
+from mgce_ray.core.embedding_spec import EmbeddingSpec
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 
 if TYPE_CHECKING:
     from mgce_ray.core.study import Study
@@ -22,15 +23,17 @@ def chosen_embedding(embed: Any, **options: str | None) -> EmbeddingSpec:
     try:
         return EmbeddingSpec.model_validate((embed if isinstance(embed, dict) else {"modalities": embed}) | options)
     except ValidationError as error:
-        raise UserError(f"--embed: {explain_invalid(error, Encoding.model_fields)}") from error
+        raise UserError(f"{argument('embed')}: {explain_invalid(error, Encoding.model_fields)}") from error
 
 
-def study_descriptions(study: "Study", encoding: EmbeddingSpec, workers: int | None, address: str | None) -> list[ScenarioDescription]:
+def study_descriptions(
+    study: "Study", encoding: EmbeddingSpec, workers: int | None, address: str | None
+) -> list[ScenarioDescription]:
     from mgce_ray.core.cells import expand, scenarios_of
-    from mgce_ray.distributed.study_bundle import Bundle
     from mgce_ray.distributed.runtime import ray_session
+    from mgce_ray.distributed.study_bundle import Bundle
     from mgce_ray.distributed.tasks import stream_tasks
-    from mgce_ray.games.describe_scenarios import describe_with_images, describe_scenario
+    from mgce_ray.games.describe_scenarios import describe_scenario, describe_with_images
     from mgce_ray.rollouts.files_to_ship import needed_files
 
     scenarios = scenarios_of(expand(study))
@@ -42,18 +45,23 @@ def study_descriptions(study: "Study", encoding: EmbeddingSpec, workers: int | N
         return embedded(list(descriptions), encoding, workers, address)
 
 
-def embedded(descriptions: list[ScenarioDescription], encoding: EmbeddingSpec, workers: int | None, address: str | None) -> list[ScenarioDescription]:
+def embedded(
+    descriptions: list[ScenarioDescription], encoding: EmbeddingSpec, workers: int | None, address: str | None
+) -> list[ScenarioDescription]:
     if not encoding.pretrained:
         return descriptions
     if not descriptions:
-        raise UserError("--embed needs each scenario's description and image. Give their table with --scenarios.")
+        raise UserError(
+            f"{argument('embed')} needs each scenario's description and image. Give their table with {argument('scenarios')}."
+        )
     from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.distributed.tasks import stream_tasks
     from mgce_ray.embedding.modalities import Encoder
 
     encoder = Encoder(encoding)
     files = [
-        {modality: encoder.cached(description, modality) for modality in encoding.pretrained} for description in descriptions
+        {modality: encoder.cached(description, modality) for modality in encoding.pretrained}
+        for description in descriptions
     ]
     missing = {
         file.name: (file, description, modality)
@@ -70,6 +78,8 @@ def embedded(descriptions: list[ScenarioDescription], encoding: EmbeddingSpec, w
                 missing[name][0].write(vector)
                 advance(1)
     return [
-        replace(description, vectors={modality: np.load(io.BytesIO(file.read_bytes())) for modality, file in own.items()})
+        replace(
+            description, vectors={modality: np.load(io.BytesIO(file.read_bytes())) for modality, file in own.items()}
+        )
         for description, own in zip(descriptions, files, strict=True)
     ]

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from mgce_ray.tables.scenario_descriptions import read_descriptions
+from mgce_ray.capability.score_dataset import ScoreDataset, build_dataset
 from mgce_ray.rollouts.run_folder import RunFolder
+from mgce_ray.tables.scenario_descriptions import read_descriptions
 from mgce_ray.tables.score_layouts import ScoreLayout
 from mgce_ray.tables.score_tables import BASE, read_scores, read_tags
 from mgce_ray.tables.table_files import TableSource
-from mgce_ray.capability.score_dataset import ScoreDataset, build_dataset
 from mgce_ray.workflows.scenario_embeddings import chosen_embedding, embedded, study_descriptions
 
 

@@ -7,13 +7,13 @@ import pandas as pd
 
 from mgce_ray.capability.analysis.plans import trial_plan
 from mgce_ray.capability.analysis.predictions import predict_cells
+from mgce_ray.capability.mgce import Mgce
+from mgce_ray.capability.model import Z
 from mgce_ray.common.progress_bar import log
+from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.tables.score_tables import CELL, read_scores
 from mgce_ray.tables.table_files import write_table
-from mgce_ray.capability.model import Z
-from mgce_ray.capability.mgce import Mgce
 from mgce_ray.workflows.campaign_job import CampaignJob
-from mgce_ray.rollouts.campaign import Campaign
 
 FIRST_ROUND = 20  # episodes per scenario or per strategy, whichever is more, on the way to a precision
 FRESH = 2**30  # no campaign plays this episode or a later one

@@ -4,10 +4,11 @@ import subprocess
 
 import pandas as pd
 import pytest
-from helpers import known_scores, write_study
+from helpers import write_study
 
 import mgce_ray
 from mgce_ray import UserError
+from mgce_ray.datasets import make_scores
 
 STUDY = "scenarios: {s: {game: pursuit}}\nstrategies: {a: random}\n"
 
@@ -37,7 +38,7 @@ def test_huge_yaml_is_a_message(tmp_path, text, message):
 
 def test_a_huge_count_of_episodes_is_a_message():
     with pytest.raises(UserError, match="episodes.* is not a count"):
-        mgce_ray.fit(known_scores()[0].assign(episodes=1e30))
+        mgce_ray.fit(make_scores()[0].assign(episodes=1e30))
     with pytest.raises(UserError, match="episodes.* is not a count"):
         mgce_ray.probe("random", "pursuit", pd.DataFrame({"scenario": ["s"], "episodes": [1e30]}))
 

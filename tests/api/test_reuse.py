@@ -14,8 +14,8 @@ import mgce_ray
 import mgce_ray.workflows.campaign_job
 from mgce_ray.common.storage import locate
 from mgce_ray.core.study_file import read_study
-from mgce_ray.rollouts.rollout_loop import episode_seeds
 from mgce_ray.rollouts.files_to_ship import needed_files
+from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format_1"
 

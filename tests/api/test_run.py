@@ -3,9 +3,10 @@ import json
 import pandas as pd
 import pytest
 import ray
-from helpers import known_battles, write_study
+from helpers import write_study
 
 import mgce_ray
+from mgce_ray.datasets import make_battles
 from mgce_ray.fitting.fit_loop import fit_here
 
 pytestmark = pytest.mark.usefixtures("ray_running")
@@ -85,7 +86,7 @@ def test_a_study_of_battles_runs_to_a_report_and_its_counters_win(tmp_path):
 
 
 def test_compare_reports_each_figure_with_its_spread():
-    table = mgce_ray.battle.compare(known_battles(1500), models="logistic,attrition", folds=2).set_index("model")
+    table = mgce_ray.battle.compare(make_battles(count=1500), models="logistic,attrition", folds=2).set_index("model")
     assert table.index.tolist() == ["attrition", "logistic"]
     for figure in ("auc", "accuracy", "log_loss", "calibration_error", "seconds"):
         assert (table[[figure, f"{figure}_std"]] > 0).all(axis=None)

@@ -3,16 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import UNITS, known_battles
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mgce_ray
 from mgce_ray import UserError
-from mgce_ray.battles.report.findings import battle_findings
 from mgce_ray.battles.logs import read_log
-from mgce_ray.battles.models.massne import CURVES
 from mgce_ray.battles.models.data_support import Support
+from mgce_ray.battles.models.massne import CURVES
+from mgce_ray.battles.report.findings import battle_findings
+from mgce_ray.datasets import UNITS, make_battles
 
 COSTS = pd.DataFrame({"unit": UNITS, "cost": 10})
 
@@ -48,7 +48,7 @@ def test_a_costly_unit_is_not_countered_by_everything():
 
 
 def test_a_unit_that_marks_a_side_is_neither_a_counter_nor_a_bargain():
-    log = known_battles(600)
+    log = make_battles(count=600)
     log = log.assign(army_a=log["army_a"] + " first=1", winner=log["winner"].mask(log.index % 4 == 0, "a"))
     model = mgce_ray.battle.fit(log, model="massne")
     balance = mgce_ray.battle.balance(model, units=pd.DataFrame({"unit": [*UNITS, "first"], "cost": 10}))
@@ -57,7 +57,7 @@ def test_a_unit_that_marks_a_side_is_neither_a_counter_nor_a_bargain():
 
 
 def test_massne_also_shows_its_learned_terms():
-    explanation = mgce_ray.battle.explain(mgce_ray.battle.fit(known_battles(), model="massne"), terrain="hill")
+    explanation = mgce_ray.battle.explain(mgce_ray.battle.fit(make_battles(), model="massne"), terrain="hill")
     learned, curves = explanation.learned["suppression"].to_numpy(), explanation.learned["curves"]
     assert np.corrcoef((learned - learned.T).ravel(), explanation.suppression.to_numpy().ravel())[0, 1] > 0.9
     assert (curves.groupby("unit")[list(CURVES)].diff().dropna() >= 0).all(axis=None)

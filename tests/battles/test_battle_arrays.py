@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgce_ray import UserError
-from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.battle_arrays import army_text
+from mgce_ray.battles.logs import read_log
 
 
 def log(a, b="x=1", winner="a"):

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import UNITS, known_battles
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
@@ -9,12 +8,13 @@ from sklearn.metrics import log_loss, roc_auc_score
 import mgce_ray
 from mgce_ray import UserError
 from mgce_ray.battles.logs import read_log
-from mgce_ray.battles.models.validation import assess, folds
 from mgce_ray.battles.models.catalog import PREDICTORS
+from mgce_ray.battles.models.validation import assess, folds
+from mgce_ray.datasets import UNITS, make_battles
 
 armies = st.dictionaries(st.sampled_from(UNITS), st.integers(1, 60), min_size=1)
 STATS = pd.DataFrame({"unit": UNITS, "hit_points": 10, "ground_damage": 1, "ground_cooldown": 1})
-UNSEEN = known_battles(seed=1)
+UNSEEN = make_battles(seed=1)
 
 
 def chance(model, a, b, terrain=None):
@@ -27,7 +27,7 @@ def swapped(log):
 
 @pytest.mark.parametrize("name", PREDICTORS)
 def test_every_model_learns_is_antisymmetric_and_reads_back(tmp_path, name):
-    model = mgce_ray.battle.fit(known_battles(1000), tmp_path, model=name, units=STATS)
+    model = mgce_ray.battle.fit(make_battles(count=1000), tmp_path, model=name, units=STATS)
     forth = mgce_ray.battle.predict(model, UNSEEN)["p_a"]
     assert roc_auc_score(UNSEEN["winner"] == "a", forth) > 0.93
     assert (forth + mgce_ray.battle.predict(tmp_path, swapped(UNSEEN))["p_a"]).to_numpy() == pytest.approx(1, abs=1e-12)
@@ -50,7 +50,7 @@ def test_on_a_small_log_the_default_is_not_clearly_worse_than_logistic_regressio
 
     truth, models = (
         flipped(UNSEEN),
-        (mgce_ray.battle.fit(flipped(known_battles(200)), model=m) for m in ("ensemble", "logistic")),
+        (mgce_ray.battle.fit(flipped(make_battles(count=200)), model=m) for m in ("ensemble", "logistic")),
     )
     ours, logistic = (log_loss(truth["winner"] == "a", mgce_ray.battle.predict(m, truth)["p_a"]) for m in models)
     assert ours < logistic + 0.02
@@ -87,7 +87,7 @@ def test_a_log_of_equal_armies_still_teaches_that_more_is_better():
 
 
 def test_a_log_sorted_by_winner_gives_the_same_model_and_a_caveat(battle_model, tmp_path):
-    log = known_battles().sample(frac=1, random_state=0)
+    log = make_battles().sample(frac=1, random_state=0)
     lost = log["winner"] == "b"
     log.loc[lost, ["army_a", "army_b"]] = log.loc[lost, ["army_b", "army_a"]].to_numpy()
     mgce_ray.battle.fit(log.assign(winner="a"), tmp_path)
@@ -97,7 +97,7 @@ def test_a_log_sorted_by_winner_gives_the_same_model_and_a_caveat(battle_model, 
 
 
 def test_rematches_are_held_out_together():
-    log = known_battles(200)
+    log = make_battles(count=200)
     fold = folds(read_log(pd.concat([log, swapped(log)])), 10)
     assert fold[:200].tolist() == fold[200:].tolist() and len(set(fold)) == 10
 
@@ -116,11 +116,11 @@ def test_queries_beyond_the_log(battle_model):
 @pytest.mark.parametrize(
     ("log", "options", "message"),
     [
-        (known_battles(20), {}, "too few"),
-        (known_battles(1).loc[[0] * 60], {}, "mostly rematches"),
-        (known_battles(100), {"model": "ltd2"}, "needs a units table"),
-        (known_battles(100), {"model": "ltd2", "units": STATS[1:]}, "no row for the unit 'archer'"),
-        (known_battles(100), {"model": "masne"}, "Did you mean 'massne'"),
+        (make_battles(count=20), {}, "too few"),
+        (make_battles(count=1).loc[[0] * 60], {}, "mostly rematches"),
+        (make_battles(count=100), {"model": "ltd2"}, "needs a units table"),
+        (make_battles(count=100), {"model": "ltd2", "units": STATS[1:]}, "no row for the unit 'archer'"),
+        (make_battles(count=100), {"model": "masne"}, "Did you mean 'massne'"),
     ],
 )
 def test_logs_that_cannot_be_fitted_are_refused(log, options, message):

@@ -2,13 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import known_scores
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
 import mgce_ray
 from mgce_ray import UserError
+from mgce_ray.datasets import make_scores
 
 
 def thetas(model):
@@ -17,13 +17,13 @@ def thetas(model):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_known_capabilities_are_recovered(seed):
-    scores, tags, truth = known_scores(seed)
+    scores, tags, truth = make_scores(seed=seed)
     found = thetas(mgce_ray.fit(scores, tags=tags)).to_numpy()
     assert min(spearmanr(truth[:, k], found[:, k]).statistic for k in range(4)) >= 0.9
 
 
 def test_scenario_difficulty_is_recovered():
-    scores, tags, _ = known_scores()
+    scores, tags, _ = make_scores()
     traits = mgce_ray.fit(scores.assign(score=scores["score"].clip(0, 1)), tags=tags, bounds=(0, 1)).scenario_traits()
     assert spearmanr(traits["difficulty"], -scores.groupby("scenario")["score"].mean()).statistic > 0.8
 
@@ -46,12 +46,12 @@ def test_the_anchor_is_the_balanced_strategy_and_direction_flips_everything():
 
 
 def test_row_order_does_not_matter(capability_model):
-    scores, tags, _ = known_scores(strategies=8, scenarios=16)
+    scores, tags, _ = make_scores(strategies=8, scenarios=16)
     assert mgce_ray.fit(scores.sample(frac=1, random_state=0), tags=tags[::-1]).version == capability_model.version
 
 
 def test_a_shifts_cells_never_leak_into_other_predictions():
-    scores, tags, _ = known_scores(strategies=6, scenarios=8)
+    scores, tags, _ = make_scores(strategies=6, scenarios=8)
     trials = scores.query("strategy == 's00'").assign(environment="new")
     answers = []
     for poison in (0.0, 50.0):
@@ -75,12 +75,12 @@ def test_a_shifts_cells_never_leak_into_other_predictions():
 )
 def test_tables_that_cannot_be_fitted_are_refused(tmp_path, change, options, message):
     with pytest.raises(UserError, match=message):
-        mgce_ray.fit(change(known_scores(strategies=4, scenarios=4)[0]), tmp_path / "model", **options)
+        mgce_ray.fit(change(make_scores(strategies=4, scenarios=4)[0]), tmp_path / "model", **options)
     assert not (tmp_path / "model").exists()
 
 
 def test_flat_scenarios_and_unlinked_groups_are_flagged(caplog):
-    scores = known_scores(strategies=6, scenarios=8)[0]
+    scores = make_scores(strategies=6, scenarios=8)[0]
     scores = scores[(scores["strategy"] < "s03") == (scores["scenario"] < "c04")]
     model = mgce_ray.fit(scores.assign(score=scores["score"].mask(scores["scenario"] == "c00", 7.0)))
     assert "cannot be ranked" in caplog.text and "Uninformative scenarios" in caplog.text

@@ -1,18 +1,18 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import known_scores
 from hypothesis import given
 from hypothesis import strategies as st
 
 import mgce_ray
 from mgce_ray import UserError
+from mgce_ray.datasets import make_scores
 
-SCORES, TAGS, _ = known_scores(strategies=8, scenarios=16)
+SCORES, TAGS, _ = make_scores(strategies=8, scenarios=16)
 
 
 def test_hidden_cells_are_filled_with_honest_intervals():
-    scores, tags, _ = known_scores()
+    scores, tags, _ = make_scores()
     hidden = np.random.default_rng(0).random(len(scores)) < 0.3
     predictions = mgce_ray.predict(mgce_ray.fit(scores[~hidden], tags=tags))
     assert predictions["source"].eq("predicted").tolist() == hidden.tolist()

@@ -3,18 +3,18 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import known_scores
 from scipy.stats import spearmanr, trim_mean
 
 import mgce_ray
 from mgce_ray import UserError
+from mgce_ray.datasets import make_scores
 
-SCORES, TAGS, _ = known_scores(strategies=8, scenarios=16)
+SCORES, TAGS, _ = make_scores(strategies=8, scenarios=16)
 BOUNDED = {"tags": TAGS, "bounds": (-1, 2), "model": "delta"}
 
 
 def test_a_new_strategy_is_placed_where_a_refit_would_put_it():
-    scores, tags, _ = known_scores()
+    scores, tags, _ = make_scores()
     new = scores["strategy"] >= "s14"
     model = mgce_ray.fit(scores[~new], tags=tags)
     chosen = mgce_ray.plan(model, probes=8)["scenario"]
@@ -86,7 +86,7 @@ def test_statistics_agree_with_their_definitions_and_resample_runs_not_episodes(
 
 
 def test_a_run_that_is_good_everywhere_is_one_piece_of_evidence():
-    rng, (scores, _, _) = np.random.default_rng(0), known_scores(strategies=40, scenarios=20)
+    rng, (scores, _, _) = np.random.default_rng(0), make_scores(strategies=40, scenarios=20)
     runs = pd.concat(scores.assign(run=run, luck=rng.normal(0, 0.05, 40).repeat(20)) for run in range(3))
     runs["score"] += runs["luck"] + rng.normal(0, 0.02, len(runs))
     table = mgce_ray.stats(mgce_ray.fit(runs, bounds=(-1, 2), model="delta")).set_index("strategy").sort_index()

@@ -7,7 +7,9 @@ import venv
 from pathlib import Path
 
 import pandas as pd
-from helpers import known_battles, known_scores, mgce
+from helpers import mgce
+
+from mgce_ray.datasets import make_battles, make_scores
 
 
 def test_help_imports_nothing_heavy():
@@ -17,7 +19,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_fit_profile_and_predict(tmp_path):
-    scores, tags, _ = known_scores(strategies=4, scenarios=8)
+    scores, tags, _ = make_scores(strategies=4, scenarios=8)
     for name, table in {"scores": scores, "tags": tags, "trials": scores.head(8)}.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     fitted = mgce(
@@ -30,7 +32,7 @@ def test_fit_profile_and_predict(tmp_path):
 
 
 def test_battle_fit_and_predict(tmp_path):
-    known_battles(500).to_csv(tmp_path / "log.csv", index=False)
+    make_battles(count=500).to_csv(tmp_path / "log.csv", index=False)
     assert "auc" in mgce("battle", "fit", "log.csv", "--model", "massne", "--out", "m", cwd=tmp_path).stdout
     answer = mgce("battle", "predict", "m", "--a", "pike=25", "--b", "mage=3", "--json", cwd=tmp_path)
     assert json.loads(answer.stdout)[0]["p_a"] > 0.8

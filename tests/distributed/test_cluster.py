@@ -9,8 +9,8 @@ from preemption import study_with_a_module, submit_and_lose_a_node
 
 import mgce_ray
 from mgce_ray import UserError
-from mgce_ray.cli import app
 from mgce_ray.api import submit as submissions
+from mgce_ray.cli import app
 
 
 @pytest.mark.usefixtures("ray_running")

@@ -9,15 +9,15 @@ import pytest
 import ray
 import torch
 import torch.distributed as dist
-from helpers import known_battles, known_scores
 
 from mgce_ray.battles.logs import read_log
-from mgce_ray.tables.score_tables import read_scores, read_tags
-from mgce_ray.distributed import train
 from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.capability.score_dataset import build_dataset
-from mgce_ray.fitting.fit_loop import FitJob, Learner, fit_loop
 from mgce_ray.capability.mgce import Mgce
+from mgce_ray.capability.score_dataset import build_dataset
+from mgce_ray.datasets import make_battles, make_scores
+from mgce_ray.distributed import train
+from mgce_ray.fitting.fit_loop import FitJob, Learner, fit_loop
+from mgce_ray.tables.score_tables import read_scores, read_tags
 
 
 def short_jobs():
@@ -30,10 +30,10 @@ def short_jobs():
         jobs.append(replace(job, learner=copy.deepcopy(job.learner).double(), rows=rows, steps=5, batch_size=33))
         return [one.learner.weights() for one in given]
 
-    scores, tags, _ = known_scores(strategies=9, scenarios=11)
+    scores, tags, _ = make_scores(strategies=9, scenarios=11)
     Mgce.fit(build_dataset(read_scores(scores), read_tags(tags)), keep)
     for name in ("massne", "attrition"):
-        BattleModel.fit(read_log(known_battles(300)), name, fitter=keep)
+        BattleModel.fit(read_log(make_battles(count=300)), name, fitter=keep)
     return jobs
 
 

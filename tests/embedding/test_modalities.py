@@ -7,13 +7,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import known_scores, write_study
+from helpers import write_study
 from PIL import Image
 
 import mgce_ray
 from mgce_ray import UserError
 from mgce_ray.core.embedding_spec import EmbeddingSpec
 from mgce_ray.core.study_file import find_study, read_study
+from mgce_ray.datasets import make_scores
 from mgce_ray.embedding import endpoint
 from mgce_ray.workflows.scenario_embeddings import study_descriptions
 
@@ -93,7 +94,7 @@ def test_a_table_with_files_and_an_endpoint_is_fused_and_ablated(tmp_path, monke
     answers += [(200, {"choices": [{"message": {"content": text}}]}) for text in ("A maze.", "Open ground.")]
     for colour in ("red", "blue"):
         Image.new("RGB", (64, 64), colour).save(tmp_path / f"{colour}.png")
-    scores, tags, _ = known_scores(strategies=4, scenarios=4)
+    scores, tags, _ = make_scores(strategies=4, scenarios=4)
     files = {"image": ["red.png", "blue.png"] * 2, "description": ["Run away.", "Catch it."] * 2}
     pd.DataFrame({"scenario": tags["scenario"], **files}).to_csv(tmp_path / "scenarios.csv", index=False)
     options = {"tags": tags, "scenarios": tmp_path / "scenarios.csv", "endpoint": url, "situation_model": "eye"}
@@ -105,6 +106,6 @@ def test_a_table_with_files_and_an_endpoint_is_fused_and_ablated(tmp_path, monke
 
 
 def test_a_missing_description_is_named():
-    scores, tags, _ = known_scores(strategies=4, scenarios=4)
+    scores, tags, _ = make_scores(strategies=4, scenarios=4)
     with pytest.raises(UserError, match="'c00' has no `description`"):
         mgce_ray.fit(scores, scenarios=tags[["scenario"]], embed="text")

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from mgce_ray.core.cells import expand
 from mgce_ray.core.study_file import find_study, read_study
 from mgce_ray.games.built_in import pursuit
-from mgce_ray.games.catalog import built_in
 from mgce_ray.games.built_in.ray_sensors import RAY_RANGE
+from mgce_ray.games.catalog import built_in
 
 EVADERS = ["flee", "dodge", "patrol", "hide"]
 

@@ -13,8 +13,8 @@ from torch import nn
 
 from mgce_ray import UserError
 from mgce_ray.core.study import StrategySpec
-from mgce_ray.rollouts.rollout_loop import episode_seeds
 from mgce_ray.policies.checkpoints.formats import checkpoint_files
+from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 FORMATS = ["export", "export with a fixed batch", "torchscript", "onnx"]

@@ -13,8 +13,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 from mgce_ray import UserError
 from mgce_ray.core.study import StrategySpec
-from mgce_ray.rollouts.rollout_loop import episode_seeds
 from mgce_ray.policies.checkpoints.formats import checkpoint_files, checkpoint_wrappers
+from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 GAME, SPEC = "Pendulum-v1", StrategySpec(policy="run")
 CONFIG = {

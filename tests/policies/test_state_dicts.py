@@ -14,8 +14,8 @@ import yaml
 from helpers import play_cell, write_study
 
 from mgce_ray import UserError
-from mgce_ray.core.study_file import find_study, read_study
 from mgce_ray.common.user_code import import_reference
+from mgce_ray.core.study_file import find_study, read_study
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 HERE = Path(__file__).parent

@@ -15,8 +15,8 @@ from mgce_ray import UserError
 from mgce_ray.games.arena import Seat, Turn
 from mgce_ray.games.space_batches import stack
 from mgce_ray.policies.frame_stack import with_frame_stack
-from mgce_ray.policies.policy import Policy
 from mgce_ray.policies.observation_statistics import load_statistics
+from mgce_ray.policies.policy import Policy
 
 MEAN, VAR = np.array([2.0, 1.0]), np.array([4.0, 9.0])
 

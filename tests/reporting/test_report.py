@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import UNITS, known_scores
 from playwright.sync_api import sync_playwright
 
 import mgce_ray
 from mgce_ray.capability.report.findings import shift_finding
+from mgce_ray.datasets import UNITS, make_scores
 
 HOSTILE = "<b>x</b></script><img src=x>"
 
@@ -31,7 +31,7 @@ def opened(browser, path, width=1000):
 
 
 def test_findings_come_from_the_data_and_names_stay_text(browser, tmp_path):
-    scores, tags, _ = known_scores(strategies=4, scenarios=8)
+    scores, tags, _ = make_scores(strategies=4, scenarios=8)
     scores = scores.assign(score=scores["score"] + 2 * (scores["strategy"] == "s00"), environment="base")
     shifted = scores.assign(environment="=1+1", score=scores["score"] - (scores["strategy"] == "s02"))
     mgce_ray.fit(pd.concat([scores, shifted[:-1]]).replace("s00", HOSTILE), tmp_path, tags=tags)
@@ -50,7 +50,7 @@ def test_findings_come_from_the_data_and_names_stay_text(browser, tmp_path):
 
 
 def test_no_claim_rests_on_cells_that_were_not_played(tmp_path):
-    scores, tags, _ = known_scores(strategies=4, scenarios=8)
+    scores, tags, _ = make_scores(strategies=4, scenarios=8)
     glimpse = scores.head(1).assign(strategy="new", score=3.0)
     mgce_ray.fit(pd.concat([scores, glimpse]), tmp_path, tags=tags)
     findings = Path(mgce_ray.report(tmp_path)).read_text().partition('id="findings"')[2].partition("</ul>")[0]
@@ -68,7 +68,7 @@ def test_a_shifts_leader_is_clear_only_if_it_is_and_failed_strategies_are_named(
 
 
 def test_200_strategies_stay_readable_on_a_narrow_screen(browser, tmp_path):
-    scores, tags, _ = known_scores(strategies=200, scenarios=8)
+    scores, tags, _ = make_scores(strategies=200, scenarios=8)
     mgce_ray.fit(scores, tmp_path, tags=tags, model="mgce")
     page = opened(browser, mgce_ray.report(tmp_path), width=380)
     assert max(figure.bounding_box()["height"] for figure in page.locator("figure").all()) < 1100

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from helpers import play_cell
 
-from mgce_ray.workflows.battle_simulation import load_simulation
 from mgce_ray.battles.simulation_shards import BATTLE_RULES
-from mgce_ray.rollouts.identity import PLAYING_RULES
 from mgce_ray.policies.catalog import SCRIPTED
+from mgce_ray.rollouts.identity import PLAYING_RULES
+from mgce_ray.workflows.battle_simulation import load_simulation
 
 RECORDED = Path(__file__).parents[1] / "fixtures/recorded_episodes.json"
 NOISY = {"observation_noise": 0.1, "action_noise": 0.2, "action_delay": 1}

@@ -15,14 +15,14 @@ import pandas as pd
 import psutil
 import pytest
 from clusters import BIN, wait_for
-from helpers import known_battles, known_scores
 
 import mgce_ray
 from mgce_ray import UserError
+from mgce_ray.datasets import make_battles, make_scores
 
 BATTLE = {"a": {"pike": 20}, "b": {"knight": 18, "mage": 2}, "terrain": "hill"}
 COSTS = {"archer": 10, "knight": 30, "pike": 15, "scout": 5, "mage": 40}
-SCORES = known_scores(strategies=8, scenarios=16)[0]
+SCORES = make_scores(strategies=8, scenarios=16)[0]
 PROBES = SCORES.head(5).assign(strategy="007")
 
 
@@ -42,7 +42,7 @@ def test_it_describes_itself_and_runs_behind_haproxy(server, battle_model):
     [
         lambda model: model.predict(**BATTLE),
         lambda model: model.predict(a="scout=4 scout=5", b={"archer": 6}),
-        lambda model: model.predict(known_battles(700).rename(columns={"terrain": "Map"})),
+        lambda model: model.predict(make_battles(count=700).rename(columns={"terrain": "Map"})),
         lambda model: model.counter(["pike=9", {"mage": 3}], costs=COSTS, allow="pike,scout", top=2),
     ],
 )
@@ -140,7 +140,7 @@ def test_a_new_model_takes_over_without_a_failure_and_a_broken_one_does_not(serv
 
     (asker := threading.Thread(target=ask)).start()
     try:
-        new = mgce_ray.battle.fit(known_battles(300), folder / "live", model="logistic")
+        new = mgce_ray.battle.fit(make_battles(count=300), folder / "live", model="logistic")
         wait_for(lambda: new.version in seen)
         manifest = json.loads((folder / "live/manifest.json").read_text())
         (folder / "live/manifest.json").write_text(json.dumps(manifest | {"battles": 1}))

@@ -8,17 +8,17 @@ import httpx
 import pandas as pd
 import pytest
 from clusters import free_ports
-from helpers import known_scores
 
 import mgce_ray
 from mgce_ray import UserError
+from mgce_ray.datasets import make_scores
 
 pytestmark = pytest.mark.usefixtures("ray_running")
 TUNING = Path(__file__).parents[2] / "docs/examples/tuning"
 
 
 def test_the_same_routes_work_and_other_host_names_are_refused(folder, capability_model, battle_model):
-    probes = known_scores(strategies=8, scenarios=16)[0].head(4)
+    probes = make_scores(strategies=8, scenarios=16)[0].head(4)
     with mgce_ray.serve(folder / "skills", folder / "other", port=0) as url:
         skills, war = (mgce_ray.connect(url, name) for name in ("skills", "other"))
         pd.testing.assert_frame_equal(skills.profile(scores=probes), capability_model.profile(scores=probes))

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgce_ray import UserError
-from mgce_ray.tables.score_tables import read_scores
 from mgce_ray.common.storage import locate
+from mgce_ray.tables.score_tables import read_scores
 from mgce_ray.tables.table_files import read_table, write_table
 
 CLEAN = "strategy,scenario,score\n007,café,1.5\nNA,1e3,-2.25\n"

@@ -6,27 +6,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mgce_ray.api.arguments import check_workers, fitter, in_range
 from mgce_ray.battles.analysis.army_vectors import dense, unit_costs
-from mgce_ray.battles.analysis.model_comparison import Contest, summarise
-from mgce_ray.battles.analysis.predictions import asked_battles, outcomes
 from mgce_ray.battles.analysis.counters import Request, best_armies
 from mgce_ray.battles.analysis.explanations import Explanation, balance_table, explain_model
+from mgce_ray.battles.analysis.model_comparison import Contest, summarise
+from mgce_ray.battles.analysis.predictions import asked_battles, outcomes
+from mgce_ray.battles.battle_arrays import (
+    MAX_COUNT,
+    MAX_SQUADS,
+    Army,
+    Battles,
+    listed_armies,
+    parse_battles,
+    parse_matches,
+)
 from mgce_ray.battles.logs import Layout, read_log
-from mgce_ray.battles.battle_arrays import MAX_COUNT, MAX_SQUADS, Army, Battles, listed_armies, parse_battles, parse_matches
-from mgce_ray.common.errors import UserError, listing, split_names, suggest
-from mgce_ray.common.tracking_events import emit
-from mgce_ray.fitting.model_folder import model_destination
-from mgce_ray.common.progress_bar import log, progress_bar
-from mgce_ray.common.storage import PathLike, output_file, output_folder
-from mgce_ray.tables.table_files import TableSource, read_table, write_table
-from mgce_ray.battles.units import read_units, require_columns, units_for
 from mgce_ray.battles.models.battle_model import MIN_BATTLES, BattleModel, check_log
 from mgce_ray.battles.models.catalog import DEFAULT, NAMES, PARTS, PREDICTORS
-from mgce_ray.fitting.model_kinds import choose, load_battle_model
+from mgce_ray.battles.units import read_units, require_columns, units_for
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError, listing, split_names, suggest
+from mgce_ray.common.progress_bar import log, progress_bar
+from mgce_ray.common.storage import PathLike, output_file, output_folder
+from mgce_ray.common.tracking_events import emit
 from mgce_ray.fitting.model import Model
-from mgce_ray.api.arguments import check_workers, fitter, in_range
-from mgce_ray.workflows.battle_simulation import fight, simulate
+from mgce_ray.fitting.model_folder import model_destination
+from mgce_ray.fitting.model_kinds import choose, load_battle_model
+from mgce_ray.tables.table_files import TableSource, read_table, write_table
 from mgce_ray.tracking import tracked
+from mgce_ray.workflows.battle_simulation import fight, simulate
 
 __all__ = ["balance", "compare", "counter", "explain", "fight", "fit", "predict", "simulate"]
 
@@ -104,11 +113,11 @@ def explain(
     folder = None if out is None else output_folder(out, "explanation.html", "explanation")
     fitted = load_battle_model(model)
     if (a is None) != (b is None):
-        raise UserError("give both --a and --b, or neither.")
+        raise UserError(f"give both {argument('a')} and {argument('b')}, or neither.")
     battle = parse_matches([(a or "", b or "", terrain)], fitted.vocabulary)
-    units = None if only is None else np.flatnonzero(_named(fitted, only, "--only"))
-    in_range("--size", 1 if size is None else size, 1, MAX_COUNT)
-    in_range("--only: the number of units", 1 if units is None else len(units), 1, 100)
+    units = None if only is None else np.flatnonzero(_named(fitted, only, argument("only")))
+    in_range(argument("size"), 1 if size is None else size, 1, MAX_COUNT)
+    in_range(f"{argument('only')}: the number of units", 1 if units is None else len(units), 1, 100)
     explanation = explain_model(fitted, size, int(battle.terrain[0]), units, None if a is None else battle)
     if folder:
         (folder / "explanation.html").write(explanation_page(explanation, size))
@@ -145,7 +154,7 @@ def counter(
         units = pd.DataFrame({"unit": list(costs), "cost": list(costs.values())})
     prices = unit_costs(fitted, None if units is None else read_units(units))
     opposed, weights = _enemies(fitted, enemy, enemies, terrain)
-    owned = dense(parse_matches([(own or "", "", None)], fitted.vocabulary, "--own"))[0, 0]
+    owned = dense(parse_matches([(own or "", "", None)], fitted.vocabulary, argument("own")))[0, 0]
     armies = dense(opposed)[:, 0]
     budget = max(np.average(armies @ prices, weights=weights) - owned @ prices, 0) if budget is None else budget
     request = Request(
@@ -153,12 +162,12 @@ def counter(
         weights,
         opposed.terrain,
         prices,
-        in_range("--budget", budget, 0, MAX_COUNT * prices.min()),
-        np.ones(len(prices), bool) if allow is None else _named(fitted, allow, "--allow"),
+        in_range(argument("budget"), budget, 0, MAX_COUNT * prices.min()),
+        np.ones(len(prices), bool) if allow is None else _named(fitted, allow, argument("allow")),
         owned,
-        MAX_SQUADS if max_squads is None else in_range("--max-squads", max_squads, 1, MAX_SQUADS),
+        MAX_SQUADS if max_squads is None else in_range(argument("max_squads"), max_squads, 1, MAX_SQUADS),
     )
-    return best_armies(fitted, request, in_range("--top", top, 1, 100))
+    return best_armies(fitted, request, in_range(argument("top"), top, 1, 100))
 
 
 def balance(model: Model | PathLike, *, units: TableSource | None = None, terrain: str | None = None) -> pd.DataFrame:
@@ -185,7 +194,7 @@ def compare(
 
     check_workers(workers)
     battle_log, table = _read(battles, units, layout)
-    in_range("--folds", folds, 2, min(100, len(battle_log)))
+    in_range(argument("folds"), folds, 2, min(100, len(battle_log)))
     if len(battle_log) * (folds - 1) / folds < MIN_BATTLES:
         raise UserError(f"{len(battle_log)} battles are too few for {folds} folds: each fit needs {MIN_BATTLES}.")
     calls = [(name, fold) for name in reversed(_contestants(models, table)) for fold in range(folds)]
@@ -232,11 +241,11 @@ def _enemies(
     """The enemies as side A, and their weights."""
     listed = [] if enemy is None else listed_armies(enemy)
     if bool(listed) == (enemies is not None):
-        raise UserError("give either --enemy, once or more, or a table as --enemies.")
+        raise UserError(f"give either {argument('enemy')}, once or more, or a table as {argument('enemies')}.")
     parse_matches([("", "", terrain)], model.vocabulary)
     if enemies is None:
         opposed, weights = (
-            parse_matches([(army, "", terrain) for army in listed], model.vocabulary, "--enemy"),
+            parse_matches([(army, "", terrain) for army in listed], model.vocabulary, argument("enemy")),
             np.ones(len(listed)),
         )
     else:

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.battles.battle_arrays import Battles
-from mgce_ray.common.errors import UserError
-from mgce_ray.common.progress_bar import log
-from mgce_ray.battles.units import require_columns, units_for
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.battles.models.data_support import count_matrix
+from mgce_ray.battles.units import require_columns, units_for
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.progress_bar import log
 
 EQUAL_BUDGETS = 0.06  # the typical imbalance below which a log's own prices can be trusted
 
@@ -55,7 +56,7 @@ def unit_costs(model: BattleModel, units: pd.DataFrame | None) -> np.ndarray:
     if support.imbalance[0] > EQUAL_BUDGETS:
         raise UserError(
             "unit costs are needed, and the log's budgets are too unequal to show them. "
-            "Give --units a table with unit and cost."
+            f"Give {argument('units')} a table with unit and cost."
         )
     log.warning("No costs were given, so they are estimated from the log's equal budgets, with the median unit at 100.")
     return np.maximum((100 * support.worth / np.median(support.worth)).round(), 1)

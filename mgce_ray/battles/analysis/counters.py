@@ -7,10 +7,11 @@ import pandas as pd
 
 from mgce_ray.battles.analysis.army_vectors import dense, matched, squads_of
 from mgce_ray.battles.battle_arrays import army_texts
-from mgce_ray.common.errors import UserError
-from mgce_ray.common.progress_bar import log
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.capability.model import Z
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.progress_bar import log
 
 ROUNDS, PARENTS = 5, 40
 CANDIDATES = 600  # a round
@@ -42,10 +43,14 @@ def best_armies(model: BattleModel, request: Request, top: int) -> pd.DataFrame:
     if request.owned.any() and not affordable.any():
         log.warning("Nothing can be bought within the budget, the allowed units and the limit on squads.")
     if np.count_nonzero(request.owned) > request.max_squads:
-        raise UserError(f"--own: it has more than the {request.max_squads} squads allowed. Raise --max-squads.")
+        raise UserError(
+            f"{argument('own')}: it has more than the {request.max_squads} squads allowed. Raise {argument('max_squads')}."
+        )
     if not (affordable.any() or request.owned.any()):
         cheapest = request.costs[request.allowed].min()
-        raise UserError(f"--budget {request.budget:g}: it buys no allowed unit; the cheapest costs {cheapest:g}.")
+        raise UserError(
+            f"{argument('budget')} {request.budget:g}: it buys no allowed unit; the cheapest costs {cheapest:g}."
+        )
     rng, fights = np.random.default_rng(0), np.where(request.terrains < 0, model.setup.terrains, 1).sum()
     size = int(np.clip(MOST_FIGHTS / fights, 100, CANDIDATES))
     seeds = dense(model.examples).reshape(-1, len(affordable)) * request.costs

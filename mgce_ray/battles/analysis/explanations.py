@@ -12,8 +12,8 @@ import torch
 
 from mgce_ray.battles.analysis.army_vectors import dense, matched
 from mgce_ray.battles.battle_arrays import Battles
-from mgce_ray.battles.models.massne import CURVES, Massne
 from mgce_ray.battles.models.battle_model import BattleModel
+from mgce_ray.battles.models.massne import CURVES, Massne
 
 MOST_UNITS = 60  # in a heatmap: the log's most common, unless others are named
 PROBES = 30_000

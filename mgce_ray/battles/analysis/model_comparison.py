@@ -7,10 +7,10 @@ from functools import partial
 
 import pandas as pd
 
-from mgce_ray.common.mean_std import mean_and_std
 from mgce_ray.battles.battle_arrays import Battles
-from mgce_ray.battles.models.validation import assess, folds
 from mgce_ray.battles.models.battle_model import BattleModel
+from mgce_ray.battles.models.validation import assess, folds
+from mgce_ray.common.mean_std import mean_and_std
 from mgce_ray.fitting.fit_loop import fit_here
 
 

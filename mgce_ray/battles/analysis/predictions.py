@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from mgce_ray.battles.logs import Layout, read_queries
 from mgce_ray.battles.battle_arrays import Army, Battles, Vocabulary, match_table, parse_matches
-from mgce_ray.common.errors import UserError
-from mgce_ray.tables.table_files import TableSource
+from mgce_ray.battles.logs import Layout, read_queries
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.capability.model import Z
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError
+from mgce_ray.tables.table_files import TableSource
 
 
 def asked_battles(
@@ -26,7 +27,7 @@ def asked_battles(
         return read.as_written(), battles
     if table is None and a is not None and b is not None:
         return match_table([(a, b, terrain)]), parse_matches([(a, b, terrain)], vocabulary)
-    raise UserError("give either a table of battles, or both --a and --b.")
+    raise UserError(f"give either a table of battles, or both {argument('a')} and {argument('b')}.")
 
 
 def outcomes(model: BattleModel, battles: Battles) -> dict[str, np.ndarray]:

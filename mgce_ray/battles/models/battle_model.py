@@ -12,18 +12,18 @@ from scipy.special import expit
 
 import mgce_ray
 from mgce_ray.battles.battle_arrays import Army, Battles, Vocabulary
+from mgce_ray.battles.models.catalog import DEFAULT, PREDICTORS, recipe
+from mgce_ray.battles.models.data_support import Support
+from mgce_ray.battles.models.predictor import Predictor, Setup, in_chunks
+from mgce_ray.battles.models.squad_networks import ContextNetwork, Together
+from mgce_ray.battles.models.validation import assess, canonical, folds, log_loss, reliability, side_bias
+from mgce_ray.battles.units import require_columns
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.hashing import derive_seed, digest
-from mgce_ray.fitting.model_folder import REMARKS, StoredModel
-from mgce_ray.tables.table_files import TableSource
-from mgce_ray.battles.units import require_columns
-from mgce_ray.battles.models.validation import assess, canonical, folds, log_loss, reliability, side_bias
-from mgce_ray.battles.models.predictor import Predictor, Setup, in_chunks
-from mgce_ray.battles.models.catalog import DEFAULT, PREDICTORS, recipe
-from mgce_ray.battles.models.squad_networks import ContextNetwork, Together
-from mgce_ray.battles.models.data_support import Support
 from mgce_ray.fitting.fit_loop import FitJob, Fitter, fit_here, seeded
 from mgce_ray.fitting.model import Model
+from mgce_ray.fitting.model_folder import REMARKS, StoredModel
+from mgce_ray.tables.table_files import TableSource
 
 MIN_BATTLES, MAX_UNIT_TYPES, MAX_TERRAINS = 50, 500, 100
 MOST_LEARNT = 1_000_000  # battles for one member; in a larger log each draws its own

@@ -1,9 +1,8 @@
 """The battle models by name: which predictors each blends."""
 
 from mgce_ray.battles.models import classic_baselines as classics
-from mgce_ray.battles.models import massne
+from mgce_ray.battles.models import massne, squad_networks
 from mgce_ray.battles.models import network_baselines as simple_networks
-from mgce_ray.battles.models import squad_networks
 from mgce_ray.battles.models.predictor import Predictor
 
 DEFAULT = "ensemble"

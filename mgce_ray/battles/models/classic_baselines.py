@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from mgce_ray.battles.battle_arrays import Battles
-from mgce_ray.battles.models.predictor import ArrayPredictor
 from mgce_ray.battles.models.data_support import count_matrix
+from mgce_ray.battles.models.predictor import ArrayPredictor
 from mgce_ray.fitting.fit_loop import Weights
 
 

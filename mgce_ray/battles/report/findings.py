@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.battles.analysis.army_vectors import matched
-from mgce_ray.common.errors import listing
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.capability.model import Z
+from mgce_ray.common.errors import listing
 
 MOST_UNITS = 100
 DECISIVE = 0.8

@@ -6,11 +6,11 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from mgce_ray.battles.analysis.army_vectors import unit_costs
-from mgce_ray.battles.report.findings import battle_findings
 from mgce_ray.battles.analysis.explanations import Explanation, balance_table, explain_model
-from mgce_ray.common.errors import UserError
-from mgce_ray.battles.models.massne import CURVES
 from mgce_ray.battles.models.battle_model import BattleModel
+from mgce_ray.battles.models.massne import CURVES
+from mgce_ray.battles.report.findings import battle_findings
+from mgce_ray.common.errors import UserError
 from mgce_ray.reporting.charts import DASHES
 from mgce_ray.reporting.page import COLOURS, Section, label, render
 

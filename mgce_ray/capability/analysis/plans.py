@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import blas
 
-from mgce_ray.common.threads import one_blas_thread
-from mgce_ray.capability.mgce_gp import MgceGp
-from mgce_ray.capability.mgce import Mgce
-from mgce_ray.capability.gp.shift_prior import PRIOR_NOISE
 from mgce_ray.capability.gp.kernels import Cells
+from mgce_ray.capability.gp.shift_prior import PRIOR_NOISE
 from mgce_ray.capability.gp.shift_scores import Shift
+from mgce_ray.capability.mgce import Mgce
+from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.common.threads import one_blas_thread
 
 GROUP_CELLS = 400  # a larger table is planned in random groups of this many
 # A few episodes in one cell show its noise, and even out the luck of the starts, better than as many in several.

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from mgce_ray.common.errors import listing
-from mgce_ray.capability.model import CapabilityModel, Z
-from mgce_ray.capability.mgce import Mgce
 from mgce_ray.capability.gp.kernels import Cells
+from mgce_ray.capability.mgce import Mgce
+from mgce_ray.capability.model import CapabilityModel, Z
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import listing
 
 FEW_SCENARIOS = 3
 WEAKEST = 2
@@ -135,7 +136,7 @@ def caveats(model: CapabilityModel) -> list[str]:
         notes.append(
             "Many strategies share no scenario, and are compared only through chains of others, as in a ladder. Trust "
             "the expected scores more than θ, and measure a few cells between the far ends."
-            + " If the scores have limits, give --bounds, or the far cells may pass them."
+            + f" If the scores have limits, give {argument('bounds')}, or the far cells may pass them."
             * (not dataset.declared.all())
         )
     if flat := list(np.array(dataset.scenarios, object)[~dataset.informative()]):

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.capability.analysis.profiles import base_variance
-from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.capability.model import CapabilityModel
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError, suggest
 
 DRAWN_VALUES = 10_000_000  # fewer redraws for a large table, whose intervals are narrow anyway
 ALL_PAIRS = 24  # with more strategies, each is compared only with the best
@@ -100,7 +101,7 @@ def improvement(model: CapabilityModel, against: str | None = None) -> pd.DataFr
     """The chance that a run of one strategy beats a run of another, in a scenario that both were measured in."""
     bootstrap, names = Bootstrap(model), model.dataset.strategies
     if against is not None and against not in names:
-        raise UserError(f"--against: the model has no strategy {against!r}. {suggest(against, names)}")
+        raise UserError(f"{argument('against')}: the model has no strategy {against!r}. {suggest(against, names)}")
     order = np.argsort(-model.base_scores.mean(1)).tolist()
     pairs = list(combinations(order, 2))
     if against is not None or len(names) > ALL_PAIRS:

@@ -6,15 +6,16 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.capability.analysis.predictions import COLUMNS
-from mgce_ray.common.errors import UserError, naming, suggest
-from mgce_ray.tables.scenario_descriptions import ScenarioDescription
-from mgce_ray.common.threads import one_blas_thread
-from mgce_ray.embedding.parameters import embed_parameters
-from mgce_ray.capability.model import Z
-from mgce_ray.capability.score_dataset import ScoreDataset
-from mgce_ray.capability.mgce_gp import MgceGp
 from mgce_ray.capability.gp.inference import Posterior, Sample, weigh
 from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
+from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.capability.model import Z
+from mgce_ray.capability.score_dataset import ScoreDataset
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError, naming, suggest
+from mgce_ray.common.threads import one_blas_thread
+from mgce_ray.embedding.parameters import embed_parameters
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 
 LIKE = "like"
 ENOUGH_VARIANTS = 4  # a smaller family also learns from the game's other scenarios
@@ -46,7 +47,9 @@ def predict_unplayed(model: MgceGp, queries: list[ScenarioDescription], environm
     return pd.concat(tables or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
 
 
-def _resolved(dataset: ScoreDataset, query: ScenarioDescription) -> tuple[int, dict[str, float | str], dict[str, float | str]]:
+def _resolved(
+    dataset: ScoreDataset, query: ScenarioDescription
+) -> tuple[int, dict[str, float | str], dict[str, float | str]]:
     """The known scenario that it is like, the parameters that are typical of that, and its own."""
     about, given = dataset.about, dict(query.parameters)
     like = given.pop(LIKE, None)
@@ -59,7 +62,7 @@ def _resolved(dataset: ScoreDataset, query: ScenarioDescription) -> tuple[int, d
     parameters = pd.DataFrame(list(about["parameters"][kin])).drop(columns=["game", "scored_by"], errors="ignore")
     names = {name for own in about["parameters"][about["game"].isin(about["game"][kin])] for name in own} - {"game"}
     if not names:
-        raise UserError("the model knows no parameters. Fit it with --scenarios, or to a run folder.")
+        raise UserError(f"the model knows no parameters. Fit it with {argument('scenarios')}, or to a run folder.")
     for name in sorted(set(given) - names - {"game"})[:1]:
         raise UserError(f"no scenario of its game has the parameter {name!r}. {suggest(name, sorted(names))}")
     typical = {name: v.median() if v.dtype == float else v.mode()[0] for name, v in parameters.items()}

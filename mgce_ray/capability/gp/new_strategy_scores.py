@@ -6,10 +6,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy.linalg import lapack
 
-from mgce_ray.common.svd import main_axes
-from mgce_ray.capability.gp.shift_prior import ShiftPrior
 from mgce_ray.capability.gp.inference import JITTER, Sample, weigh
 from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
+from mgce_ray.capability.gp.shift_prior import ShiftPrior
+from mgce_ray.common.svd import main_axes
 
 RANK = 24
 SAMPLE_SCENARIOS, SAMPLES = 150, 16

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.capability.gp.kernels import Factor, typical_distance
+from mgce_ray.capability.score_dataset import ScoreDataset
 
 
 def likenesses(dataset: ScoreDataset) -> list[Factor]:

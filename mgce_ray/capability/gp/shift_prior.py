@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mgce_ray.capability.score_dataset import ScoreDataset
+from mgce_ray.capability.gp.base_scores import Table
 from mgce_ray.capability.gp.kernels import Factor, Kernel, Term, identity, typical_distance
 from mgce_ray.capability.gp.scenario_kernels import likenesses, scenario_order
-from mgce_ray.capability.gp.base_scores import Table
+from mgce_ray.capability.score_dataset import ScoreDataset
 
 # How large a cell's change is likely to be: powers of its scenario's range, its height, and its room to improve.
 SIZINGS = ((0.5, 0.0, 0.0), (0.5, 0.0, 0.5), (0.25, 0.5, 0.25), (0.25, 0.75, 0.0), (1.0, 0.0, 0.0))

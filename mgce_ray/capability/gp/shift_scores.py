@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mgce_ray.capability.gp.shift_prior import SIZINGS, ShiftPrior
 from mgce_ray.capability.gp.inference import EXACT_CELLS, Posterior, Sample, weigh
 from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
+from mgce_ray.capability.gp.shift_prior import SIZINGS, ShiftPrior
 
 SAMPLE_CELLS, SAMPLES = 400, 2
 STORIES = 10

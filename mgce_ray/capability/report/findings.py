@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from mgce_ray.common.errors import listing
-from mgce_ray.tables.score_tables import more_is_better
 from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.capability.score_dataset import ScoreDataset
+from mgce_ray.common.errors import listing
+from mgce_ray.tables.score_tables import more_is_better
 
 MOST_CAPABILITIES = 8
 WELL_MEASURED = 0.5  # of the scenarios that the best-measured strategy has
@@ -135,7 +135,9 @@ def hardest_hit(cells: pd.DataFrame, shift: str, dataset: ScoreDataset) -> str:
     )
 
 
-def certainty_findings(cells: pd.DataFrame, dataset: ScoreDataset | None, verification: pd.DataFrame | None) -> list[str]:
+def certainty_findings(
+    cells: pd.DataFrame, dataset: ScoreDataset | None, verification: pd.DataFrame | None
+) -> list[str]:
     predicted = cells[cells["source"] != "measured"]
     text = f"{len(cells) - len(predicted):,} cells were measured and {len(predicted):,} predicted."
     if dataset and predicted["low"].notna().any():

@@ -5,15 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from mgce_ray.capability.report import findings
 from mgce_ray.capability.analysis.profiles import capability_profile, caveats
 from mgce_ray.capability.analysis.statistics import aggregate_scores
-from mgce_ray.tables.score_tables import BASE
-from mgce_ray.capability.model import CapabilityModel
-from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.capability.mgce import Mgce
+from mgce_ray.capability.model import CapabilityModel
+from mgce_ray.capability.report import findings
+from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.reporting import charts
 from mgce_ray.reporting.page import Section, render
+from mgce_ray.tables.score_tables import BASE
 
 MOST_PANELS, MOST_AXES = 8, 12
 SCALE = (

@@ -8,8 +8,8 @@ from gymnasium import Space
 from pettingzoo import ParallelEnv
 from PIL import Image, ImageDraw
 
-from mgce_ray.games.catalog import built_in
 from mgce_ray.games.built_in.kernel_arena import Disc
+from mgce_ray.games.catalog import built_in
 
 PIXELS = 448
 

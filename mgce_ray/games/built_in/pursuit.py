@@ -16,8 +16,21 @@ from pydantic import Field
 
 from mgce_ray.games.built_in.kernel_arena import Disc, GameParams, KernelArena, Team
 from mgce_ray.games.built_in.ray_sensors import cast_rays
+from mgce_ray.games.built_in.vector_math import (
+    Vector,
+    add,
+    cross,
+    dot,
+    length,
+    load,
+    random_point,
+    scale,
+    store,
+    sub,
+    unit,
+    within,
+)
 from mgce_ray.games.rng import kernel, uniform
-from mgce_ray.games.built_in.vector_math import Vector, add, cross, dot, length, load, random_point, scale, store, sub, unit, within
 
 Evader = Literal["flee", "dodge", "patrol", "hide"]
 FLEE, DODGE, PATROL, HIDE = range(4)

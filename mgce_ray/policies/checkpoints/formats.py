@@ -12,13 +12,13 @@ import safetensors
 from gymnasium import Wrapper
 
 from mgce_ray.common.errors import UserError
-from mgce_ray.core.study import StrategySpec
 from mgce_ray.common.user_code import add_to_path
+from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat
 from mgce_ray.policies.checkpoints.network_cache import external_weights
+from mgce_ray.policies.checkpoints.rl_zoo import STATISTICS, ZooRun, find_run
 from mgce_ray.policies.frame_stack import with_frame_stack
 from mgce_ray.policies.policy import Policy
-from mgce_ray.policies.checkpoints.rl_zoo import STATISTICS, ZooRun, find_run
 
 
 class Format(NamedTuple):

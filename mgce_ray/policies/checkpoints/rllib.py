@@ -20,12 +20,12 @@ from mgce_ray.common.errors import UserError, listing
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.space_batches import CHOICES, shape_of
-from mgce_ray.policies.checkpoints.network_cache import cached_by_content
 from mgce_ray.policies.action_checks import checked_actions, matching_action_space
 from mgce_ray.policies.checkpoints.formats import rllib_algorithm
-from mgce_ray.policies.recurrent_state import Memory
+from mgce_ray.policies.checkpoints.network_cache import cached_by_content
 from mgce_ray.policies.network_policy import OutputPolicy
 from mgce_ray.policies.policy import Policy
+from mgce_ray.policies.recurrent_state import Memory
 
 # The connectors that only arrange a batch, which `act` does for itself.
 _PLUMBING = {

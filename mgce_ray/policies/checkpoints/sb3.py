@@ -13,14 +13,14 @@ from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.space_batches import map_leaves, shape_of
 from mgce_ray.policies.action_checks import checked_actions, matching_action_space, rescaled
-from mgce_ray.policies.frame_stack import with_frame_stack
-from mgce_ray.policies.recurrent_state import Memory
-from mgce_ray.policies.network_policy import OutputPolicy
-from mgce_ray.policies.policy import Policy
 from mgce_ray.policies.checkpoints.rl_zoo import find_run
 from mgce_ray.policies.checkpoints.sb3_models import load_model
 from mgce_ray.policies.checkpoints.sb3_statistics import training_statistics
+from mgce_ray.policies.frame_stack import with_frame_stack
+from mgce_ray.policies.network_policy import OutputPolicy
 from mgce_ray.policies.observation_statistics import NormalisedPolicy
+from mgce_ray.policies.policy import Policy
+from mgce_ray.policies.recurrent_state import Memory
 
 
 def load_sb3(path: Path, spec: StrategySpec, seat: Seat) -> Policy:

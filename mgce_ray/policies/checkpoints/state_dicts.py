@@ -16,14 +16,14 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from mgce_ray.common.errors import UserError, listing
-from mgce_ray.core.study import StrategySpec
 from mgce_ray.common.user_code import REFERENCE, import_reference
+from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat
 from mgce_ray.games.space_batches import leaves
 from mgce_ray.policies.checkpoints.action_methods import ActionMethod, default_method
+from mgce_ray.policies.checkpoints.torch_networks import module_policy
 from mgce_ray.policies.policy import Policy
 from mgce_ray.policies.python_policies import EXTRAS, object_policy
-from mgce_ray.policies.checkpoints.torch_networks import module_policy
 
 Tensors = dict[str, torch.Tensor]
 # What training scripts save beside weights: scores, statistics and their settings. None of these runs code.

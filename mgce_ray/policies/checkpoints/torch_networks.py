@@ -17,10 +17,10 @@ from mgce_ray.common.errors import UserError
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat
 from mgce_ray.policies.checkpoints.network_cache import cached_by_content
+from mgce_ray.policies.checkpoints.torch_archives import moved_archive
 from mgce_ray.policies.devices import torch_device
 from mgce_ray.policies.network_policy import CHUNK, Input, Network, NetworkPolicy
 from mgce_ray.policies.policy import Policy
-from mgce_ray.policies.checkpoints.torch_archives import moved_archive
 
 FUSED_ROWS = 500  # below this, oneDNN's cost per call outweighs its speed
 _ACTIVATIONS = {

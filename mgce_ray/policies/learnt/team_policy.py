@@ -11,11 +11,11 @@ from gymnasium import spaces
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat, Turn
-from mgce_ray.policies.checkpoints.network_cache import cached_by_content
 from mgce_ray.policies.action_checks import require_finite, rescaled
 from mgce_ray.policies.checkpoints.formats import training_record
-from mgce_ray.policies.policy import Policy
+from mgce_ray.policies.checkpoints.network_cache import cached_by_content
 from mgce_ray.policies.learnt.team_network import Roster, TeamNetwork, feature_count, features
+from mgce_ray.policies.policy import Policy
 
 
 def load_learned(path: Path, spec: StrategySpec, seat: Seat) -> Policy:

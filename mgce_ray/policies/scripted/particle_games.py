@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from mgce_ray.games.arena import Seat, Turn
-from mgce_ray.games.rng import kernel
 from mgce_ray.games.built_in.tag import PREY
+from mgce_ray.games.rng import kernel
 from mgce_ray.policies.policy import Policy
 
 # Steering: a push in proportion to the gap, less the distance that the agent would still coast.

@@ -10,9 +10,29 @@ from collections.abc import Callable
 import numpy as np
 
 from mgce_ray.games.arena import Seat, Turn
-from mgce_ray.games.built_in.pursuit import EVADER_AT, EVADER_SEEN, EVADER_VELOCITY, MATES_AT, OWN_AT, OWN_VELOCITY, SPEED
+from mgce_ray.games.built_in.pursuit import (
+    EVADER_AT,
+    EVADER_SEEN,
+    EVADER_VELOCITY,
+    MATES_AT,
+    OWN_AT,
+    OWN_VELOCITY,
+    SPEED,
+)
+from mgce_ray.games.built_in.vector_math import (
+    Vector,
+    add,
+    cross,
+    dot,
+    length,
+    load,
+    random_point,
+    scale,
+    store,
+    sub,
+    unit,
+)
 from mgce_ray.games.rng import kernel
-from mgce_ray.games.built_in.vector_math import Vector, add, cross, dot, length, load, random_point, scale, store, sub, unit
 from mgce_ray.policies.policy import Policy
 
 NAIVE, INTERCEPTOR, VORONOI, SWEEPER, TRACKER = range(5)
