@@ -4,26 +4,35 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mgce_ray.api.battle import fit as battle
+    from mgce_ray import battle, datasets
+    from mgce_ray.api.check import check
     from mgce_ray.api.compare import compare
     from mgce_ray.api.convert import convert, rliable_arrays
-    from mgce_ray.api.fit import fit, plan, predict, profile, stats
+    from mgce_ray.api.episodes import episodes
+    from mgce_ray.api.fit import fit
     from mgce_ray.api.init import init
     from mgce_ray.api.learn import learn
+    from mgce_ray.api.load_model import load_model
+    from mgce_ray.api.plan import plan
+    from mgce_ray.api.predict import predict
     from mgce_ray.api.probe import probe
+    from mgce_ray.api.profile import profile
     from mgce_ray.api.replay import replay
     from mgce_ray.api.report import report
+    from mgce_ray.api.rollout import rollout
     from mgce_ray.api.run import run
     from mgce_ray.api.serve import serve
+    from mgce_ray.api.stats import stats
     from mgce_ray.api.submit import submit
     from mgce_ray.client import ServiceError, connect
     from mgce_ray.common.errors import CampaignError, UserError
+    from mgce_ray.core.study_file import CONFIGS
     from mgce_ray.core.study_schema import schema
-    from mgce_ray.fitting.model_kinds import load_model
+    from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.games.built_in.parallel_env import parallel_env
-    from mgce_ray.workflows.campaign_job import check, episodes, rollout
 
 __all__ = [
+    "CONFIGS",
     "CampaignError",
     "ServiceError",
     "UserError",
@@ -32,6 +41,7 @@ __all__ = [
     "compare",
     "connect",
     "convert",
+    "datasets",
     "episodes",
     "fit",
     "init",
@@ -42,6 +52,7 @@ __all__ = [
     "predict",
     "probe",
     "profile",
+    "ray_session",
     "replay",
     "report",
     "rliable_arrays",
@@ -53,36 +64,29 @@ __all__ = [
     "submit",
 ]
 
-# Imported on first use, so that each command loads only what it needs of torch, numba and Ray.
+# Imported on first use, so that each command loads only what it needs of torch, numba and Ray. Any other function
+# is in the file of its own name under `api/`.
+_SUBMODULES = ("battle", "datasets")
 _HOMES = {
-    "core.study_schema": ["schema"],
-    "pipeline.conversions": ["convert", "rliable_arrays"],
-    "pipeline.starters": ["init"],
-    "client": ["ServiceError", "connect"],
-    "core.errors": ["CampaignError", "UserError"],
-    "games.parallel_env": ["parallel_env"],
-    "models.catalog": ["load_model"],
-    "pipeline.campaigns": ["check", "episodes", "rollout"],
-    "pipeline.capabilities": ["fit", "plan", "predict", "profile", "stats"],
-    "pipeline.comparisons": ["compare"],
-    "pipeline.probes": ["probe"],
-    "pipeline.learn": ["learn"],
-    "pipeline.main_job": ["run"],
-    "pipeline.replay": ["replay"],
-    "pipeline.reports": ["report"],
-    "pipeline.servers": ["serve"],
-    "pipeline.submissions": ["submit"],
+    "rliable_arrays": "api.convert",
+    "schema": "core.study_schema",
+    "ServiceError": "client",
+    "connect": "client",
+    "CampaignError": "common.errors",
+    "UserError": "common.errors",
+    "parallel_env": "games.built_in.parallel_env",
+    "ray_session": "distributed.runtime",
+    "CONFIGS": "core.study_file",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "battle":
-            return importlib.import_module("mgce_ray.api.battle.fit")
-        for home, names in _HOMES.items():
-            if name in names:
-                return getattr(importlib.import_module(f"mgce_ray.{home}"), name)
-        raise AttributeError(f"module 'mgce_ray' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'mgce_ray' has no attribute {name!r}")
+        if name in _SUBMODULES:
+            return importlib.import_module(f"mgce_ray.{name}")
+        return getattr(importlib.import_module(f"mgce_ray.{_HOMES.get(name, f'api.{name}')}"), name)
 
     def __dir__() -> list[str]:
         return __all__

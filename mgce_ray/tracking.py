@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from mgce_ray.common import tracking_events as events
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common import tracking_events
+from mgce_ray.common.log import log
 from mgce_ray.common.threads import in_thread
 from mgce_ray.fitting.model import Model
 
@@ -24,12 +24,12 @@ def tracked(project: str | None, job: str, config: dict[str, Any]) -> Iterator[N
         yield
         return
     tracker, status = _Tracker(project, job, config), 1
-    events.listeners.append(tracker.log)
+    tracking_events.listeners.append(tracker.log)
     try:
         yield
         status = 0
     finally:
-        events.listeners.remove(tracker.log)
+        tracking_events.listeners.remove(tracker.log)
         tracker.finish(status)
 
 

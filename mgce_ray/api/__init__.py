@@ -1,1 +1,1 @@
-"""The public functions. `mgce_ray` exports them."""
+"""The public functions, one file for each. `mgce_ray` exports them."""

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mgce_ray.api.arguments import check_workers, in_range
 from mgce_ray.capability.analysis.model_comparison import ABLATIONS, Split, summarise
+from mgce_ray.capability.catalog import CAPABILITY_MODELS
 from mgce_ray.capability.report.comparison_page import comparison_page
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, split_names
@@ -15,7 +16,7 @@ from mgce_ray.common.storage import PathLike, output_folder
 from mgce_ray.core.embedding_spec import PRETRAINED
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.tasks import stream_tasks
-from mgce_ray.fitting.model_kinds import CAPABILITY_MODELS, choose
+from mgce_ray.fitting.model_kinds import choose
 from mgce_ray.tables.table_files import TableSource, write_table
 from mgce_ray.workflows.score_sources import read_sources
 

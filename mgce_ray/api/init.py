@@ -26,7 +26,7 @@ def init(game: str = "pursuit", out: PathLike = "study.yaml") -> str:
         except gymnasium.error.Error as error:
             raise UserError(f"game: {error}") from error
     defaults = BUILT_IN[game].Params.model_fields if game in BUILT_IN else {}
-    loader = jinja2.PackageLoader("mgce_ray.pipeline", ".")
+    loader = jinja2.PackageLoader("mgce_ray.api", ".")
     template = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True).get_template(
         "study.yaml.j2"
     )

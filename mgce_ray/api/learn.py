@@ -11,7 +11,8 @@ import pandas as pd
 
 from mgce_ray.api.arguments import check_workers
 from mgce_ray.common.errors import CampaignError, UserError, naming
-from mgce_ray.common.progress_bar import log, progress_bar
+from mgce_ray.common.log import log
+from mgce_ray.common.progress_bar import progress_bar
 from mgce_ray.common.storage import Location, PathLike, locate
 from mgce_ray.core.study_file import find_study, read_study
 from mgce_ray.core.training_spec import weights_path

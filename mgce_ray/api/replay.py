@@ -11,7 +11,7 @@ import pandas as pd
 from mgce_ray.api.arguments import in_range
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.common.storage import PathLike
 from mgce_ray.core.cells import Cell, expand
 from mgce_ray.core.study import MAX_EPISODES, Study

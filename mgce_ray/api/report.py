@@ -7,12 +7,13 @@ import pandas as pd
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.battles.report.page import battle_page
 from mgce_ray.capability.analysis.predictions import COLUMNS, measured_cells, predict_cells
+from mgce_ray.capability.catalog import load_capability_model
 from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.capability.report.page import Results, capability_page
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.storage import PathLike, output_file
-from mgce_ray.fitting.model_kinds import load_capability_model, load_model
+from mgce_ray.fitting.model_kinds import load_model
 from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.tables.score_tables import CELL, read_scores
 from mgce_ray.tables.table_files import read_table

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from mgce_ray.api.arguments import check_workers, in_range
-from mgce_ray.api.battle.fit import balance
-from mgce_ray.api.fit import MAX_BUDGET
+from mgce_ray.api.battle.balance import balance
+from mgce_ray.api.plan import MAX_BUDGET
 from mgce_ray.api.report import report, run_predictions
 from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.models.battle_model import MIN_BATTLES, BattleModel
@@ -21,7 +21,7 @@ from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.folder_lock import locked
 from mgce_ray.common.hashing import digest
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.common.storage import PathLike
 from mgce_ray.common.tracking_events import emit
 from mgce_ray.core.battle_study import BattleStudy
@@ -101,6 +101,7 @@ def run(
             f"{argument('precision')} is a share of the scores' range, such as 0.05, and needs the model {MgceGp.name}."
         )
     in_range(argument("verify_episodes"), int(verify), 0, MAX_EPISODES)
+    check_workers(workers)
     job = CampaignJob(study, out, workers, address)
     with job, tracked(wandb, "run", job.settings | vars(effort) | {"model": model}):
         with ray_session(address, workers):

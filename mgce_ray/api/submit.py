@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.common.storage import locate
 from mgce_ray.common.user_code import relative_layout
 from mgce_ray.core.study_file import CONFIGS, dump_study, read_any_study

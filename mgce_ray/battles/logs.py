@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from mgce_ray.battles.battle_arrays import SIDES, Battles, Match, Vocabulary, armies_counts, army_text, parse_battles
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.common.storage import Location, locate
 from mgce_ray.tables.table_files import Table, TableSource, column_key, read_table
 

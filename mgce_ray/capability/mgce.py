@@ -9,8 +9,9 @@ import torch
 
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.mgce_network import MEMBERS, Calibration, MgceNetwork
-from mgce_ray.capability.model import CapabilityModel, Z, error_figures, schedule
+from mgce_ray.capability.model import CapabilityModel, error_figures, schedule
 from mgce_ray.capability.score_dataset import ScoreDataset
+from mgce_ray.common.intervals import Z
 from mgce_ray.fitting.fit_loop import FitJob, Fitter, Learner, Weights, fit_here, fit_loop, seeded
 from mgce_ray.fitting.model_folder import StoredModel
 

@@ -18,8 +18,6 @@ from mgce_ray.fitting.model import Model
 from mgce_ray.fitting.model_folder import StoredModel
 from mgce_ray.tables.table_files import TableSource
 
-Z = 1.6448536269514722  # a normal's 90% interval reaches this many deviations
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CapabilityModel(Model):

@@ -11,7 +11,7 @@ import pandas as pd
 from mgce_ray.capability.strategy_overlap import drifts, linked_groups
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.embedding.features import PARAMETERS, scenario_features
 from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 from mgce_ray.tables.score_tables import CELL, base_environment

@@ -11,7 +11,7 @@ import filelock
 
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.common.storage import Location
 
 OWNER = ".owner"

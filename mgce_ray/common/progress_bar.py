@@ -1,6 +1,5 @@
-"""Progress and notes, on standard error."""
+"""A progress bar on standard error."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,9 +7,9 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from mgce_ray.common.log import log
 from mgce_ray.common.tracking_events import emit
 
-log = logging.getLogger("mgce_ray")
 DRAW_SECONDS, LINE_SECONDS = 0.25, 15
 
 

@@ -31,12 +31,18 @@ class _Watchdog:
         faulthandler.dump_traceback_later(2 * self._timeout + 5, exit=True, file=sys.__stderr__ or 2)
 
     def look(self, *_: object) -> None:
-        if _beats != self._seen:
+        if _beats != self._seen or _is_compiling():
             self.rearm()
         elif time.monotonic() - self._since > self._timeout:
             self.rearm()
             what, key = ("it did not start", "start") if self.is_starting else ("it hung: no step finished", "step")
             raise Stalled(f"{what} in {self._timeout:g} s. If it is only slow, raise {key}_timeout.")
+
+
+def _is_compiling() -> bool:
+    """numba compiles a function when it is first called, which on a busy machine can take longer than any step."""
+    compiler = sys.modules.get("numba.core.compiler_lock")
+    return bool(compiler and compiler.global_compiler_lock.is_locked())
 
 
 _watchdog: _Watchdog | None = None

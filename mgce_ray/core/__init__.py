@@ -1,1 +1,1 @@
-"""What every layer shares: errors, storage, tables, studies and model folders."""
+"""The study: its file, its schema, and the scenarios and cells that it declares."""

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from mgce_ray.common.errors import UserError, explain_invalid
-from mgce_ray.core import parameter_sampling as draws
+from mgce_ray.core import parameter_sampling
 from mgce_ray.core.study import Perturbations, ScenarioSpec, ShiftSpec, StrategySpec, Study
 from mgce_ray.tables.score_tables import BASE
 
@@ -97,7 +97,7 @@ def _grids(spec: ScenarioSpec) -> dict[tuple[str, str], list[Any]]:
         (field, name): value["grid"]
         for field in ("params", "perturb")
         for name, value in getattr(spec, field).items()
-        if draws.kind_of(value) == "grid"
+        if parameter_sampling.kind_of(value) == "grid"
     }
 
 
@@ -119,7 +119,7 @@ def _variants(study: Study, family: str, environment: str, shift: ShiftSpec | No
         for field in ("params", "perturb"):
             on_grid = {name: value for (owner, name), value in zip(grids, point, strict=True) if owner == field}
             declared = getattr(spec, field) | on_grid | overrides.get(field, {})
-            fields[field] = {k: draws.draw(v, study.seed, family, number, k) for k, v in declared.items()}
+            fields[field] = {k: parameter_sampling.draw(v, study.seed, family, number, k) for k, v in declared.items()}
         name = family if len(points) == 1 else f"{family}/{number}"
         perturb = _perturbations(fields["perturb"], _place(family, environment))
         scenarios.append(Scenario(name, family, environment, spec.model_copy(update=fields), perturb))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mgce_ray.common.errors import suggest
-from mgce_ray.core import parameter_sampling as draws
+from mgce_ray.core import parameter_sampling
 from mgce_ray.core.embedding_spec import EmbeddingSpec
 from mgce_ray.core.resources import Resources
 from mgce_ray.core.spec import Spec
@@ -38,7 +38,7 @@ Name = Annotated[str, AfterValidator(_name)]
 Names = Annotated[
     list[Name], BeforeValidator(lambda value: re.split(r"\s*,\s+", value) if isinstance(value, str) else value)
 ]
-Drawable = Annotated[Any, AfterValidator(draws.validate)]
+Drawable = Annotated[Any, AfterValidator(parameter_sampling.validate)]
 
 
 class Perturbations(Spec):
@@ -148,7 +148,9 @@ class ShiftSpec(Setting):
     def _changes_something(self) -> Self:
         if not self.model_dump(exclude_defaults=True, exclude={"only", "description", "image"}):
             raise ValueError("this shift changes nothing. Give it params, perturb, others or horizon.")
-        if any(draws.kind_of(value) == "grid" for value in [*self.params.values(), *self.perturb.values()]):
+        if any(
+            parameter_sampling.kind_of(value) == "grid" for value in [*self.params.values(), *self.perturb.values()]
+        ):
             raise ValueError("a shift cannot add variants, so it cannot use grid. Declare one shift per value.")
         return self
 

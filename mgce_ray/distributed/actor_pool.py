@@ -11,7 +11,7 @@ from typing import Any
 import ray
 
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.distributed.capacity import NODE_PATIENCE, capacity, live_nodes, ray_options, require_room
 from mgce_ray.distributed.player_actor import PlayerActor
 from mgce_ray.distributed.runtime import is_embedded

@@ -6,7 +6,7 @@ import time
 import ray
 
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.core.resources import Resources
 from mgce_ray.distributed.runtime import is_embedded
 

@@ -16,7 +16,7 @@ import ray
 
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 
 _EMBEDDED_ENVIRONMENT = {
     # Despite its name, this keeps Ray's ports on loopback on every platform.

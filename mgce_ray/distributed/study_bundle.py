@@ -86,5 +86,5 @@ def _unpack(contents: dict[str, Any], folder: str) -> None:
 @cache
 def _source_hash() -> str:
     """Of the part of this package that workers play with."""
-    files = (file for part in ("games", "strategies", "rollouts") for file in (_PACKAGE / part).rglob("*.py"))
+    files = (file for part in ("games", "policies", "rollouts") for file in (_PACKAGE / part).rglob("*.py"))
     return digest(sorted((file.name, hash_file(file)) for file in files))

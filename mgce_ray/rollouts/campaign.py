@@ -11,8 +11,9 @@ import pandas as pd
 
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.common.hashing import digest
+from mgce_ray.common.log import log
 from mgce_ray.common.opened_files import version_of
-from mgce_ray.common.progress_bar import log, progress_bar
+from mgce_ray.common.progress_bar import progress_bar
 from mgce_ray.core.cells import Cell, Key, expand, scenarios_of
 from mgce_ray.core.study import Study
 from mgce_ray.policies.catalog import RANDOM

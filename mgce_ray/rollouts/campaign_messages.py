@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from mgce_ray.common.errors import listing
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.core.cells import Key
 from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.rollouts.identity import Inputs, changed_inputs

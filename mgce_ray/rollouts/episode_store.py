@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.folder_lock import is_locked_by
+from mgce_ray.common.log import log
 from mgce_ray.common.opened_files import Read
-from mgce_ray.common.progress_bar import log
 from mgce_ray.common.storage import Location
 from mgce_ray.core.cells import Key
 from mgce_ray.games.arena import Outcomes

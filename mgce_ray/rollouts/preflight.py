@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from mgce_ray.common.errors import UserError, naming
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.core.cells import Cell, Key, Scenario, scenarios_of
 from mgce_ray.core.study import ScenarioSpec, Study
 from mgce_ray.games.catalog import BUILT_IN, make_arena

@@ -7,7 +7,7 @@ import pandas as pd
 
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.tables.table_files import Table
 
 COUNTER = re.compile(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.common.storage import locate
 from mgce_ray.tables.marl_eval import read_marl_eval
 from mgce_ray.tables.table_files import Table, TableSource, column_key, read_table

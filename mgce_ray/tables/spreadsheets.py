@@ -11,7 +11,7 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from mgce_ray.common.errors import UserError, listing
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_UNPACKED_BYTES = 2**31

@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mgce_ray.common.errors import UserError, listing
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.common.storage import Location, PathLike, locate
 from mgce_ray.tables import spreadsheets
 

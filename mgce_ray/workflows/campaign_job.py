@@ -1,4 +1,4 @@
-"""Checking a study and playing it."""
+"""A campaign with its run folder and its actors: resuming it, playing it, and writing its results."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -8,10 +8,9 @@ from typing import Self
 
 import pandas as pd
 
-from mgce_ray.api.arguments import check_workers
 from mgce_ray.common.errors import CampaignError, UserError, naming
 from mgce_ray.common.folder_lock import locked
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 from mgce_ray.common.storage import PathLike, locate
 from mgce_ray.common.tracking_events import emit
 from mgce_ray.core.cells import Key, scenarios_of
@@ -21,7 +20,7 @@ from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.games.describe_scenarios import describe_scenario
 from mgce_ray.rollouts.campaign import Campaign
-from mgce_ray.rollouts.campaign_messages import Ledger, campaign_notes, set_aside_note
+from mgce_ray.rollouts.campaign_messages import Ledger, campaign_notes
 from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.files_to_ship import needed_files
 from mgce_ray.rollouts.format_1_identity import Format1Identities
@@ -31,55 +30,13 @@ from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.tables.scenario_descriptions import description_table
 from mgce_ray.tables.score_tables import BASE, CELL
 from mgce_ray.tables.table_files import write_table
-from mgce_ray.tracking import tracked
 
 
-def check(study: PathLike, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
-    """Validate a study and play a little of every pairing of strategy, scenario and environment.
-
-    Returns one row per pairing: its `status`, the `seconds` of one core that it will take, and a `note`.
-    Raises `UserError` for a mistake in the study.
-    """
-    check_workers(workers)
-    campaign = load_campaign(study, study)
-    with ray_session(address, workers), ActorPool(Player, campaign.study, _bundle(campaign), workers) as pool:
-        pairings = _checked(campaign, pool, study)
-    if note := set_aside_note(campaign.set_aside):
-        log.warning("%s", note)
-    return pairings
-
-
-def rollout(
-    study: PathLike, out: PathLike, *, workers: int | None = None, address: str | None = None, wandb: str | None = None
-) -> pd.DataFrame:
-    """Play every cell that the folder `out` does not hold yet, and return the scores.
-
-    If any cell failed, writes the rest and raises `CampaignError`, which holds the `result`.
-    """
-    with CampaignJob(study, out, workers, address) as job, tracked(wandb, "rollout", job.settings):
-        with job.rounds() as play:
-            job.campaign.want(job.campaign.cells)
-            play("Playing")
-        scores = job.write_scores()
-        if (job.folder / "predictions.csv").is_file():
-            log.warning("The folder's model and report are an earlier `mgce run`'s. Run that again to renew them.")
-        job.raise_failures(scores)
-    return scores
-
-
-def episodes(run: PathLike) -> pd.DataFrame:
-    """Every episode of a run folder, one a row."""
-    folder = RunFolder.at(run)
-    if not folder.exists() or not EpisodeStore(folder / "episodes").has_episodes():
-        raise UserError(f"{folder.root}: there are no episodes here. Give a folder that `rollout` or `run` wrote.")
-    return EpisodeStore(folder / "episodes").read([*CELL, "episode"])
-
-
-def load_campaign(study: PathLike, replayed_from: PathLike) -> Campaign:
+def load_campaign(study: PathLike, replayed_from: PathLike | None = None) -> Campaign:
     """The campaign of a `study`. Its messages tell the user to give `replayed_from` to `mgce replay`."""
     declared = read_study(find_study(study))
     with naming(study):
-        return Campaign(declared, str(locate(replayed_from)))
+        return Campaign(declared, str(locate(replayed_from or study)))
 
 
 class CampaignJob(ExitStack):
@@ -89,7 +46,6 @@ class CampaignJob(ExitStack):
 
     def __init__(self, study: PathLike, out: PathLike, workers: int | None, address: str | None) -> None:
         super().__init__()
-        check_workers(workers)
         self.folder = RunFolder.for_writing(out)
         self.campaign, self._store = load_campaign(study, out), EpisodeStore(self.folder / "episodes")
         self._source, self._workers, self._address = study, workers, address
@@ -106,7 +62,7 @@ class CampaignJob(ExitStack):
     @cached_property
     def bundle(self) -> Bundle:
         """Needs Ray."""
-        return _bundle(self.campaign)
+        return bundle_of(self.campaign)
 
     @contextmanager
     def rounds(self) -> Iterator[Callable[[str], None]]:
@@ -208,7 +164,7 @@ class CampaignJob(ExitStack):
             self._ledger.reasons |= renewed
             self._ledger.announce(self.campaign)
             if not self._is_checked:
-                _checked(self.campaign, pool(), self._source)
+                checked_pairings(self.campaign, pool(), self._source)
                 self._is_checked = True
             self._open()
             with naming(self._source):
@@ -252,11 +208,11 @@ class CampaignJob(ExitStack):
         )
 
 
-def _bundle(campaign: Campaign) -> Bundle:
+def bundle_of(campaign: Campaign) -> Bundle:
     return Bundle.of(campaign.study.root, needed_files(campaign.study), campaign.snapshot)
 
 
-def _checked(campaign: Campaign, pool: ActorPool, study: PathLike) -> pd.DataFrame:
+def checked_pairings(campaign: Campaign, pool: ActorPool, study: PathLike) -> pd.DataFrame:
     with naming(study):
         pairings = campaign.check(pool)
     seconds = pairings["seconds"].sum() / max(pool.size, 1)

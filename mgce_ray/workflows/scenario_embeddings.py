@@ -23,7 +23,7 @@ def chosen_embedding(embed: Any, **options: str | None) -> EmbeddingSpec:
     try:
         return EmbeddingSpec.model_validate((embed if isinstance(embed, dict) else {"modalities": embed}) | options)
     except ValidationError as error:
-        raise UserError(f"{argument('embed')}: {explain_invalid(error, Encoding.model_fields)}") from error
+        raise UserError(f"{argument('embed')}: {explain_invalid(error, EmbeddingSpec.model_fields)}") from error
 
 
 def study_descriptions(

@@ -8,8 +8,8 @@ import pandas as pd
 from mgce_ray.capability.analysis.plans import trial_plan
 from mgce_ray.capability.analysis.predictions import predict_cells
 from mgce_ray.capability.mgce import Mgce
-from mgce_ray.capability.model import Z
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.intervals import Z
+from mgce_ray.common.log import log
 from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.tables.score_tables import CELL, read_scores
 from mgce_ray.tables.table_files import write_table

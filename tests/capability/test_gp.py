@@ -11,12 +11,12 @@ from sklearn.gaussian_process.kernels import RBF
 import mgce_ray
 from mgce_ray import UserError
 from mgce_ray.capability.analysis.profiles import caveats
+from mgce_ray.capability.catalog import CAPABILITY_MODELS
 from mgce_ray.capability.gp import inference
 from mgce_ray.capability.gp.inference import Posterior, Sample, weigh
 from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
 from mgce_ray.capability.strategy_overlap import drifts
 from mgce_ray.datasets import make_scores
-from mgce_ray.fitting.model_kinds import CAPABILITY_MODELS
 
 SCORES, TAGS, _ = make_scores(strategies=8, scenarios=16)
 

@@ -9,7 +9,7 @@ from mgce_ray.battles.models.data_support import count_matrix
 from mgce_ray.battles.units import require_columns, units_for
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.log import log
 
 EQUAL_BUDGETS = 0.06  # the typical imbalance below which a log's own prices can be trusted
 

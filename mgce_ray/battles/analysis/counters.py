@@ -8,10 +8,10 @@ import pandas as pd
 from mgce_ray.battles.analysis.army_vectors import dense, matched, squads_of
 from mgce_ray.battles.battle_arrays import army_texts
 from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.capability.model import Z
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.intervals import Z
+from mgce_ray.common.log import log
 
 ROUNDS, PARENTS = 5, 40
 CANDIDATES = 600  # a round

@@ -6,9 +6,9 @@ import pandas as pd
 from mgce_ray.battles.battle_arrays import Army, Battles, Vocabulary, match_table, parse_matches
 from mgce_ray.battles.logs import Layout, read_queries
 from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.capability.model import Z
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
+from mgce_ray.common.intervals import Z
 from mgce_ray.tables.table_files import TableSource
 
 

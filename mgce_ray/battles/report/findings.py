@@ -5,8 +5,8 @@ import pandas as pd
 
 from mgce_ray.battles.analysis.army_vectors import matched
 from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.capability.model import Z
 from mgce_ray.common.errors import listing
+from mgce_ray.common.intervals import Z
 
 MOST_UNITS = 100
 DECISIVE = 0.8

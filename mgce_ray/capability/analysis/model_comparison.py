@@ -8,15 +8,16 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from mgce_ray.capability.catalog import CAPABILITY_MODELS
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.mgce import Mgce
-from mgce_ray.capability.model import CapabilityModel, Z
+from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.capability.score_dataset import ScoreDataset
+from mgce_ray.common.intervals import Z
 from mgce_ray.common.mean_std import mean_and_std
 from mgce_ray.common.threads import one_blas_thread
 from mgce_ray.core.embedding_spec import PRETRAINED
 from mgce_ray.fitting.fit_loop import fit_here
-from mgce_ray.fitting.model_kinds import CAPABILITY_MODELS
 from mgce_ray.tables.score_tables import CELL
 
 HIDDEN_SHARE = 0.2

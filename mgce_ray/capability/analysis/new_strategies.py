@@ -9,8 +9,8 @@ from scipy.special import expit
 from mgce_ray.capability.analysis.profiles import Field, Standing, field_of
 from mgce_ray.capability.gp.new_strategy_scores import Placed
 from mgce_ray.capability.mgce_gp import MgceGp
-from mgce_ray.capability.model import Z
 from mgce_ray.common.errors import UserError, suggest
+from mgce_ray.common.intervals import Z
 
 MAX_PROBES = 2500
 

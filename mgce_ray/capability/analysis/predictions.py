@@ -10,10 +10,11 @@ from mgce_ray.capability.analysis.new_strategies import place
 from mgce_ray.capability.gp.base_scores import Table
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.mgce_gp import MgceGp
-from mgce_ray.capability.model import CapabilityModel, Z
+from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.progress_bar import log
+from mgce_ray.common.intervals import Z
+from mgce_ray.common.log import log
 from mgce_ray.common.threads import one_blas_thread
 from mgce_ray.tables.score_tables import CELL
 

@@ -9,9 +9,10 @@ from scipy import special
 
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.mgce import Mgce
-from mgce_ray.capability.model import CapabilityModel, Z
+from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import listing
+from mgce_ray.common.intervals import Z
 
 FEW_SCENARIOS = 3
 WEAKEST = 2

@@ -9,10 +9,10 @@ from mgce_ray.capability.analysis.predictions import COLUMNS
 from mgce_ray.capability.gp.inference import Posterior, Sample, weigh
 from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
 from mgce_ray.capability.mgce_gp import MgceGp
-from mgce_ray.capability.model import Z
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, naming, suggest
+from mgce_ray.common.intervals import Z
 from mgce_ray.common.threads import one_blas_thread
 from mgce_ray.embedding.parameters import embed_parameters
 from mgce_ray.tables.scenario_descriptions import ScenarioDescription

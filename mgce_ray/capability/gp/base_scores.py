@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from mgce_ray.capability.gp.inference import Posterior
 from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
 from mgce_ray.capability.gp.scenario_kernels import likenesses, scenario_order
-from mgce_ray.capability.model import Z
 from mgce_ray.capability.score_dataset import ScoreDataset
+from mgce_ray.common.intervals import Z
 from mgce_ray.common.svd import main_axes
 from mgce_ray.fitting.fit_loop import FitJob, Learner, Weights
 

@@ -33,7 +33,7 @@ TORCHSCRIPT = Format("TorchScript", "torch_networks:load_torchscript")
 ONNX = Format("ONNX", "onnx_networks:load_onnx", ("onnxruntime",), "onnx")
 SB3 = Format("Stable-Baselines3", "sb3:load_sb3", ("stable_baselines3",), "sb3")
 RLLIB = Format("RLlib", "rllib:load_rllib", ("tree", "lz4", "ormsgpack"), "rllib")
-LEARNT = Format("mgce learn", "learned:load_learned")
+LEARNT = Format("mgce learn", "..learnt.team_policy:load_learned")
 STATE_DICT = Format("torch", "state_dicts:load_state_dict")
 _NAME_IT = "Name its class beside `policy`, as in {policy: FILE, network: my_module:MyNetwork}."
 RECORD_KEY, WEIGHTS_FORMAT = "mgce_ray", 1
@@ -143,7 +143,11 @@ def load_checkpoint(path: Path, spec: StrategySpec, seat: Seat, root: str) -> Po
     module, function = kind.loader.split(":")
     add_to_path(root)
     try:
-        load = partial(getattr(importlib.import_module(f"{__package__}.{module}"), function), path, spec)
+        load = partial(
+            getattr(importlib.import_module(module if module[0] == "." else f".{module}", __package__), function),
+            path,
+            spec,
+        )
         if kind is SB3:  # it stacks frames itself, on the same side of its statistics as training did
             return load(seat)
         return with_frame_stack(partial(load, root=root) if kind is STATE_DICT else load, spec.frame_stack, seat)

@@ -1,0 +1,1 @@
+"""Answers from a fitted battle model, as tables."""

@@ -1,0 +1,1 @@
+"""Answers from a fitted capability model, as tables."""

@@ -1,0 +1,1 @@
+"""What any part may need, and none owns: errors, storage, hashing, progress and users' code."""

@@ -1,0 +1,1 @@
+"""The built-in games, as numba kernels that step many episodes at once."""

@@ -1,0 +1,1 @@
+"""Loading other frameworks' checkpoints as policies."""

@@ -1,0 +1,1 @@
+"""Playing the policies that `mgce learn` writes, which include the zoo."""

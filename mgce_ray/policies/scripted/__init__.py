@@ -1,0 +1,1 @@
+"""The hand-written strategies of the built-in games."""

@@ -1,0 +1,1 @@
+"""Users' tables in all their formats and layouts."""

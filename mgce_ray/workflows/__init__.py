@@ -1,0 +1,1 @@
+"""The steps that several public functions share, where playing, fitting and Ray meet."""
