@@ -1,6 +1,6 @@
 """The models by name, and loading any of them."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.battles.models.catalog import NAMES
@@ -19,13 +19,19 @@ def choose(name: str, models: dict[str, M]) -> M:
     return models[name]
 
 
-def load_model(source: Model | PathLike) -> Model:
-    """Read a model folder, or the model of a run folder."""
+def load_model(source: Model | PathLike, kind: str | None = None) -> Any:
+    """Read a model folder, or the model of a run folder. Given a `kind`, refuse a model of another."""
     if isinstance(source, Model):
-        return source
-    stored = read_model(source)
-    with naming(locate(source)):
-        return from_stored(stored)
+        model = source
+    else:
+        stored = read_model(source)
+        with naming(locate(source)):
+            model = from_stored(stored)
+    if kind == "battle" and not isinstance(model, BattleModel):
+        raise UserError(f"{source}: this is a capability model. Fit a battle model with `mgce battle fit`.")
+    if kind == "capability" and isinstance(model, BattleModel):
+        raise UserError(f"{source}: this is a battle model. Use the `mgce battle` commands.")
+    return model
 
 
 def from_stored(stored: StoredModel) -> Model:
