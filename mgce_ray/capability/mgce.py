@@ -9,7 +9,7 @@ import torch
 
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.mgce_network import MEMBERS, Calibration, MgceNetwork
-from mgce_ray.capability.model import CapabilityModel, error_figures, schedule
+from mgce_ray.capability.model import Ability, CapabilityModel, error_figures, schedule
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.common.intervals import Z
 from mgce_ray.fitting.fit_loop import FitJob, Fitter, Learner, Weights, fit_here, fit_loop, seeded
@@ -25,6 +25,7 @@ PRIOR_CHANGE, PRIOR_TRIALS = 0.3, 2
 @dataclass(frozen=True, eq=False, repr=False)
 class Mgce(CapabilityModel):
     name: ClassVar[str] = "mgce"
+    abilities = frozenset({Ability.INTERVALS, Ability.PROFILES, Ability.TRIAL_PLANS})
     network: MgceNetwork
 
     @classmethod

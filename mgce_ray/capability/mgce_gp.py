@@ -13,7 +13,7 @@ from mgce_ray.capability.gp.new_strategy_scores import Newcomers
 from mgce_ray.capability.gp.shift_prior import ShiftPrior
 from mgce_ray.capability.gp.shift_scores import Shift
 from mgce_ray.capability.mgce import Mgce, mgce_job
-from mgce_ray.capability.model import error_figures
+from mgce_ray.capability.model import Ability, error_figures
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.capability.theta_from_probes import Reading
 from mgce_ray.common.threads import one_blas_thread
@@ -24,6 +24,7 @@ from mgce_ray.fitting.model_folder import StoredModel
 @dataclass(frozen=True, eq=False, repr=False)
 class MgceGp(Mgce):
     name: ClassVar[str] = "mgce-gp"
+    abilities = frozenset(Ability)
     newcomers: Newcomers
     learnt: dict[str, np.ndarray]  # of each shift that has trials
 

@@ -1,10 +1,11 @@
 """What every model of a score table can do."""
 
+import enum
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -19,10 +20,26 @@ from mgce_ray.fitting.model_folder import StoredModel
 from mgce_ray.tables.table_files import TableSource
 
 
+class Ability(enum.Enum):
+    """What a model can give besides scores. Each value completes the message "the model cannot give ..."."""
+
+    INTERVALS = "intervals"
+    PROFILES = "a profile"
+    TRIAL_PLANS = "a plan"
+    NEW_STRATEGIES = "results for a new strategy"
+    NEW_PARAMETERS = "scores for new parameters"
+    JOINT_SHIFT_POSTERIOR = "a joint posterior over a shift's cells"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class CapabilityModel(Model):
+    abilities: ClassVar[frozenset[Ability]] = frozenset()
     dataset: ScoreDataset
     validation: dict[str, float]
+
+    @classmethod
+    def can(cls, ability: Ability) -> bool:
+        return ability in cls.abilities
 
     @classmethod
     @abstractmethod

@@ -109,7 +109,7 @@ def read_table(source: TableSource, required: Sequence[str], kind: str, likely: 
     `kind` names a DataFrame in messages, and `likely` columns help to find the header.
     """
     if isinstance(source, pd.DataFrame | pd.Series):
-        table = _from_frame(pd.DataFrame(source), f"the {kind} table")
+        table = _from_frame(pd.DataFrame(source), source.attrs.get("name") or f"the {kind} table")
     elif (file := locate(source)).size() > MAX_BYTES:
         raise UserError(f"{file}: it is over the limit of {MAX_BYTES:,} bytes. Use a part of it, or Parquet.")
     elif file.name.lower().endswith(spreadsheets.SUFFIXES):

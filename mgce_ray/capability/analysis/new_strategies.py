@@ -9,8 +9,10 @@ from scipy.special import expit
 from mgce_ray.capability.analysis.profiles import Field, Standing, field_of
 from mgce_ray.capability.gp.new_strategy_scores import Placed
 from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.capability.model import Ability, CapabilityModel
 from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.common.intervals import Z
+from mgce_ray.tables.score_tables import MANY
 
 MAX_PROBES = 2500
 
@@ -21,6 +23,20 @@ class Newcomer(NamedTuple):
     j: np.ndarray
     placed: Placed
     scores: np.ndarray  # normalised, in every scenario
+
+
+def probes_from_rows(model: CapabilityModel, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Validated rows as the columns that `new_strategy_profile` takes, or None if they must be read as a table."""
+    if not (model.can(Ability.NEW_STRATEGIES) and 0 < len(rows) == len({(r["strategy"], r["scenario"]) for r in rows})):
+        return None
+    if any(row.get("run") or row.get("environment") not in (None, model.dataset.base) for row in rows):
+        return None
+    columns: dict[str, Any] = {
+        key: [row.get(key) for row in rows] for key in ("strategy", "scenario", "score", "stderr")
+    }
+    episodes = np.array([row.get("episodes") or 1 for row in rows])
+    counted, freedom = any(row.get("episodes") for row in rows), np.where(episodes > 1, episodes - 1, MANY)
+    return columns | {"episodes": episodes if counted else episodes * model.dataset.episodes, "freedom": freedom}
 
 
 def place(model: MgceGp, probes: Mapping[str, Any], source: str) -> Iterator[Newcomer]:
