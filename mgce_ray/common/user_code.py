@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from mgce_ray.common.errors import UserError, suggest
+from mgce_ray.common.live_objects import PREFIX, is_live, live_value
 from mgce_ray.common.opened_files import is_library, reading_for
 
-REFERENCE = re.compile(r"[\w.]+:[\w.]+")
+REFERENCE = re.compile(rf"([\w.]+:|{PREFIX})[\w.]+")
 # Weights and settings. Other files that code names are as likely its logs, which change with every run.
 INPUT_SUFFIXES = (
     *(".bin", ".ckpt", ".h5", ".joblib", ".npy", ".npz", ".onnx", ".pickle", ".pkl", ".pt", ".pt2", ".pth"),
@@ -27,6 +28,11 @@ _visit = threading.RLock()  # the working folder and sys.modules belong to the w
 
 
 def import_reference(reference: str, root: str) -> Any:
+    """The object that `reference` names, with the study's folder `root` searched first."""
+    if is_live(reference):
+        add_to_path(root)
+        with reading_for(reference):
+            return live_value(reference)
     module_name, _, attribute = reference.partition(":")
     module = import_module(module_name, root)
     try:
@@ -107,8 +113,8 @@ def import_module(name: str, root: str) -> Any:
 
 
 def package_of(reference: str) -> str:
-    """The top-level name in a `reference` such as `package.module:name`."""
-    return re.split("[.:]", reference)[0]
+    """The top-level name in a `reference` such as `package.module:name`. A live object is a package of its own."""
+    return reference if is_live(reference) else re.split("[.:]", reference)[0]
 
 
 def module_files(module: str, root: str, mentioned: bool = False) -> set[Path]:
@@ -119,7 +125,8 @@ def module_files(module: str, root: str, mentioned: bool = False) -> set[Path]:
         root: the study's folder.
         mentioned: whether to add the weights, settings and modules there that those sources name in a string.
     """
-    package = package_of(module)
+    if is_live(package := package_of(module)):
+        return set()
     files = _sources(package, root)
     if files:
         return _with_dependencies(files, root, mentioned)

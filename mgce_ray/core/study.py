@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from mgce_ray.common.errors import suggest
 from mgce_ray.core import parameter_sampling
@@ -168,6 +169,8 @@ class Study(Spec):
     scenarios: dict[Name, ScenarioSpec] = Field(min_length=1)
     strategies: dict[Name, StrategySpec] = Field(min_length=1)
     shifts: dict[Name, ShiftSpec] = Field(default_factory=dict)
+    # The Python objects that it refers to. Holding them keeps them known, here and wherever the study is sent.
+    live_objects: SkipJsonSchema[tuple[Any, ...]] = Field((), exclude=True, max_length=0)
 
     @model_validator(mode="after")
     def _shifts_fit(self) -> Self:

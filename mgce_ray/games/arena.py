@@ -60,6 +60,7 @@ class Arena(ABC):
     agents: Agents
     horizon: int | None
     turn_based: bool = False
+    truncates_at_horizon = False  # whether the horizon only cuts an episode off, and pays no last reward
     live: int  # episodes still going
     clock: int  # steps that the longest of them has taken
     findings = Findings()  # about the game's wrappers

@@ -1,6 +1,5 @@
 """From a scenario to its arena."""
 
-import copy
 import inspect
 import re
 import warnings
@@ -12,6 +11,7 @@ import gymnasium
 from pydantic import ValidationError
 
 from mgce_ray.common.errors import UserError, explain_invalid, naming, suggest
+from mgce_ray.common.live_objects import is_live, with_live_values
 from mgce_ray.common.user_code import REFERENCE, import_module, import_reference, module_files
 from mgce_ray.core.study import ScenarioSpec
 from mgce_ray.games.arena import Arena
@@ -61,7 +61,7 @@ def game_module(game: str) -> str | None:
     if by_id := GYMNASIUM.fullmatch(game):
         return by_id["module"] or "gymnasium"
     if REFERENCE.fullmatch(game):
-        return game.partition(":")[0]
+        return game if is_live(game) else game.partition(":")[0]
     raise _unknown(game)
 
 
@@ -82,7 +82,7 @@ def game_factory(spec: ScenarioSpec, root: str) -> Callable[[], Any]:
         if by_id["module"]:
             import_module(by_id["module"], root)
         limit = {"max_episode_steps": spec.horizon} if spec.horizon else {}
-        return lambda: _gymnasium(by_id["id"], copy.deepcopy(spec.params) | limit)
+        return lambda: _gymnasium(by_id["id"], with_live_values(spec.params) | limit)
     with naming("game"):
         make = import_reference(spec.game, root)
     if not callable(make):
@@ -91,7 +91,7 @@ def game_factory(spec: ScenarioSpec, root: str) -> Callable[[], Any]:
         inspect.signature(make).bind(**spec.params)
     except TypeError as error:
         raise UserError(f"params: {spec.game} cannot be called with them: {error}.") from error
-    return lambda: make(**copy.deepcopy(spec.params))
+    return lambda: make(**with_live_values(spec.params))
 
 
 def _gymnasium(name: str, params: dict[str, Any]) -> Any:

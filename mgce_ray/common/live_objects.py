@@ -1,0 +1,172 @@
+"""Games, policies and parameters that a study holds as Python objects.
+
+In the study each is replaced by a reference, `live-object:NAME_HASH`. The hash covers its code and data, so a changed
+object is a changed study. The object itself travels to the actors as a pickle.
+"""
+
+import copy
+import io
+import re
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import gymnasium
+
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.fingerprints import fingerprint, is_users_module
+
+PREFIX = "live-object:"
+# An object is known for as long as a study holds it.
+_known: "weakref.WeakValueDictionary[str, LiveObject]" = weakref.WeakValueDictionary()
+
+
+class LiveObject:
+    """An object that is known by `reference` in this process, and in any that it is pickled to."""
+
+    def __init__(self, reference: str, read_pickle: Callable[[], bytes]) -> None:
+        self.reference, self._read_pickle = reference, read_pickle
+
+    @classmethod
+    def of(cls, value: Any, identified_by: Any = None) -> "LiveObject":
+        """Stand for `value`. Its hash is that of `identified_by`, by default the value itself."""
+        name = re.sub(r"\W", "", getattr(value, "__name__", None) or type(value).__name__)
+        try:
+            content = fingerprint(value if identified_by is None else identified_by)
+        except Exception as error:
+            raise _unpicklable(error) from error
+        live = cls.known_as(f"{PREFIX}{name}_{content[:16]}", lambda: _pickled(value))
+        vars(live)["value"] = value
+        return live
+
+    @classmethod
+    def known_as(cls, reference: str, read_pickle: Callable[[], bytes]) -> "LiveObject":
+        """The object with this `reference`. If it is not known yet, it will be loaded from `read_pickle()`."""
+        return _known.setdefault(reference, cls(reference, read_pickle))
+
+    @cached_property
+    def pickle(self) -> bytes:
+        return self._read_pickle()
+
+    @cached_property
+    def value(self) -> Any:
+        value, registered_games = cloudpickle.loads(self.pickle)
+        for name, spec in registered_games.items():
+            if name not in gymnasium.registry:
+                with suppress(ImportError):  # this machine may lack a library that the study does not use
+                    gymnasium.registry[name] = cloudpickle.loads(spec)
+        return value
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _arrived, (self.reference, self.pickle)
+
+
+def _arrived(reference: str, pickle: bytes) -> LiveObject:
+    return LiveObject.known_as(reference, lambda: pickle)
+
+
+def is_live(value: object) -> bool:
+    """Whether `value` is a reference to a live object."""
+    return isinstance(value, str) and value.startswith(PREFIX)
+
+
+def known_objects() -> list[LiveObject]:
+    return list(_known.values())
+
+
+def live_value(reference: str) -> Any:
+    """The object that `reference` stands for."""
+    if reference not in _known:
+        raise UserError(f"{reference} was a Python object in a dict. Give that dict, or its run folder.")
+    return _known[reference].value
+
+
+def with_live_values(value: Any) -> Any:
+    """A deep copy of the parameter `value`, with each reference replaced by its object."""
+    if isinstance(value, dict):
+        return {key: with_live_values(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [with_live_values(part) for part in value]
+    return copy.deepcopy(live_value(value) if is_live(value) else value)
+
+
+class SavedSb3Model:
+    """A Stable-Baselines3 `model` as the files that it saves, so that it plays exactly as its checkpoint would."""
+
+    def __init__(self, model: Any) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(Path(folder, "model.zip"))
+            if statistics := model.get_vec_normalize_env():
+                statistics.save(Path(folder, "model_vecnormalize.pkl"))
+            self._files = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+    @contextmanager
+    def checkpoint(self) -> Iterator[Path]:
+        """Yields the path of its zip file."""
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in self._files.items():
+                Path(folder, name).write_bytes(content)
+            yield Path(folder, "model.zip")
+
+
+def live_policy(policy: Any) -> LiveObject:
+    """Stand for `policy` as it is now. Playing it changes nothing in a network that is being trained."""
+    torch = sys.modules.get("torch")
+    if hasattr(policy, "get_vec_normalize_env"):
+        statistics = policy.get_vec_normalize_env()
+        scaling = [getattr(statistics, name, None) for name in ("norm_obs", "obs_rms", "clip_obs", "epsilon")]
+        design = type(policy.policy), policy.policy_kwargs, str(policy.observation_space), str(policy.action_space)
+        return LiveObject.of(SavedSb3Model(policy), (design, dict(policy.policy.state_dict()), scaling))
+    is_network = torch and isinstance(policy, torch.nn.Module)
+    return LiveObject.of(copy.deepcopy(policy).cpu().eval() if is_network else policy)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if not (isinstance(obj, type) and isinstance(reduced, tuple)):
+            return reduced
+        # With its tracking id, a class that is loaded in the process that pickled it would overwrite the original.
+        arguments = (None if isinstance(a, str) and re.fullmatch("[0-9a-f]{32}", a) else a for a in reduced[1])
+        return reduced[0], tuple(arguments), *reduced[2:]
+
+
+def _pickled(value: Any) -> bytes:
+    """The user's own modules go by value, since what is in memory may differ from their files.
+
+    So do the games that are registered with Gymnasium, which a factory may make by id.
+    """
+    already = cloudpickle.list_registry_pickle_by_value()
+    modules = [module for name, module in list(sys.modules.items()) if is_users_module(name) and name not in already]
+    modules = list({module.__name__: module for module in modules if module.__name__ in sys.modules}.values())
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        registered_games = {}
+        for name, spec in gymnasium.registry.items():
+            with suppress(Exception):
+                registered_games[name] = _dumps(spec)
+        return _dumps((value, registered_games))
+    except Exception as error:
+        raise _unpicklable(error) from error
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _dumps(value: Any) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+def _unpicklable(error: Exception) -> UserError:
+    return UserError(
+        f"it cannot be sent to the actors ({type(error).__name__}: {error}). Open files and connections inside the "
+        "function that uses them; or put it in a module, and name it as `module:name`."
+    )
