@@ -1,4 +1,4 @@
-"""Weights & Biases. Nothing that goes wrong here may fail the job."""
+"""Tracking a job in Weights & Biases. Nothing that goes wrong here may fail the job."""
 
 import numbers
 import tempfile
@@ -13,39 +13,48 @@ from mgce_ray.common.log import log
 from mgce_ray.common.threads import in_thread
 from mgce_ray.fitting.model import Model
 
-MOST_ROWS = 10_000
-FINISH_SECONDS = 120
+MAX_TABLE_ROWS = 10_000  # of a table that is sent; the files that the job writes have all of them
+CONNECT_SECONDS = 30
+FINISH_SECONDS = 120  # for the last uploads
 
 
 @contextmanager
 def tracked(project: str | None, job: str, config: dict[str, Any]) -> Iterator[None]:
-    """Send what the body emits to one new run in `project`, which may be `ENTITY/PROJECT`."""
+    """Send the tracking events of the `with` block to one new run in `project`, which may be `ENTITY/PROJECT`."""
     if project is None:
         yield
         return
-    tracker, status = _Tracker(project, job, config), 1
+    tracker = _Tracker(project, job, config)
+    exit_code = 1
     tracking_events.listeners.append(tracker.log)
     try:
         yield
-        status = 0
+        exit_code = 0
     finally:
         tracking_events.listeners.remove(tracker.log)
-        tracker.finish(status)
+        tracker.finish(exit_code)
 
 
 class _Tracker:
     def __init__(self, project: str, job: str, config: dict[str, Any]) -> None:
         self._run: Any = None
         self._warned = False
-        with self._shielded():
+        with self._failures_as_warning():
             import wandb
 
             entity, _, project = project.rpartition("/")
             # Only results go out: no console, code, git state or description of the machine.
             settings = wandb.Settings(
-                silent=True, console="off", init_timeout=30, login_timeout=30, disable_git=True, save_code=False,
-                x_disable_meta=True, x_disable_stats=True, x_save_requirements=False,
-            )  # fmt: skip
+                silent=True,
+                console="off",
+                init_timeout=CONNECT_SECONDS,
+                login_timeout=CONNECT_SECONDS,
+                disable_git=True,
+                save_code=False,
+                x_disable_meta=True,
+                x_disable_stats=True,
+                x_save_requirements=False,
+            )
             self._run = wandb.init(
                 entity or None, project, job_type=job, config=config, settings=settings, reinit="create_new"
             )
@@ -53,21 +62,22 @@ class _Tracker:
 
     def log(self, values: dict[str, Any]) -> None:
         if self._run:
-            with self._shielded():
+            with self._failures_as_warning():
                 self._run.log(
-                    {name: self._converted(name, value) for name, value in values.items() if value is not None}
+                    {name: self._to_wandb(name, value) for name, value in values.items() if value is not None}
                 )
 
-    def finish(self, status: int) -> None:
+    def finish(self, exit_code: int) -> None:
         if self._run:  # with its server gone, the client would retry for days
-            with self._shielded():
-                in_thread(lambda: self._run.finish(status)).result(FINISH_SECONDS)
+            with self._failures_as_warning():
+                in_thread(lambda: self._run.finish(exit_code)).result(FINISH_SECONDS)
 
-    def _converted(self, name: str, value: Any) -> Any:
+    def _to_wandb(self, name: str, value: Any) -> Any:
+        """A table, model, number or Plotly figure in the form that `log` takes. A model is uploaded as an artifact."""
         import wandb
 
         if isinstance(value, pd.DataFrame):
-            return wandb.Table(dataframe=value.head(MOST_ROWS).reset_index(drop=True))
+            return wandb.Table(dataframe=value.head(MAX_TABLE_ROWS).reset_index(drop=True))
         if isinstance(value, Model):
             with tempfile.TemporaryDirectory() as folder:
                 value.save(folder)
@@ -78,7 +88,7 @@ class _Tracker:
         return value if isinstance(value, numbers.Number) else wandb.Plotly(value)
 
     @contextmanager
-    def _shielded(self) -> Iterator[None]:
+    def _failures_as_warning(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -41,9 +41,10 @@ if __name__ == "__main__":
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         study = study_with_a_module(folder / "laptop")
         mgce_ray.rollout(study, folder / "alone", workers=1)
-        hidden = ["sh", "-c", f'mount -t tmpfs none {folder} && exec "$@"', "-"]
+        # Workers mount an empty folder over the driver's.
+        hide_folder = ["sh", "-c", f'mount -t tmpfs none {folder} && exec "$@"', "-"]
         hosts = [
-            (f"10.77.0.{n + 1}", ["ip", "netns", "exec", name, *hidden * bool(n)])
+            (f"10.77.0.{n + 1}", ["ip", "netns", "exec", name, *(hide_folder if n else [])])
             for n, name in enumerate(namespaces(stack))
         ]
         record = submit_and_lose_a_node(stack.enter_context(Cluster(hosts)), study, folder / "run")

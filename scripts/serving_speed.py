@@ -24,10 +24,13 @@ import urllib3
 import mgce_ray
 from mgce_ray.battles.battle_arrays import army_counts, army_texts
 
-SECONDS, SOAK_SECONDS, SWAP_SECONDS, BULK = 6, 600, 10, 10_000
+SECONDS = 6  # of each measurement
+SOAK_SECONDS, SWAP_SECONDS = 600, 10  # the soak's length, and the time between new models in it
+BULK = 10_000  # battles in one large request
 
 
 def bodies(war, skills) -> tuple[dict[str, dict], pd.DataFrame]:
+    """One small request for each quick route, and a table of BULK different battles."""
     sample = war.examples[np.arange(BULK) % len(war.examples)]
     counts = sample.counts + (sample.counts > 0) * (np.arange(BULK) // len(war.examples))[:, None, None]
     table = pd.DataFrame(
@@ -44,6 +47,7 @@ def bodies(war, skills) -> tuple[dict[str, dict], pd.DataFrame]:
 
 
 def load(url: str, route: str, body: dict, connections: int, seconds: int = SECONDS) -> dict[str, float]:
+    """Repeat one request with wrk. The median latency is in milliseconds."""
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
         script.write(
             f'wrk.method = "POST"; wrk.headers["Content-Type"] = "application/json"; wrk.body = [==[{json.dumps(body)}]==]\n'
@@ -52,7 +56,7 @@ def load(url: str, route: str, body: dict, connections: int, seconds: int = SECO
             'done = function(s, l) local e = s.errors; print("=", s.requests, s.duration, l:percentile(50), e.status + e.connect + e.read + e.write + e.timeout) end'
         )
         script.flush()
-        said = subprocess.check_output(
+        output = subprocess.check_output(
             [
                 "wrk",
                 "-t1",
@@ -66,18 +70,18 @@ def load(url: str, route: str, body: dict, connections: int, seconds: int = SECO
             ],
             text=True,
         )
-    count, microseconds, median, failed = map(float, re.search(r"^=(.*)", said, re.M)[1].split())
+    count, microseconds, median, failed = map(float, re.search(r"^=(.*)", output, re.M)[1].split())
     return {"requests": count, "rate": count / microseconds * 1e6, "median": median / 1000, "failed": failed}
 
 
-def measure(url: str, asked: dict[str, dict]) -> dict:
-    found = {}
-    for route, body in asked.items():
+def measure(url: str, requests: dict[str, dict]) -> dict:
+    figures = {}
+    for route, body in requests.items():
         load(url, route, body, 4, 2)
         many, one = load(url, route, body, 32), load(url, route, body, 1)
         assert many["failed"] == one["failed"] == 0
-        found |= {(route, "requests/s"): many["rate"], (route, "median ms"): one["median"]}
-    return found
+        figures |= {(route, "requests/s"): many["rate"], (route, "median ms"): one["median"]}
+    return figures
 
 
 @contextmanager
@@ -97,17 +101,19 @@ def stock(war, skills):
     from starlette.responses import Response
 
     from mgce_ray.distributed.runtime import ray_session
-    from mgce_ray.serving import replies as answers
+    from mgce_ray.serving import replies
 
     @serve.deployment
     class Stock:
         def __init__(self):
+            self.routes = replies.all_routes()
             self.models = {"war": mgce_ray.load_model(war), "skills": mgce_ray.load_model(skills)}
 
         async def __call__(self, request):
-            route, name = request.url.path.split("/")[-2:]
-            answer = answers.ROUTES[route].call(self.models[name], answers.parsed(route, await request.body()))
-            return Response(answers.replied(self.models[name], answer)[1])
+            route_name, model_name = request.url.path.split("/")[-2:]
+            route, model = self.routes[route_name].route, self.models[model_name]
+            answer = route.respond(model, replies.parse_request(route, await request.body()))
+            return Response(replies.success(model, answer).body)
 
     with ray_session():
         serve.start(http_options={"host": "127.0.0.1", "port": 8123})
@@ -129,9 +135,9 @@ def timed(call) -> float:
 
 def speed(war: Path, skills: Path) -> None:
     model = mgce_ray.load_model(war)
-    asked, table = bodies(model, mgce_ray.load_model(skills))
+    requests, table = bodies(model, mgce_ray.load_model(skills))
     with ours(war, skills) as (url, _):
-        own, remote = measure(url, asked), mgce_ray.connect(url, "war")
+        our_figures, remote = measure(url, requests), mgce_ray.connect(url, "war")
         battles = [{"a": army_counts(a, "a"), "b": army_counts(b, "b"), "terrain": t} for a, b, t in table.to_numpy()]
         body, headers = json.dumps({"battles": battles}), {"Content-Type": "application/json"}
         bulk = {
@@ -144,8 +150,8 @@ def speed(war: Path, skills: Path) -> None:
             "client": timed(lambda: remote.predict(table)),
         }
     with stock(war, skills) as url:
-        theirs = measure(url, asked)
-    print(pd.DataFrame({"ours": own, "stock": theirs}).eval("ratio = ours / stock").round(2))
+        stock_figures = measure(url, requests)
+    print(pd.DataFrame({"ours": our_figures, "stock": stock_figures}).eval("ratio = ours / stock").round(2))
     print(
         {
             name: f"{seconds:.3f} s, {bulk['library'] / seconds:.2f} of the library's throughput"
@@ -156,12 +162,12 @@ def speed(war: Path, skills: Path) -> None:
 
 def soak(war: Path, skills: Path) -> None:
     models = {"war": mgce_ray.load_model(war), "skills": mgce_ray.load_model(skills)}
-    asked, memory, swaps = bodies(*models.values())[0], [], 0
+    requests, memory, swaps = bodies(*models.values())[0], [], 0
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         for name, model in models.items():
             model.save(Path(folder, name))
         with ours(Path(folder, "war"), Path(folder, "skills")) as (url, server):
-            loads = [pool.submit(load, url, route, body, 8, SOAK_SECONDS) for route, body in asked.items()]
+            loads = [pool.submit(load, url, route, body, 8, SOAK_SECONDS) for route, body in requests.items()]
             while not all(one.done() for one in loads):
                 swaps += 1
                 new = [replace(model, validation=model.validation | {"swap": swaps}) for model in models.values()]
@@ -170,7 +176,7 @@ def soak(war: Path, skills: Path) -> None:
                 time.sleep(SWAP_SECONDS)
                 assert [mgce_ray.connect(url, name).version for name in models] == [model.version for model in new]
                 memory.append(sum(process.memory_full_info().pss for process in server.children(recursive=True)) / 1e6)
-    print({route: one.result() for route, one in zip(asked, loads, strict=True)})
+    print({route: one.result() for route, one in zip(requests, loads, strict=True)})
     print(f"{swaps} swaps of each model. MB by the minute: {np.round(memory[5::6]).tolist()}")
 
 

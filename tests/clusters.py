@@ -23,10 +23,10 @@ def free_ports(count):
 
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition did not come true in time"
         time.sleep(0.05)
-    return found
+    return result
 
 
 class Cluster(ExitStack):
@@ -60,10 +60,14 @@ class Cluster(ExitStack):
         (host, wrapper), folder = self.hosts[number], self.folder / str(number)
         folder.mkdir()
         options = options or ("--num-cpus=1", f"--address={self.hosts[0][0]}:{self.port}")
-        own = [f"--node-ip-address={host}", f"--temp-dir={folder}", f"--dashboard-agent-listen-port={free_ports(1)[0]}"]
-        own += ["--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
+        common = [
+            f"--node-ip-address={host}",
+            f"--temp-dir={folder}",
+            f"--dashboard-agent-listen-port={free_ports(1)[0]}",
+        ]
+        common += ["--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
         with (folder / "log").open("w") as log:
-            command = [*wrapper, BIN / "ray", "start", "--block", *own, *options]
+            command = [*wrapper, BIN / "ray", "start", "--block", *common, *options]
             env = self.env | {"NODE_NUMBER": str(number), "PYTHONUNBUFFERED": "1"}
             self.nodes.append(subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log))
         wait_for(lambda: "--block" in (folder / "log").read_text() or self.nodes[-1].poll() is not None)

@@ -42,13 +42,13 @@ def test_one_run_gets_the_configuration_progress_losses_tables_figures_and_model
     )
     model = mgce_ray.run(study, tmp_path / "run", wandb="games").model
     [file] = tmp_path.glob("wandb/offline-run-*/*.wandb")
-    found = list(records(file))
-    assert any(record.run.project == "games" for record in found)
-    assert {u.key: u.value_json for r in found for u in r.run.config.update}["episodes"] == "17"
-    logged = {item.key or item.nested_key[0] for record in found for item in record.history.item}
+    logged_records = list(records(file))
+    assert any(record.run.project == "games" for record in logged_records)
+    assert {u.key: u.value_json for r in logged_records for u in r.run.config.update}["episodes"] == "17"
+    logged = {item.key or item.nested_key[0] for record in logged_records for item in record.history.item}
     assert {"progress/Playing the base environment", "loss/0", "scores", "profile", "predictions"} <= logged
     assert any(name.startswith("figures/") for name in logged)
-    [artifact] = [record.artifact for record in found if record.artifact.type == "model"]
+    [artifact] = [record.artifact for record in logged_records if record.artifact.type == "model"]
     assert json.loads(artifact.metadata)["version"] == model.version
     assert "manifest.json" in [entry.path for entry in artifact.manifest.contents]
 

@@ -1,9 +1,10 @@
-"""Serving models over HTTP."""
+"""`serve`: models over HTTP."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from mgce_ray.api.arguments import in_range
 from mgce_ray.common.argument_names import argument
@@ -13,7 +14,7 @@ from mgce_ray.distributed.runtime import is_embedded, ray_session
 from mgce_ray.fitting.model_folder import find_model
 from mgce_ray.fitting.model_kinds import load_model
 from mgce_ray.rollouts.run_folder import RunFolder
-from mgce_ray.serving.hosting import bearer_token, fast_settings, free_port, hosted, on_this_node, require_rays_token
+from mgce_ray.serving import hosting
 
 
 @contextmanager
@@ -27,39 +28,64 @@ def serve(
     metrics_port: int | None = None,
     address: str | None = None,
 ) -> Iterator[str]:
-    """Serve model or run folders while the `with` block lasts, and yield the URL.
+    """Serve models over HTTP while the `with` block lasts. A new model saved to a served folder takes over in seconds.
 
-    A model takes its folder's name, or its run's; `NAME=PATH` gives it another. Port 0 picks a free one. Any host but
-    127.0.0.1 needs a bearer `token`, by default MGCE_TOKEN.
+    Args:
+        *models: model folders or run folders. Each is served under its folder's name, or under NAME if it is given as
+            `NAME=PATH`.
+        host: the address to listen on. Any but 127.0.0.1 needs a `token`.
+        port: to listen on; 0 picks a free one.
+        token: the bearer token that callers must send, of 16 or more characters. By default it is the variable
+            MGCE_TOKEN.
+        replicas: how many copies of the service to run.
+        max_replicas: add copies under load, up to this many.
+        metrics_port: where the embedded Ray exports Prometheus metrics.
+        address: of a Ray cluster to serve on. By default it is the variable RAY_ADDRESS, or else an embedded Ray.
+
+    Returns:
+        A context manager that yields the server's URL, for `connect`.
+
+    Raises:
+        UserError: a folder holds no model, the port is taken, the token is missing, or Ray Serve is already running.
+
+    Example:
+        >>> import mgce_ray
+        >>> from mgce_ray.datasets import make_battles
+        >>> model = mgce_ray.battle.fit(make_battles(count=300), "war", model="logistic")
+        >>> with mgce_ray.serve("war", port=0) as url:
+        ...     print(url, mgce_ray.connect(url, "war").version == model.version)
+        http://127.0.0.1:... True
     """
-    paths, host = _named(models), "127.0.0.1" if host == "localhost" else host
-    token = bearer_token(token, required=host != "127.0.0.1")
-    in_range(
-        argument("max_replicas"), max_replicas or replicas, in_range(argument("replicas"), replicas, 1, 1000), 1000
-    )
+    paths = _paths_by_name(models)
+    host = "127.0.0.1" if host == "localhost" else host
+    token = hosting.bearer_token(token, required=host != "127.0.0.1")
+    in_range(argument("replicas"), replicas, 1, hosting.MAX_REPLICAS)
+    in_range(argument("max_replicas"), max_replicas or replicas, replicas, hosting.MAX_REPLICAS)
     for path in paths.values():
-        load_model(path)
-    port = free_port(host, port)
-    metrics_port = metrics_port and free_port("127.0.0.1", metrics_port, "metrics_port")
-    with fast_settings(), ray_session(address, metrics_port=metrics_port):
-        from mgce_ray.serving.deployment import QUIET, Settings, build  # Serve reads its settings when it is imported
+        load_model(path)  # to refuse a broken one before Ray starts
+    port = hosting.free_port(host, port)
+    metrics_port = metrics_port and hosting.free_port("127.0.0.1", metrics_port, "metrics_port")
+    with hosting.fast_settings(), ray_session(address, metrics_port=metrics_port):
+        from mgce_ray.serving import deployment  # Serve reads its settings when it is imported
 
         if is_embedded():
-            require_rays_token()
-        if metrics_port and not is_embedded():
+            hosting.require_ray_token()
+        elif metrics_port:
             raise UserError(f"{argument('metrics_port')} is for the embedded Ray. A cluster has its own.")
-        local = any(locate(path).is_local for path in paths.values())
-        settings = Settings(models=paths, replicas=replicas, max_replicas=max_replicas)
-        with hosted(build(settings, token, {"num_cpus": 0} | (on_this_node() if local else {})), QUIET, host, port):
+        actor_options: dict[str, Any] = {"num_cpus": 0}
+        if any(locate(path).is_local for path in paths.values()):
+            actor_options |= hosting.on_this_node()
+        settings = deployment.Settings(models=paths, replicas=replicas, max_replicas=max_replicas)
+        with hosting.hosted(deployment.build(settings, token, actor_options), deployment.QUIET_LOGGING, host, port):
             yield f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
 
 
-def _named(models: tuple[PathLike, ...]) -> dict[str, str]:
+def _paths_by_name(models: tuple[PathLike, ...]) -> dict[str, str]:
     paths: dict[str, str] = {}
     for name, path in map(_name_and_path, models):
         if name in paths:
             raise UserError(f"{locate(path)}: two models would be called {name!r}. Name one with NAME=PATH.")
-        # Not resolved, so that a link can be pointed at another folder later.
+        # Links are not resolved, so that one can be pointed at another folder later.
         paths[name] = str(path) if "://" in str(path) else os.path.abspath(os.path.expanduser(str(path)))
     if not paths:
         raise UserError("there is nothing to serve. Give one or more model folders.")
@@ -67,7 +93,9 @@ def _named(models: tuple[PathLike, ...]) -> dict[str, str]:
 
 
 def _name_and_path(model: PathLike) -> tuple[str, PathLike]:
-    if (explicit := re.fullmatch(r"([^=/]+)=(.+)", str(model))) and not os.path.isdir(str(model)):
-        return explicit[1], explicit[2]
+    named = re.fullmatch(r"([^=/]+)=(.+)", str(model))
+    if named and not os.path.isdir(str(model)):
+        return named[1], named[2]
     folder = find_model(model)
-    return (folder.parent if folder.name == "model" and RunFolder(folder.parent).exists() else folder).name, model
+    in_run_folder = folder.name == "model" and RunFolder(folder.parent).exists()
+    return (folder.parent.name if in_run_folder else folder.name), model

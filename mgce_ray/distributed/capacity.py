@@ -8,9 +8,12 @@ import ray
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.log import log
 from mgce_ray.core.resources import Resources
+from mgce_ray.distributed.ray_internals import autoscaler_node_groups
 from mgce_ray.distributed.runtime import is_embedded
 
 NODE_PATIENCE = 30  # seconds for a node to join a cluster that does not say which it can add
+POLL_SECONDS = 0.5
+ROUNDING_SLACK = 1e-6  # so that 0.3 GPUs hold three workers of 0.1, although 0.3 / 0.1 < 3 in floating point
 
 
 def ray_options(resources: Resources) -> dict[str, float]:
@@ -18,41 +21,43 @@ def ray_options(resources: Resources) -> dict[str, float]:
 
 
 def live_nodes() -> dict[str, dict[str, float]]:
+    """Each live node's resources, by its id."""
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
 def capacity(resources: Resources) -> int:
-    """How many such workers the present nodes hold."""
-    return sum(_fitting(resources, node) for node in live_nodes().values())
+    """How many workers with these resources the present nodes hold."""
+    return sum(_workers_per_node(resources, node) for node in live_nodes().values())
 
 
-def most_possible(resources: Resources) -> float:
-    """The same, with all the nodes that the autoscaler may add."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = [(_fitting(resources, dict(g.resources)), g.max_count) for g in getattr(config, "node_group_configs", ())]
-    return max(capacity(resources), sum(each * (math.inf if most < 0 else most) for each, most in groups if each))
+def max_capacity(resources: Resources) -> float:
+    """How many they would hold with all the nodes that the autoscaler may add."""
+    autoscaled = 0.0
+    for group in autoscaler_node_groups():
+        if per_node := _workers_per_node(resources, group.resources):
+            autoscaled += per_node * (math.inf if group.max_count < 0 else group.max_count)
+    return max(capacity(resources), autoscaled)
 
 
-def require_room(resources: Resources, count: int = 1, asked: str = "resources") -> None:
-    """Ray would wait for ever for a node that can never come."""
-    if most_possible(resources) >= count:
+def require_room(resources: Resources, count: int = 1, setting: str = "resources") -> None:
+    """Refuse the `setting` that asks for `count` workers if they can never be placed. Ray would wait for ever."""
+    if max_capacity(resources) >= count:
         return
-    deadline = time.monotonic() + (0 if is_embedded() else NODE_PATIENCE)
+    deadline = time.monotonic()
     if not is_embedded():
+        deadline += NODE_PATIENCE
         log.info("The cluster has no room for this work. Waiting %d s for a node to join.", NODE_PATIENCE)
-    while most_possible(resources) < count:
+    while max_capacity(resources) < count:
         if time.monotonic() >= deadline:
             nodes = live_nodes().values()
-            largest = (max(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU", "memory"))
+            cpus, gpus, memory = (max(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU", "memory"))
             raise UserError(
-                f"{asked}: the cluster has room for {capacity(resources)} worker(s) of {resources}, not {count}. Its "
-                "nodes have at most {:g} CPUs, {:g} GPUs and {:,.0f} bytes. Ask for less, or add nodes.".format(
-                    *largest
-                )
+                f"{setting}: the cluster has room for {capacity(resources)} worker(s) of {resources}, not {count}. Its "
+                f"nodes have at most {cpus:g} CPUs, {gpus:g} GPUs and {memory:,.0f} bytes. Ask for less, or add nodes."
             )
-        time.sleep(0.5)
+        time.sleep(POLL_SECONDS)
 
 
-def _fitting(resources: Resources, node: dict[str, float]) -> int:
-    asked = {"CPU": resources.cpus, "GPU": resources.gpus, "memory": resources.memory}
-    return min(int(node.get(name, 0) / amount + 1e-6) for name, amount in asked.items() if amount)
+def _workers_per_node(resources: Resources, node: dict[str, float]) -> int:
+    needs = {"CPU": resources.cpus, "GPU": resources.gpus, "memory": resources.memory}
+    return min(int(node.get(name, 0) / amount + ROUNDING_SLACK) for name, amount in needs.items() if amount)

@@ -8,23 +8,26 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 @ray.remote(num_cpus=0)
 class CheckpointActor:
+    """Jobs are known by their position in the list given to `fit_on_ray`."""
+
     def __init__(self) -> None:
-        self._states: dict[int, bytes] = {}
-        self._news: list[tuple[int, int, float]] = []
+        self._checkpoints: dict[int, bytes] = {}
+        self._losses: list[tuple[int, float]] = []
 
-    def keep(self, job: int, step: int, loss: float, state: bytes | None) -> None:
-        self._news.append((job, step, loss))
-        if state:
-            self._states[job] = state
+    def record(self, job: int, loss: float, checkpoint: bytes | None) -> None:
+        self._losses.append((job, loss))
+        if checkpoint:
+            self._checkpoints[job] = checkpoint
 
-    def states(self, jobs: list[int]) -> dict[int, bytes]:
-        return {job: self._states[job] for job in jobs if job in self._states}
+    def latest_checkpoints(self, jobs: list[int]) -> dict[int, bytes]:
+        return {job: self._checkpoints[job] for job in jobs if job in self._checkpoints}
 
-    def news(self) -> list[tuple[int, int, float]]:
-        news, self._news = self._news, []
-        return news
+    def take_losses(self) -> list[tuple[int, float]]:
+        """The jobs and losses that were recorded since the last call."""
+        losses, self._losses = self._losses, []
+        return losses
 
 
 def start_checkpoint_actor() -> Any:
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return CheckpointActor.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+    this_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return CheckpointActor.options(scheduling_strategy=this_node).remote()  # type: ignore[attr-defined]

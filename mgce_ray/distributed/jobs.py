@@ -1,4 +1,4 @@
-"""Ray's Jobs API."""
+"""Submitting a job through Ray's Jobs API, and following its log."""
 
 import asyncio
 import logging
@@ -17,46 +17,50 @@ from ray.job_submission import JobSubmissionClient
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.threads import in_thread
 
+RECONNECT_SECONDS = 1
 
-class Jobs:
+
+class JobClient:
+    """A client of the dashboard at `address`, whose failures are user errors."""
+
     def __init__(self, address: str) -> None:
         self.address = address
         logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
-        # Ray would otherwise prefer these variables to the address given.
-        with self._explained(), mock.patch.dict(os.environ, {"RAY_API_SERVER_ADDRESS": address}):
+        # Ray would otherwise prefer this variable, or RAY_ADDRESS, to the address given.
+        with self._as_user_errors(), mock.patch.dict(os.environ, {"RAY_API_SERVER_ADDRESS": address}):
             self._client = JobSubmissionClient(address)
 
     def submit(self, entrypoint: str, runtime_env: dict[str, Any]) -> str:
-        with self._explained():
+        with self._as_user_errors():
             return self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env)
 
     def follow(self, job: str) -> int:
         """Copy the job's log to standard output until it ends, and return its exit status."""
-        shown = 0
+        printed = 0  # characters; each new connection sends the log from its start
 
         async def tail() -> None:
-            nonlocal shown
-            seen = 0
+            nonlocal printed
+            received = 0
             async for text in self._client.tail_job_logs(job):
-                sys.stdout.write(text[max(shown - seen, 0) :])
+                sys.stdout.write(text[max(printed - received, 0) :])
                 sys.stdout.flush()
-                seen += len(text)
-                shown = max(shown, seen)
+                received += len(text)
+                printed = max(printed, received)
 
-        with self._explained():
+        with self._as_user_errors():
             while True:
                 with suppress(RuntimeError, aiohttp.ClientError):  # a proxy may cut a long connection
                     in_thread(lambda: asyncio.run(tail())).result()  # a notebook's thread has its own loop
                 if (info := self._client.get_job_info(job)).status.is_terminal():
                     break
-                time.sleep(1)
+                time.sleep(RECONNECT_SECONDS)
         if info.status != "SUCCEEDED" and not info.driver_exit_code:
             print(f"The job is {info.status.lower()}. {info.message}", file=sys.stderr)
         code = info.driver_exit_code or int(info.status != "SUCCEEDED")
-        return code if code >= 0 else 128 - code
+        return code if code >= 0 else 128 - code  # as a shell reports death by a signal
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_user_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, RuntimeError, ValueError, AuthenticationError) as error:

@@ -8,7 +8,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 from unittest import mock
 
 import psutil
@@ -16,47 +15,65 @@ import ray
 
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.log import log
+from mgce_ray.distributed import ray_internals
 
-_EMBEDDED_ENVIRONMENT = {
-    # Despite its name, this keeps Ray's ports on loopback on every platform.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+EMBEDDED_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Ray Train otherwise notices that a fit has ended only every two seconds.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     # One process fewer to start: nobody drains this node.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
-_embedding = threading.Event()
+KILL_WAIT_SECONDS = 3  # for killed processes to disappear, which takes milliseconds unless the machine is overloaded
+_embedded_ray_running = threading.Event()
 
 
 @contextmanager
 def ray_session(
     address: str | None = None, workers: int | None = None, metrics_port: int | None = None
 ) -> Iterator[None]:
-    """An embedded Ray offers at least `workers` CPUs."""
+    """Have a Ray while the `with` block lasts, so that the calls inside share it and do not each start their own.
+
+    A Ray that this process already has is used, and left running. Otherwise the block joins the cluster at `address`
+    or, without one, starts an embedded Ray that listens only on loopback and stops when the block ends.
+
+    Args:
+        address: of the cluster to join, as `HOST:PORT` or `auto`; or `local` for an embedded Ray. By default it is
+            the variable RAY_ADDRESS.
+        workers: an embedded Ray offers at least this many CPUs, even if the machine has fewer.
+        metrics_port: where an embedded Ray exports its Prometheus metrics.
+
+    Returns:
+        A context manager, which yields nothing.
+
+    Raises:
+        UserError: the cluster cannot be joined, or `address` is a URL, which is for `submit`.
+
+    Example:
+        >>> import mgce_ray
+        >>> import ray
+        >>> with mgce_ray.ray_session():
+        ...     ray.get(ray.put("shared"))
+        'shared'
+    """
     address = address or os.environ.get("RAY_ADDRESS")
     if ray.is_initialized():
         yield
     elif address and address.startswith(("http:", "https:", "ray:")):
         raise UserError(f"{address}: to use a cluster from outside it, run `mgce submit` with its dashboard's URL.")
     else:
-        own = _joined(address) if address and address != "local" else _embedded(workers, metrics_port)
-        # Ray prints notices, as of a lost actor, on standard output among the results, whatever `log_to_driver` says.
-        with mock.patch("ray._private.worker.print_to_stdstream", _log_notice), own:
+        session = _joined(address) if address and address != "local" else _embedded(workers, metrics_port)
+        with ray_internals.notices_to_debug_log(), session:
             yield
 
 
 def is_embedded() -> bool:
-    return _embedding.is_set()
+    """Whether `ray_session` started the running Ray in this process."""
+    return _embedded_ray_running.is_set()
 
 
 def cluster_size(resource: str) -> int:
     return int(ray.cluster_resources().get(resource, 0))
-
-
-def _log_notice(notice: dict[str, Any], **_: object) -> None:
-    log.debug("Ray: %s", "\n".join(notice["lines"]))
 
 
 @contextmanager
@@ -76,53 +93,53 @@ def _joined(address: str) -> Iterator[None]:
 @contextmanager
 def _embedded(workers: int | None, metrics_port: int | None) -> Iterator[None]:
     cpus = workers if workers and workers > (os.cpu_count() or 1) else None
-    me, earlier = psutil.Process(), set(psutil.Process().children())
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    started: set[psutil.Process] = set()
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    previous_handler = signal.getsignal(signal.SIGTERM)
+    previous_children = set(psutil.Process().children())
+    daemons: set[psutil.Process] = set()
     try:
-        with (
-            mock.patch.dict(os.environ, _EMBEDDED_ENVIRONMENT),
-            # Ray reads that variable when it is imported, which a caller may have done already.
-            mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-            # Without a dashboard, that server only gathers usage statistics. Even when they are off it asks the
-            # cloud metadata addresses where it is, and Ray has no option to leave it out.
-            mock.patch("ray._private.node.Node.start_api_server"),
-        ):
+        with mock.patch.dict(os.environ, EMBEDDED_ENVIRONMENT), ray_internals.loopback_only():
             try:
                 ray.init(
                     "local",
-                    _metrics_export_port=metrics_port,
                     num_cpus=cpus,
                     include_dashboard=False,
                     logging_level=logging.ERROR,
                     log_to_driver=False,
+                    **ray_internals.metrics_port_option(metrics_port),
                 )
             finally:
-                started = set(me.children()) - earlier
-        _embedding.set()
-        if threading.current_thread() is threading.main_thread():  # without Ray's native stack trace
+                daemons = set(psutil.Process().children()) - previous_children
+        _embedded_ray_running.set()
+        if on_main_thread:  # Ray's own handler would print a native stack trace
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
         yield
     finally:
-        _embedding.clear()
-        _stop(started)
-        if threading.current_thread() is threading.main_thread() and on_terminate is not None:
-            signal.signal(signal.SIGTERM, on_terminate)
+        _embedded_ray_running.clear()
+        _stop(daemons)
+        if on_main_thread and previous_handler is not None:
+            signal.signal(signal.SIGTERM, previous_handler)
 
 
 def _stop(daemons: set[psutil.Process]) -> None:
     """`ray.shutdown` returns before the workers are gone, and misses a Ray interrupted as it starts."""
-    family = set(daemons)
+    processes = set(daemons)
     for daemon in daemons:
         with suppress(psutil.NoSuchProcess):
-            family.update(daemon.children(recursive=True))
+            processes.update(daemon.children(recursive=True))
     try:
         ray.shutdown()
     finally:
-        # Workers that were born during the shutdown have lost their parent, but still name this Ray's log folder.
-        session = re.compile(rf"/session_[\d_-]+_{os.getpid()}\b")
-        family.update(p for p in psutil.process_iter(["cmdline"]) if session.search(" ".join(p.info["cmdline"] or ())))
-        for process in family:
+        processes.update(_orphaned_workers())
+        for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-        psutil.wait_procs(family, timeout=3)
+        psutil.wait_procs(processes, timeout=KILL_WAIT_SECONDS)
+
+
+def _orphaned_workers() -> Iterator[psutil.Process]:
+    """Workers that started during the shutdown have lost their parent, but still name this Ray's session folder."""
+    session_folder = re.compile(rf"/session_[\d_-]+_{os.getpid()}\b")
+    for process in psutil.process_iter(["cmdline"]):
+        if session_folder.search(" ".join(process.info["cmdline"] or ())):
+            yield process

@@ -23,14 +23,19 @@ def stream_tasks(
     workers: int | None,
     resources: Resources | None = None,
 ) -> Iterator[T]:
-    """What the calls yield, as it comes. The function, with whatever it is bound to, is sent once."""
-    require_room(resources := resources or Resources())
-    shared, waiting = ray.put(function), calls[::-1]
+    """Run a generator `function` on each tuple of arguments in `calls`, and yield its items as they arrive.
+
+    The function, with whatever it is bound to, is sent to the cluster once.
+    """
+    resources = resources or Resources()
+    require_room(resources)
+    function_ref, waiting = ray.put(function), calls[::-1]
     running: list[Any] = []
     try:
         while waiting or running:
+            # One more than fits, so that an autoscaler sees demand.
             while waiting and len(running) < (workers or capacity(resources) + 1):
-                running.append(_stream.options(**ray_options(resources)).remote(shared, waiting.pop()))
+                running.append(_stream.options(**ray_options(resources)).remote(function_ref, waiting.pop()))
             [ready], _ = ray.wait(running)
             if (item := next(ready, None)) is None:  # type: ignore[arg-type]
                 running.remove(ready)
@@ -42,7 +47,7 @@ def stream_tasks(
 
 
 def get_result(reference: Any) -> Any:
-    """A user's mistake comes back as itself, without Ray's traceback."""
+    """`ray.get`, except that a `UserError` is raised as itself, without Ray's traceback."""
     try:
         return ray.get(reference)
     except ray.exceptions.RayTaskError as error:

@@ -23,12 +23,14 @@ Weights = dict[str, np.ndarray]
 
 
 class Learner(nn.Module):
+    """A module that the fit loop can train."""
+
     def losses(self, *batch: Tensor) -> Tensor:
         """One loss per row."""
         raise NotImplementedError
 
     def paces(self, trained: list[nn.Parameter]) -> dict[float, list[nn.Parameter]]:
-        """The parameters by their share of the learning rate."""
+        """The trained parameters, grouped by the factor that multiplies their learning rate."""
         return {1.0: trained}
 
     def weights(self) -> Weights:
@@ -42,18 +44,20 @@ class Learner(nn.Module):
 
 @dataclass(frozen=True)
 class FitJob:
+    """A learner, its data and the settings of its fit."""
+
     learner: Learner
-    rows: tuple[Tensor, ...]
+    rows: tuple[Tensor, ...]  # the arguments of `Learner.losses`, each with one entry per row
     steps: int
     batch_size: int
-    peak_rate: float
+    peak_rate: float  # the highest learning rate of the schedule
     weight_decay: float = 0.0
-    seed: int = 0
-    largest_gradient: float | None = None
+    seed: int = 0  # of the order of the batches
+    largest_gradient: float | None = None  # the norm to which gradients are clipped
 
 
 @dataclass(frozen=True)
-class Share:
+class RowShard:
     """A data-parallel worker holds rows `rank`, `rank + workers` and so on, of `rows` in all."""
 
     rank: int
@@ -61,18 +65,23 @@ class Share:
     rows: int
 
 
+# Fits each job and returns its weights: `fit_here`, or `fit_on_ray`.
 Fitter = Callable[[list[FitJob]], list[Weights]]
-# Told the steps done, the latest loss, and how to get a checkpoint.
-Watcher = Callable[[int, float, Callable[[], bytes]], None]
-REPORTS = 50  # of the loss, in a fit
+# Called with the number of steps done, the latest loss, and a function that makes a checkpoint.
+ProgressCallback = Callable[[int, float, Callable[[], bytes]], None]
+
+PROGRESS_REPORTS = 50  # in one fit: enough points for a loss curve
+ADAM_BETAS = (0.9, 0.99)  # the second is below torch's 0.999, since a fit may last only a few hundred steps
+# The one-cycle schedule warms up over this share of the steps, from 1/25 of the peak rate as torch's OneCycleLR does.
+WARM_UP_SHARE, INITIAL_RATE = 0.2, 0.04
 
 
 def fit_here(jobs: list[FitJob], threads: int | None = None) -> list[Weights]:
-    """One job per core at a time."""
+    """Fit the jobs in this process, each on a thread of its own, with as many at once as there are cores."""
     device, stop = torch.device("cuda" if torch.cuda.is_available() else "cpu"), threading.Event()
 
     def fit(number: int) -> Weights:
-        return fit_loop(jobs[number], device, stop=stop, watch=lambda step, loss, _: emit_loss(number, loss))
+        return fit_loop(jobs[number], device, stop=stop, on_progress=lambda step, loss, _: emit_loss(number, loss))
 
     threads = threads or torch.get_num_threads()
     with _one_thread(), ThreadPoolExecutor(threads) as pool:
@@ -89,45 +98,59 @@ def emit_loss(job: int, loss: float) -> None:
 def fit_loop(
     job: FitJob,
     device: torch.device,
-    share: Share | None = None,
+    shard: RowShard | None = None,
     stop: threading.Event | None = None,
-    watch: Watcher | None = None,
+    on_progress: ProgressCallback | None = None,
     checkpoint: bytes | None = None,
 ) -> Weights:
-    """AdamW on a one-cycle schedule. With a `share`, the process group's workers each add their rows of every batch."""
-    share = share or Share(0, 1, len(job.rows[0]))
+    """AdamW on a one-cycle schedule, resumed from `checkpoint` if there is one.
+
+    With a `shard`, each worker of the process group adds the gradients of its own rows of every batch.
+    """
+    shard = shard or RowShard(0, 1, len(job.rows[0]))
     learner = copy.deepcopy(job.learner).to(device)
-    rows = [column.to(device) for column in job.rows]
+    columns = [column.to(device) for column in job.rows]
     trained = [parameter for parameter in learner.parameters() if parameter.requires_grad]
-    groups = [{"params": group, "pace": pace} for pace, group in learner.paces(trained).items()]
-    optimiser = torch.optim.AdamW(groups, job.peak_rate, (0.9, 0.99), weight_decay=job.weight_decay, fused=True)
-    done = _restore(checkpoint, learner, optimiser) if checkpoint else 0
-    batches = itertools.islice(_batches(share.rows, job.batch_size, job.seed), done, job.steps)
+    groups = [{"params": group, "rate_factor": factor} for factor, group in learner.paces(trained).items()]
+    optimiser = torch.optim.AdamW(groups, job.peak_rate, ADAM_BETAS, weight_decay=job.weight_decay, fused=True)
+    steps_done = _restore(checkpoint, learner, optimiser) if checkpoint else 0
+    batches = itertools.islice(_batches(shard.rows, job.batch_size, job.seed), steps_done, job.steps)
+    report_every = max(job.steps // PROGRESS_REPORTS, 1)
     with torch.enable_grad(), _one_thread():
-        for step, batch in enumerate(batches, done):
+        for step, batch in enumerate(batches, steps_done):
             if stop and stop.is_set():
                 break
-            own = batch if share.workers == 1 else batch[batch % share.workers == share.rank] // share.workers
-            # A worker with no row in this batch still owes the others its gradients, which are zero.
-            chosen = (own if len(own) else batch[:1] * 0).to(device)
-            loss = learner.losses(*(column[chosen] for column in rows)).sum() * (bool(len(own)) / len(batch))
+            local_rows = _rows_in_shard(batch, shard)
+            # A worker with no row in this batch must still exchange gradients, so it takes its first row at weight 0.
+            rows, weight = (local_rows, 1 / len(batch)) if len(local_rows) else (batch.new_zeros(1), 0.0)
+            rows = rows.to(device)
+            loss = learner.losses(*(column[rows] for column in columns)).sum() * weight
             optimiser.zero_grad()
             loss.backward()
-            if share.workers > 1:
+            if shard.workers > 1:
                 _sum_gradients(trained)
             if job.largest_gradient:
                 nn.utils.clip_grad_norm_(trained, job.largest_gradient, foreach=True)
             for group in optimiser.param_groups:
-                group["lr"] = job.peak_rate * group["pace"] * _one_cycle(step / job.steps)
+                group["lr"] = job.peak_rate * group["rate_factor"] * _one_cycle(step / job.steps)
             optimiser.step()
-            if watch and (job.steps - step - 1) % max(job.steps // REPORTS, 1) == 0:
-                mean = loss.item() * len(batch) / max(len(own), 1)
-                watch(step + 1, mean, partial(_checkpoint, step + 1, learner, optimiser))
+            steps_left = job.steps - step - 1
+            if on_progress and steps_left % report_every == 0:
+                mean_loss = loss.item() * len(batch) / max(len(local_rows), 1)
+                on_progress(step + 1, mean_loss, partial(_checkpoint, step + 1, learner, optimiser))
     return learner.weights()
 
 
+def _rows_in_shard(batch: Tensor, shard: RowShard) -> Tensor:
+    """The batch's rows that this worker holds, as positions among its own."""
+    if shard.workers == 1:
+        return batch
+    return batch[batch % shard.workers == shard.rank] // shard.workers
+
+
 def _checkpoint(steps: int, learner: Learner, optimiser: torch.optim.Optimizer) -> bytes:
-    torch.save((steps, learner.state_dict(), optimiser.state_dict()), file := io.BytesIO())
+    file = io.BytesIO()
+    torch.save((steps, learner.state_dict(), optimiser.state_dict()), file)
     return file.getvalue()
 
 
@@ -148,7 +171,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Sums then have one order, so the weights are the same on any number of cores. The tensors are small."""
+    """On one thread sums have a fixed order, so the weights do not depend on the cores. Small tensors lose no speed."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -159,19 +182,20 @@ def _one_thread() -> Iterator[None]:
 
 def _batches(rows: int, size: int, seed: int) -> Iterator[Tensor]:
     generator = torch.Generator().manual_seed(seed)
-    for _ in itertools.count():
+    while True:
         # Equal parts, so that no step rests on a few left-over rows.
         yield from torch.randperm(rows, generator=generator).tensor_split(math.ceil(rows / size))
 
 
-def _one_cycle(progress: float, warm_up: float = 0.2) -> float:
-    if progress < warm_up:
-        return 0.04 + 0.96 * progress / warm_up
-    return 0.5 + 0.5 * math.cos(math.pi * (progress - warm_up) / (1 - warm_up))
+def _one_cycle(progress: float) -> float:
+    """The learning rate as a share of its peak: a linear warm-up, then a cosine decay to zero."""
+    if progress < WARM_UP_SHARE:
+        return INITIAL_RATE + (1 - INITIAL_RATE) * progress / WARM_UP_SHARE
+    return 0.5 + 0.5 * math.cos(math.pi * (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))
 
 
 def _sum_gradients(parameters: list[nn.Parameter]) -> None:
-    """One exchange for all of them: the models are small, so latency is the cost."""
+    """Sum across the workers in a single exchange: the models are small, so latency is the cost."""
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     total = torch.cat([gradient.flatten() for gradient in gradients])
     dist.all_reduce(total)

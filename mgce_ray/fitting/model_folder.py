@@ -14,13 +14,16 @@ from mgce_ray.common.storage import Location, PathLike, locate, output_folder
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-REMARKS = "remarks"  # details on the data that change no answer, and so are no part of the version
+REMARKS = "remarks"  # the key of details that change no answer, and so are left out of the version
+VERSION_LENGTH = 12  # hexadecimal digits of the hash
 
 
 @dataclass(frozen=True)
 class StoredModel:
-    model: str
-    details: dict[str, Any]
+    """What a model folder holds."""
+
+    model: str  # the model's name
+    details: dict[str, Any]  # the rest of the manifest
     arrays: dict[str, np.ndarray]
 
     @cached_property
@@ -30,11 +33,11 @@ class StoredModel:
     @cached_property
     def version(self) -> str:
         details = {key: value for key, value in self.details.items() if key != REMARKS}
-        return digest(self.model, details, self.weights)[:12]
+        return digest(self.model, details, self.weights)[:VERSION_LENGTH]
 
 
 def read_versioned(file: Location, newest: int) -> dict[str, Any]:
-    """A JSON file of ours, in a format that this release knows."""
+    """Read a JSON file that mgce-ray wrote, unless its `format_version` is above `newest`."""
     try:
         content = json.loads(file.read_bytes())
         version = int(content["format_version"])
@@ -83,7 +86,8 @@ def read_model(path: PathLike) -> StoredModel:
     details = read_versioned(folder / MANIFEST, FORMAT_VERSION)
     damaged = UserError(f"{folder}: the weights do not match the manifest. Restore the folder or fit again.")
     try:
-        _, model, version = (details.pop(key) for key in ("format_version", "model", "version"))
+        del details["format_version"]
+        model, version = details.pop("model"), details.pop("version")
         arrays = safetensors.numpy.load((folder / f"weights-{version}.safetensors").read_bytes())
     except (KeyError, safetensors.SafetensorError) as error:
         raise damaged from error

@@ -1,7 +1,7 @@
 """The service as a Ray Serve application: `api` takes the requests, and `searches` does the slow ones."""
 
 import asyncio
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import Field, field_validator
@@ -10,29 +10,42 @@ from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.schema import LoggingConfig
 
-from mgce_ray.common.errors import UserError
+from mgce_ray.common.argument_names import spell_arguments
 from mgce_ray.common.threads import one_blas_thread
 from mgce_ray.core.spec import Spec
-from mgce_ray.serving import replies as answers
-from mgce_ray.serving.hosting import bearer_token
+from mgce_ray.distributed.ray_internals import through_object_store
+from mgce_ray.serving.hosting import MAX_REPLICAS, bearer_token
 from mgce_ray.serving.http_app import Service, token_hash
 from mgce_ray.serving.model_registry import ModelRegistry, RefusalError
-from mgce_ray.serving.replies import ROUTES, Reply
+from mgce_ray.serving.replies import Reply, SlowResponder, field_spelling
 
-QUIET = LoggingConfig(log_level="ERROR", enable_access_log=False)
-# At once, and waiting, in each replica. Beyond that a request gets 503.
-QUICK_REQUESTS, SLOW_REQUESTS = (256, 256), (3, 32)
+QUIET_LOGGING = LoggingConfig(log_level="ERROR", enable_access_log=False)
+
+
+class RequestLimits(NamedTuple):
+    """For each replica. A request beyond `ongoing` and `queued` gets 503."""
+
+    ongoing: int
+    queued: int
+    autoscaling_target: int  # ongoing requests above which replicas are added
+
+
+QUICK_LIMITS = RequestLimits(ongoing=256, queued=256, autoscaling_target=8)
+SLOW_LIMITS = RequestLimits(ongoing=3, queued=32, autoscaling_target=2)
 
 
 class Settings(Spec):
     models: dict[str, str] = Field(min_length=1)  # each name's folder
-    replicas: int = Field(default=1, ge=1, le=1000)
-    max_replicas: int | None = Field(default=None, ge=1, le=1000)
+    replicas: int = Field(default=1, ge=1, le=MAX_REPLICAS)
+    max_replicas: int | None = Field(default=None, ge=1, le=MAX_REPLICAS)
 
     @field_validator("models", mode="before")
     @classmethod
     def _from_the_command_line(cls, value: Any) -> Any:
-        return dict(pair.partition("=")[::2] for pair in value.split(",")) if isinstance(value, str) else value
+        """`serve run` passes `NAME=PATH,NAME=PATH`."""
+        if not isinstance(value, str):
+            return value
+        return {name: path for name, _, path in (pair.partition("=") for pair in value.split(","))}
 
 
 def application(settings: Settings) -> serve.Application:
@@ -40,61 +53,65 @@ def application(settings: Settings) -> serve.Application:
     return build(settings, bearer_token(None, required=True), {"num_cpus": 0.5})
 
 
-def build(settings: Settings, token: str | None, actor: dict[str, Any]) -> serve.Application:
-    def options(limits: tuple[int, int], busy: int) -> dict[str, Any]:
-        most = max(settings.max_replicas or 0, settings.replicas)
-        scaling = {
-            "min_replicas": settings.replicas,
-            "max_replicas": most,
-            "target_ongoing_requests": busy,
-            "upscale_delay_s": 5,
-        }
-        return ({"autoscaling_config": scaling} if most > settings.replicas else {"num_replicas": most}) | {
-            "max_ongoing_requests": limits[0], "max_queued_requests": limits[1], "health_check_period_s": 1,
-            "graceful_shutdown_wait_loop_s": 0.1, "graceful_shutdown_timeout_s": 10, "logging_config": QUIET,
-            "ray_actor_options": actor,
-        }  # fmt: skip
-
-    searches = serve.deployment(Searches, name="searches", **options(SLOW_REQUESTS, 2)).bind(settings.models)
-    api = serve.deployment(Api, name="api", **options(QUICK_REQUESTS, 8))
-    return api.bind(settings.models, searches, token and token_hash(token))
+def build(settings: Settings, token: str | None, actor_options: dict[str, Any]) -> serve.Application:
+    searches = serve.deployment(Searches, name="searches", **_options(settings, SLOW_LIMITS, actor_options))
+    api = serve.deployment(Api, name="api", **_options(settings, QUICK_LIMITS, actor_options))
+    return api.bind(settings.models, searches.bind(settings.models), token_hash(token) if token else None)
 
 
-def _shelf(paths: dict[str, str]) -> ModelRegistry:
-    one_blas_thread()  # for good, so that threads which set and restore it cannot race
-    return ModelRegistry(paths)
+def _options(settings: Settings, limits: RequestLimits, actor_options: dict[str, Any]) -> dict[str, Any]:
+    """Of one deployment. The periods are shorter than Serve's own, so that it recovers, grows and stops in seconds."""
+    options: dict[str, Any] = {
+        "max_ongoing_requests": limits.ongoing,
+        "max_queued_requests": limits.queued,
+        "health_check_period_s": 1,
+        "graceful_shutdown_wait_loop_s": 0.1,
+        "graceful_shutdown_timeout_s": 10,
+        "logging_config": QUIET_LOGGING,
+        "ray_actor_options": actor_options,
+    }
+    if (settings.max_replicas or 0) <= settings.replicas:
+        return options | {"num_replicas": settings.replicas}
+    autoscaling = {
+        "min_replicas": settings.replicas,
+        "max_replicas": settings.max_replicas,
+        "target_ongoing_requests": limits.autoscaling_target,
+        "upscale_delay_s": 5,
+    }
+    return options | {"autoscaling_config": autoscaling}
+
+
+def _start_replica(paths: dict[str, str]) -> ModelRegistry:
+    """Set this process up for serving, and load its models."""
+    spell_arguments(
+        field_spelling()
+    )  # this imports each kind's libraries, so it comes before their threads are limited
+    one_blas_thread()  # never restored, so that threads which set and restore the limit cannot race
+    registry = ModelRegistry(paths)
+    registry.follow_folders()
+    return registry
 
 
 @serve.ingress()
 class Api:
-    def __init__(self, paths: dict[str, str], searches: Any, token: bytes | None) -> None:
+    def __init__(self, paths: dict[str, str], searches: Any, hashed_token: bytes | None) -> None:
         torch.set_num_threads(1)
-        self._searches = searches.options(_by_reference=True)  # Serve's gRPC calls take only 4 MB
-        self._service = Service(_shelf(paths), self._search, token)
+        self._searches = through_object_store(searches)
+        self._service = Service(_start_replica(paths), self._slow_reply, hashed_token)
 
     def __serve_build_asgi_app__(self) -> Any:
         return self._service.app()
 
-    async def _search(self, route: str, name: str, body: bytes) -> Reply:
+    async def _slow_reply(self, route_name: str, model_name: str, body: bytes) -> Reply:
         try:
-            return await self._searches.answer.remote(route, name, body)
+            return await self._searches.reply.remote(route_name, model_name, body)
         except (BackPressureError, DeploymentUnavailableError, RayActorError) as error:
             raise RefusalError(503, "the server is busy, or recovering. Try again.") from error
 
 
 class Searches:
     def __init__(self, paths: dict[str, str]) -> None:
-        self._shelf = _shelf(paths)
+        self._responder = SlowResponder(_start_replica(paths))
 
-    async def answer(self, route: str, name: str, body: bytes) -> Reply:
-        return await asyncio.to_thread(self._answer, route, name, body)
-
-    def _answer(self, route: str, name: str, body: bytes) -> Reply:
-        try:
-            asked = answers.parsed(route, body)
-            if asked.version:  # another replica may have seen it first
-                self._shelf.refresh(name)
-            model = self._shelf.find(name, ROUTES[route].kind, asked.version)
-            return answers.replied(model, ROUTES[route].call(model, asked))
-        except (UserError, RefusalError) as error:
-            return answers.refused(error)
+    async def reply(self, route_name: str, model_name: str, body: bytes) -> Reply:
+        return await asyncio.to_thread(self._responder.reply, route_name, model_name, body)

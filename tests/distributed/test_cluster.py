@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import typer
@@ -9,10 +11,12 @@ from preemption import study_with_a_module, submit_and_lose_a_node
 
 import mgce_ray
 from mgce_ray import UserError
-from mgce_ray.api import submit as submissions
+from mgce_ray.api import submit
 from mgce_ray.cli import app
+from mgce_ray.workflows.campaign_job import load_campaign
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ray_running")
 def test_a_submitted_campaign_survives_a_lost_node(tmp_path):
     study = study_with_a_module(tmp_path / "laptop")
@@ -32,6 +36,16 @@ def test_a_submitted_campaign_survives_a_lost_node(tmp_path):
     assert json.loads((tmp_path / "run/run.json").read_text())["failures"] == []
 
 
+@pytest.mark.slow
+def test_the_example_of_submit(tmp_path):
+    (tmp_path / "example.txt").write_text(mgce_ray.submit.__doc__)
+    with Cluster() as cluster:
+        command = [sys.executable, "-m", "doctest", "-v", "-o", "ELLIPSIS", "example.txt"]
+        env = cluster.env | {"RAY_API_SERVER_ADDRESS": cluster.url}
+        result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0 and "3 passed" in result.stdout, result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("command", ["run pursuit --out runs/x", "fit s.csv --out=m", "learn study.yaml", "report run"])
 def test_results_that_would_vanish_with_the_job_are_refused(command):
     with pytest.raises(UserError, match="vanish with the job"):
@@ -44,11 +58,11 @@ def test_a_staged_study_has_its_files_wherever_they_were(tmp_path, monkeypatch):
     study.write_text(study.read_text().replace("variants: 3", "depends: [../map.json]"))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "work").mkdir()
-    words = submissions._staged(["check", "--json", "a/b/study.yaml", "--workers", "a"], tmp_path / "work")
-    before = mgce_ray.workflows.campaign_job.load_campaign(study).identity
+    words = submit._stage_inputs(["check", "--json", "a/b/study.yaml", "--workers", "a"], tmp_path / "work")
+    before = load_campaign(study).identity
     shutil.rmtree(tmp_path / "a")
     assert words[3:] == ["--workers", "a"]
-    assert mgce_ray.workflows.campaign_job.load_campaign(tmp_path / "work" / words[2]).identity == before
+    assert load_campaign(tmp_path / "work" / words[2]).identity == before
 
 
 def test_submit_knows_every_flag():
@@ -57,4 +71,4 @@ def test_submit_knows_every_flag():
     flags = {
         o for c in commands if c.name != "submit" for p in c.params if getattr(p, "is_flag", False) for o in p.opts
     }
-    assert flags | {"--help"} == submissions.FLAGS
+    assert flags | {"--help"} == submit.FLAGS

@@ -18,24 +18,31 @@ from helpers import MGCE, mgce, write_study
 
 def marked(mark):
     """The live processes that inherited the mark, whoever their parent now is."""
-    found = []
+    family = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.environ().get("MGCE_TEST_MARK") == mark or process in found:
-                found += [process, *process.children(recursive=True)]
-    return set(found)
+            if process.environ().get("MGCE_TEST_MARK") == mark or process in family:
+                family += [process, *process.children(recursive=True)]
+    return set(family)
 
 
 def alive(processes):
-    found = []
+    """The command lines of those that still run."""
+    command_lines = []
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            found += [process.cmdline()] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
-    return found
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                command_lines.append(process.cmdline())
+    return command_lines
 
 
 @pytest.mark.parametrize(
-    ("moment", "stop"), [("starting", signal.SIGINT), ("playing", signal.SIGTERM), ("fitting", signal.SIGINT)]
+    ("moment", "stop"),
+    [
+        ("starting", signal.SIGINT),
+        ("playing", signal.SIGTERM),
+        pytest.param("fitting", signal.SIGINT, marks=pytest.mark.slow),
+    ],
 )
 def test_it_keeps_to_loopback_and_an_interrupt_leaves_nothing(tmp_path, moment, stop):
     strategies = {name: name for name in ("naive", "voronoi", "random")}

@@ -24,11 +24,11 @@ def short_jobs():
     """Each model's real job, cut to a few steps on odd batches, in doubles so that only the logic can differ."""
     jobs = []
 
-    def keep(given):
-        job = given[0]
+    def keep(real_jobs):
+        job = real_jobs[0]
         rows = tuple(column.double() if column.is_floating_point() else column for column in job.rows)
         jobs.append(replace(job, learner=copy.deepcopy(job.learner).double(), rows=rows, steps=5, batch_size=33))
-        return [one.learner.weights() for one in given]
+        return [one.learner.weights() for one in real_jobs]
 
     scores, tags, _ = make_scores(strategies=9, scenarios=11)
     Mgce.fit(build_dataset(read_scores(scores), read_tags(tags)), keep)
@@ -39,27 +39,28 @@ def short_jobs():
 
 @pytest.mark.usefixtures("ray_running")
 def test_two_workers_with_their_own_rows_agree_with_each_other_and_with_one():
-    def every_workers_weights(parts, device, shared):
+    def every_workers_weights(parts, device, in_group):
         import psutil
 
-        gathered, own = [None] * dist.get_world_size(), [part[dist.get_rank()][0] for part in parts]
+        gathered, assignments = [None] * dist.get_world_size(), [part[dist.get_rank()][0] for part in parts]
         listening = [c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"]
-        dist.all_gather_object(gathered, ([fit_loop(ray.get(p.job), device, p.share) for p in own], listening))
+        weights = [fit_loop(ray.get(one.job_ref), device, one.shard) for one in assignments]
+        dist.all_gather_object(gathered, (weights, listening))
         return gathered
 
     jobs = short_jobs()
-    parts = [train._divide([job], 2) for job in jobs]
-    assert [len(ray.get(own[0].job).rows[0]) for own in parts[0]] == [50, 49]
+    parts = [train._assign([job], 2) for job in jobs]
+    assert [len(ray.get(of_rank[0].job_ref).rows[0]) for of_rank in parts[0]] == [50, 49]
     (first, listening), (second, _) = train.on_train_workers(every_workers_weights, parts, 2)
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
     started = {actor["ActorClassName"] for actor in ray._private.state.actors().values()}
     assert "TrainController" in started and "PlacementGroupCleaner" not in started
-    for job, own, other in zip(jobs, first, second, strict=True):
+    for job, of_rank_0, of_rank_1 in zip(jobs, first, second, strict=True):
         alone, start = fit_loop(job, torch.device("cpu")), job.learner.weights()
         assert max(np.abs(alone[name] - start[name]).max(initial=0) for name in alone) > 0.01
         for name in alone:
-            np.testing.assert_array_equal(own[name], other[name])
-            np.testing.assert_allclose(own[name], alone[name], atol=1e-7)
+            np.testing.assert_array_equal(of_rank_0[name], of_rank_1[name])
+            np.testing.assert_allclose(of_rank_0[name], alone[name], atol=1e-7)
 
 
 @pytest.mark.usefixtures("ray_running")

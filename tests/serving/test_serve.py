@@ -109,6 +109,25 @@ def test_bad_requests_name_the_field(server, path, body, status, message):
     assert answer.status_code == status and message in answer.json()["detail"]
 
 
+@pytest.mark.parametrize(
+    ("path", "body", "start"),
+    [
+        ("counter/war", {"enemies": [{"pik": 3}], "costs": COSTS}, "enemies: "),
+        ("counter/war", {"enemies": [{"pike": 3}], "costs": COSTS, "terrain": "sea"}, "terrain: "),
+        ("counter/war", {"enemies": [{"pike": 3}], "costs": COSTS, "own": {"pik": 1}}, "own: "),
+        ("counter/war", {"enemies": [{"pike": 3}], "costs": COSTS, "allow": ["pik"]}, "allow: "),
+        ("plan/skills", {"budget": 9, "environment": "fog"}, "environment: "),
+        ("plan/skills", {"budget": 9, "trials": [{"strategy": "s00", "scenario": "x", "score": 1}]}, "trials: "),
+        ("profile/skills", {"scores": [{"strategy": "new", "scenario": "x", "score": 1}]}, "scores: "),
+        ("profile/skills", {"scores": [{"strategy": "new", "scenario": "x", "score": 1}] * 2}, "scores: "),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_the_librarys_messages_start_with_the_field(server, path, body, start):
+    answer = server.post(f"/v1/{path}", json=body)
+    assert answer.status_code == 422 and answer.json()["detail"].startswith(start)
+
+
 def test_battles_asked_together_get_their_own_answers_and_errors(server, battle_model):
     armies = [{"pik" if n == 7 else "pike": n + 1} for n in range(32)]
     with ThreadPoolExecutor(32) as pool:
@@ -116,8 +135,8 @@ def test_battles_asked_together_get_their_own_answers_and_errors(server, battle_
             pool.map(lambda a: server.post("/v1/battles/war", json={"battles": [BATTLE | {"a": a}]}), armies)
         )
     assert [answer.status_code for answer in answers] == [422 if n == 7 else 200 for n in range(32)]
-    own = [battle_model.predict(**BATTLE | {"a": a})["p_a"].item() for a in armies[8:]]
-    assert [answer.json()["p_a"][0] for answer in answers[8:]] == pytest.approx(own, abs=1e-5)
+    expected = [battle_model.predict(**BATTLE | {"a": a})["p_a"].item() for a in armies[8:]]
+    assert [answer.json()["p_a"][0] for answer in answers[8:]] == pytest.approx(expected, abs=1e-5)
 
 
 def test_too_many_searches_get_503_while_predictions_go_on(server):
@@ -170,6 +189,7 @@ def test_every_port_beyond_loopback_wants_a_token(server):
             assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(server, tmp_path):
     for name, routes in (("war", "battles|counter"), ("skills", "p")):
         (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.model" = "{name}"')

@@ -1,5 +1,6 @@
 """On a Ray that was started without HAProxy, as on macOS."""
 
+import doctest
 import subprocess
 import sys
 from pathlib import Path
@@ -27,9 +28,19 @@ def test_the_same_routes_work_and_other_host_names_are_refused(folder, capabilit
         assert httpx.get(f"{url}/v1/models", headers={"host": "example.com"}, trust_env=False).status_code == 400
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["serve", "connect"])
+def test_the_example_in_the_docstring(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = doctest.DocTestParser().get_doctest(getattr(mgce_ray, name).__doc__, {}, name, None, None)
+    result = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE).run(example)
+    assert result.attempted and not result.failed
+
+
+@pytest.mark.slow
 def test_the_import_path_needs_a_token_and_serves_a_tuning_loop(tmp_path, monkeypatch):
     from ray import serve
-    from ray.serve._private.api import call_user_app_builder_with_args_if_necessary as built
+    from ray.serve._private.api import call_user_app_builder_with_args_if_necessary as build_application
 
     from mgce_ray.serving.deployment import application
 
@@ -38,14 +49,14 @@ def test_the_import_path_needs_a_token_and_serves_a_tuning_loop(tmp_path, monkey
     mgce_ray.battle.fit(mgce_ray.battle.simulate(study, tmp_path / "log.csv"), tmp_path / "war", model="attrition")
     arguments, [port] = {"models": f"war={tmp_path}/war", "max_replicas": 2}, free_ports(1)
     with pytest.raises(UserError, match="MGCE_TOKEN"):
-        built(application, arguments)
+        build_application(application, arguments)
     monkeypatch.setenv("MGCE_TOKEN", "a-token-for-the-tests")
     try:
         serve.start(http_options={"host": "127.0.0.1", "port": port})
-        serve.run(built(application, arguments))
+        serve.run(build_application(application, arguments))
         command = [sys.executable, TUNING / "balance_costs.py", f"http://127.0.0.1:{port}", "war", "25"]
-        said = subprocess.check_output(command, text=True)
+        output = subprocess.check_output(command, text=True)
     finally:
         serve.shutdown()
-    start, by_model, _ = (float(part.split()[-1]) for part in said.splitlines()[-1].split(": ")[1].split(", "))
-    assert by_model < start and "took no fights" in said
+    start, by_model, _ = (float(part.split()[-1]) for part in output.splitlines()[-1].split(": ")[1].split(", "))
+    assert by_model < start and "took no fights" in output
