@@ -1,6 +1,9 @@
-"""Each command and its Python function, on a small input and on large ones at 1× and 10×: for docs/benchmarks.md.
+"""Times each command and its Python function on three sizes of input, for docs/benchmarks.md.
 
 Usage: python scripts/command_speed.py scores|battles|studies
+
+Each of those functions writes its inputs, and returns the commands, each with its Python call or None. A name in
+parentheses is a Python call that has no command.
 """
 
 import contextlib
@@ -84,7 +87,7 @@ def studies(variants: int) -> dict:
     }
 
 
-def by_command(command: str) -> dict[str, float]:
+def time_command(command: str) -> dict[str, float]:
     start = time.perf_counter()
     arguments = [sys.executable, "-m", "mgce_ray", *shlex.split(command)]
     _, status, usage = os.wait4(subprocess.Popen(arguments, stdout=subprocess.DEVNULL).pid, 0)
@@ -92,7 +95,7 @@ def by_command(command: str) -> dict[str, float]:
     return {"command": time.perf_counter() - start, "MB": usage.ru_maxrss / 1024}
 
 
-def by_library(call) -> dict[str, float]:
+def time_library_call(call) -> dict[str, float]:
     start = time.perf_counter()
     call()
     return {"library": time.perf_counter() - start}
@@ -111,9 +114,9 @@ if __name__ == "__main__":
             with contextlib.chdir(f"{scratch}/{size}"):
                 jobs[size] = prepare(size)
                 for n, command in enumerate(jobs[size]):
-                    rows[n, size] = {"job": command} | ({} if command.startswith("(") else by_command(command))
+                    rows[n, size] = {"job": command} | ({} if command.startswith("(") else time_command(command))
         for size in (SIZES[prepare][0], *SIZES[prepare]):  # the first round pays for the imports
             with contextlib.chdir(f"{scratch}/{size}"):
                 for n, call in enumerate(jobs[size].values()):
-                    rows[n, size] |= by_library(call) if call else {}
+                    rows[n, size] |= time_library_call(call) if call else {}
     print(pd.DataFrame(rows).T.sort_index().infer_objects().round(2).to_string(na_rep=""))

@@ -25,22 +25,23 @@ from mgce_ray.cli.output import records, show_comparison, show_explanation, show
 
 Logs = Annotated[list[str], Argument(help="One or more logs, with the columns army_a, army_b and winner.")]
 Queries = Annotated[str | None, Argument(help="A table with the columns army_a and army_b.")]
-A = Annotated[str | None, Option("--a", metavar="ARMY", help='One army, as in "marine=20 medivac=2".')]
-B = Annotated[str | None, Option("--b", metavar="ARMY", help="Its enemy.")]
+ArmyA = Annotated[str | None, Option("--a", metavar="ARMY", help='One army, as in "marine=20 medivac=2".')]
+ArmyB = Annotated[str | None, Option("--b", metavar="ARMY", help="Its enemy.")]
 Terrain = Annotated[str | None, Option(metavar="NAME", help="Default: all terrains alike.")]
 Units = Annotated[str | None, Option(metavar="FILE", help="A units table, with costs or statistics.")]
 ArmyColumn = Annotated[
     str | None, Option(metavar="COLUMN", help="The army's column, or its counts' columns as in 'red_*'.")
 ]
-Column = Annotated[str, Option(metavar="COLUMN", help="The column that says who won.")]
+WinnerColumn = Annotated[str, Option(metavar="COLUMN", help="The column that says who won.")]
 TerrainColumn = Annotated[str | None, Option(metavar="COLUMN", help="The column that holds the terrain.")]
-Label = Annotated[str, Option(metavar="LABEL", help="How the log writes this result.")]
+WinnerLabel = Annotated[str, Option(metavar="LABEL", help="How the log writes this result.")]
 
 
 def fit(
     battles: Logs, out: ModelOut, model: ModelName = "ensemble", units: Units = None,
-    army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: Column = "winner",
-    terrain_column: TerrainColumn = None, a_wins: Label = "a", b_wins: Label = "b", draw: Label = "draw",
+    army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: WinnerColumn = "winner",
+    terrain_column: TerrainColumn = None,
+    a_wins: WinnerLabel = "a", b_wins: WinnerLabel = "b", draw: WinnerLabel = "draw",
     seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, wandb: Wandb = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Fit a battle model to a log of battles."""
@@ -48,8 +49,9 @@ def fit(
 
 
 def predict(
-    model: ModelFolder, battles: Queries = None, a: A = None, b: B = None, terrain: Terrain = None, out: CsvOut = None,
-    army_a: ArmyColumn = None, army_b: ArmyColumn = None, terrain_column: TerrainColumn = None, as_json: Json = False,
+    model: ModelFolder, battles: Queries = None, a: ArmyA = None, b: ArmyB = None, terrain: Terrain = None,
+    out: CsvOut = None, army_a: ArmyColumn = None, army_b: ArmyColumn = None, terrain_column: TerrainColumn = None,
+    as_json: Json = False,
 ) -> None:  # fmt: skip
     """Give the chance that side A wins, for a table of battles or for two armies."""
     show_table(mgce_ray.battle.predict(**given(locals())), as_json, out)
@@ -59,7 +61,7 @@ def explain(
     model: ModelFolder,
     size: Annotated[int | None, Option(metavar="N", help="Units in a squad. Default: squads of equal worth.")] = None,
     only: Annotated[str | None, Option(metavar="UNITS", help="The units to show, separated by commas.")] = None,
-    a: A = None, b: B = None, terrain: Terrain = None,
+    a: ArmyA = None, b: ArmyB = None, terrain: Terrain = None,
     out: Annotated[str | None, Option(metavar="DIR", help="Write every table, and a page with the figures.")] = None,
     as_json: Json = False,
 ) -> None:  # fmt: skip
@@ -97,8 +99,9 @@ def compare(
     battles: Logs,
     models: Annotated[str | None, Option(metavar="NAMES", help="Separated by commas. Default: all.")] = None,
     units: Units = None, folds: Annotated[int, Option(metavar="N")] = 5,
-    army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: Column = "winner",
-    terrain_column: TerrainColumn = None, a_wins: Label = "a", b_wins: Label = "b", draw: Label = "draw",
+    army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: WinnerColumn = "winner",
+    terrain_column: TerrainColumn = None,
+    a_wins: WinnerLabel = "a", b_wins: WinnerLabel = "b", draw: WinnerLabel = "draw",
     seed: Seed = 0, workers: Actors = None, address: Address = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Cross-validate the battle models on a log."""
@@ -114,7 +117,7 @@ def simulate(
 
 
 def fight(
-    study: Study, battles: Queries = None, a: A = None, b: B = None, terrain: Terrain = None,
+    study: Study, battles: Queries = None, a: ArmyA = None, b: ArmyB = None, terrain: Terrain = None,
     repeats: Annotated[int, Option(metavar="N", help="Fights of each pair.")] = 20, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Fight given armies in the simulator."""

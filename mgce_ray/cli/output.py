@@ -1,4 +1,4 @@
-"""Results, on standard output."""
+"""Printing the commands' results, as text or as JSON."""
 
 import json
 import math
@@ -10,25 +10,31 @@ if TYPE_CHECKING:
     from mgce_ray.battles.analysis.explanations import Explanation
     from mgce_ray.fitting.model import Model
 
+MIN_PRINTED_LOG_ODDS = 0.05  # a weaker interaction moves an even chance by about one point at most
+
 
 def shown(path: str, *below: str) -> str:
-    """A URI without its secrets."""
+    """A path or URI as it may be printed: without credentials, and with the names in `below` appended."""
     from mgce_ray.common.storage import without_secrets
 
     return "/".join([without_secrets(path).rstrip("/"), *below])
 
 
 def records(table: "pd.DataFrame | None") -> list[dict[str, Any]] | None:
+    """The rows as dicts for JSON, with None for NaN."""
     return None if table is None else table.astype(object).where(table.notna(), None).to_dict("records")
 
 
 def show_table(table: "pd.DataFrame", as_json: bool, written_to: str | None = None) -> None:
+    """Print the table, or just where it is if it was `written_to` a file."""
     if as_json:
         print(json.dumps(records(table)))
     elif written_to:
         print(f"Wrote {len(table):,} rows to {shown(written_to)}")
     else:
-        print(table.to_string(index=False, na_rep="", float_format=_number) if len(table) else "There are no rows.")
+        print(
+            table.to_string(index=False, na_rep="", float_format=_format_number) if len(table) else "There are no rows."
+        )
 
 
 def show_capabilities(profile: "pd.DataFrame") -> None:
@@ -44,57 +50,56 @@ def show_capabilities(profile: "pd.DataFrame") -> None:
 
 def show_model(model: "Model", folder: str, as_json: bool) -> None:
     if as_json:
-        print(
-            json.dumps(
-                {"model": model.name, "version": model.version, "path": shown(folder), "validation": model.validation}
-            )
-        )
+        summary = {"model": model.name, "version": model.version, "path": shown(folder), "validation": model.validation}
+        print(json.dumps(summary))
     else:
         print(f"Wrote the {model.name} model {model.version} to {shown(folder)}. On held-out data:")
         for name, value in model.validation.items():
-            print(f"  {name:<18} {_number(value)}")
+            print(f"  {name:<18} {_format_number(value)}")
 
 
 def show_comparison(table: "pd.DataFrame", as_json: bool) -> None:
-    """Each figure with its spread over the folds."""
+    """Print each metric as mean ± standard deviation."""
     if not as_json:
-        figures = [name for name in table if f"{name}_std" in table]
+        metrics = [name for name in table if f"{name}_std" in table]
         cells = {
-            name: [_with_spread(*pair) for pair in zip(table[name], table[f"{name}_std"], strict=True)]
-            for name in figures
+            name: [_mean_and_std(*pair) for pair in zip(table[name], table[f"{name}_std"], strict=True)]
+            for name in metrics
         }
         table = table.select_dtypes("str").assign(**cells)
     show_table(table, as_json)
 
 
 def show_explanation(explanation: "Explanation", folder: str | None) -> None:
-    tables, curves = explanation.tables(), explanation.utility.groupby("unit", as_index=False)
-    allies = tables["cooperation"].query("unit < ally and log_odds >= 0.05")
-    growth = curves.agg(first_unit=("marginal", "first"), last_unit=("marginal", "last"), at_count=("count", "last"))
-    for title, table in (
-        ("The strongest counters", tables["suppression"].query("log_odds >= 0.05").nlargest(10, "log_odds")),
-        ("The best partners", allies.nlargest(5, "log_odds")),
-        ("The log odds that one more unit adds", growth),
-        (
-            "MassNE's strongest learned suppression",
-            tables.get("learned_suppression", allies[:0]).nlargest(10, "log_odds"),
+    """Print the largest effects. The full tables are in `folder`."""
+    tables = explanation.tables()
+    counters = tables["suppression"].query(f"log_odds >= {MIN_PRINTED_LOG_ODDS}")
+    partners = tables["cooperation"].query(f"unit < ally and log_odds >= {MIN_PRINTED_LOG_ODDS}")
+    sections = {
+        "The strongest counters": counters.nlargest(10, "log_odds"),
+        "The best partners": partners.nlargest(5, "log_odds"),
+        "The log odds that one more unit adds": explanation.utility.groupby("unit", as_index=False).agg(
+            first_unit=("marginal", "first"), last_unit=("marginal", "last"), at_count=("count", "last")
         ),
-        ("Each squad's part in this battle", tables.get("contributions", allies[:0])),
-    ):
+    }
+    if "learned_suppression" in tables:
+        sections["MassNE's strongest learned suppression"] = tables["learned_suppression"].nlargest(10, "log_odds")
+    if "contributions" in tables:
+        sections["Each squad's part in this battle"] = tables["contributions"]
+    for title, table in sections.items():
         if len(table):
             print(f"{title}:")
             show_table(table, as_json=False)
             print()
-    print(
-        f"Heatmaps and curves: {shown(folder, 'explanation.html')}"
-        if folder
-        else "For the heatmaps and curves, add --out DIR."
-    )
+    if folder:
+        print(f"Heatmaps and curves: {shown(folder, 'explanation.html')}")
+    else:
+        print("For the heatmaps and curves, add --out DIR.")
 
 
-def _with_spread(mean: float, spread: float) -> str:
-    return "" if math.isnan(mean) else _number(mean) + ("" if math.isnan(spread) else f" ± {spread:.2g}")
+def _mean_and_std(mean: float, std: float) -> str:
+    return "" if math.isnan(mean) else _format_number(mean) + ("" if math.isnan(std) else f" ± {std:.2g}")
 
 
-def _number(value: float) -> str:
+def _format_number(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"

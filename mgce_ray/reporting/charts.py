@@ -1,4 +1,4 @@
-"""The figures of a report on strategies. Colour never carries a meaning alone."""
+"""Plotly figures for reports on strategies. Traces differ in symbol or dash as well as in colour."""
 
 import numpy as np
 import pandas as pd
@@ -8,19 +8,22 @@ from mgce_ray.reporting.page import COLOURS, label
 
 SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "star", "hexagon", "cross"]
 DASHES = ["solid", "dash", "dot", "dashdot"]
-RADAR_SHOWN, RADAR_LISTED, MOST_ROWS, MOST_MARKS, MOST_LABELS = 4, 24, 30, 6000, 80
+RADAR_VISIBLE, RADAR_IN_LEGEND = 4, 24  # strategies; more than a few outlines hide each other
+MAX_ROWS, LAST_ROWS = 30, 5  # of an interval plot, which must fit a screen; a longer one keeps its two ends
+MAX_MARKERS = 6000  # in a figure, beyond which a browser draws slowly
+MAX_LABELS = 80  # on a heatmap's x axis, beyond which they overlap
 BLUE, ORANGE = COLOURS[:2]
 
 
 def radar(theta: pd.DataFrame) -> go.Figure:
-    """`theta` is strategy × capability, in the order of showing. The legend brings in the later ones."""
+    """A radar chart of `theta`, which is strategy × capability. Later rows stay hidden until picked in the legend."""
     figure = go.Figure(layout={"height": 580, "margin": {"t": 30, "b": 130, "l": 90, "r": 90}})
     axes = [label(name) for name in theta.columns]
-    for n, (strategy, own) in enumerate(theta.head(RADAR_LISTED).iterrows()):
+    for n, (strategy, values) in enumerate(theta.head(RADAR_IN_LEGEND).iterrows()):
         figure.add_scatterpolar(
-            r=[*own, own.iloc[0]], theta=[*axes, axes[0]], name=label(str(strategy)), mode="lines+markers",
+            r=[*values, values.iloc[0]], theta=[*axes, axes[0]], name=label(str(strategy)), mode="lines+markers",
             marker={"symbol": SYMBOLS[n % len(SYMBOLS)], "size": 8}, line_dash=DASHES[n % len(DASHES)],
-            visible=n < RADAR_SHOWN or "legendonly",
+            visible=n < RADAR_VISIBLE or "legendonly",
         )  # fmt: skip
     return figure.update_layout(
         polar={"radialaxis": {"range": [0, 1], "angle": 45, "tickangle": 45}, "angularaxis": {"type": "category"}}
@@ -28,27 +31,31 @@ def radar(theta: pd.DataFrame) -> go.Figure:
 
 
 def intervals(title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axis: str) -> go.Figure:
-    """`columns` are the value and its ends. `rows` has a strategy, and may say if it is `predicted`, and `before`."""
+    """A dot and an error bar for each `strategy` of `rows`. `columns` name the value and its low and high ends.
+
+    `rows` may also have `predicted`, which changes the dot's symbol, and `before`, the base value to mark beside it.
+    """
     rows = rows.sort_values(columns[0], ascending=False)
-    if (count := len(rows)) > MOST_ROWS:
-        title += f": first {MOST_ROWS - 5} and last 5 of {count}"
-        rows = pd.concat([rows[: MOST_ROWS - 5], rows[-5:]])
-    names, (value, low, high) = list(rows["strategy"].map(label)), rows[list(columns)].to_numpy(float).T
+    if (count := len(rows)) > MAX_ROWS:
+        title += f": first {MAX_ROWS - LAST_ROWS} and last {LAST_ROWS} of {count}"
+        rows = pd.concat([rows[: MAX_ROWS - LAST_ROWS], rows[-LAST_ROWS:]])
+    names = list(rows["strategy"].map(label))
+    value, low, high = rows[list(columns)].to_numpy(float).T
     figure = go.Figure(layout={"title": {"text": label(title), "font_size": 15}, "height": 150 + 19 * len(rows)})
     if "before" in rows:
         marker = {"symbol": "line-ns", "size": 12, "line": {"width": 2, "color": "black"}}
         figure.add_scatter(x=list(rows["before"]), y=names, mode="markers", marker=marker, name="base")
     predicted = rows["predicted"].to_numpy() if "predicted" in rows else np.zeros(len(rows), bool)
-    for own, name, symbol, colour in (
+    for chosen, name, symbol, colour in (
         (~predicted, "measured", "circle", BLUE),
         (predicted, "predicted", "diamond-open", ORANGE),
     ):
-        if own.any():
-            bars = {"array": (high - value)[own], "arrayminus": (value - low)[own], "width": 0, "thickness": 1.5}
+        if chosen.any():
+            above, below = (high - value)[chosen], (value - low)[chosen]
+            bars = {"array": above, "arrayminus": below, "width": 0, "thickness": 1.5}
             marker = {"symbol": symbol, "color": colour, "size": 8}
-            figure.add_scatter(
-                x=value[own], y=np.array(names)[own].tolist(), error_x=bars, mode="markers", marker=marker, name=name
-            )
+            strategies = np.array(names)[chosen].tolist()
+            figure.add_scatter(x=value[chosen], y=strategies, error_x=bars, mode="markers", marker=marker, name=name)
     figure.update_yaxes(type="category", categoryorder="array", categoryarray=names[::-1], dtick=1, ticklabelstandoff=4)
     return figure.update_layout(
         xaxis_title=axis, showlegend="predicted" in rows, margin={"t": 40, "b": 50, "l": 10, "r": 10}
@@ -56,40 +63,42 @@ def intervals(title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axi
 
 
 def heatmap(title: str, values: pd.DataFrame, predicted: pd.DataFrame | None = None) -> go.Figure:
-    """From 0 to 1. A dot marks each predicted cell."""
+    """A heatmap of values from 0 to 1. A dot marks each cell that is true in `predicted`."""
     x, y = [label(name) for name in values.columns], [label(name) for name in values.index]
     cells = go.Heatmap(
         z=values.to_numpy(np.float32), x=x, y=y, colorscale="Viridis", zmin=0, zmax=1, colorbar={"thickness": 10}
     )
     figure = go.Figure(cells.update(hovertemplate="%{y}<br>%{x}<br>%{z:.2f}<extra></extra>"))
     if predicted is not None and (count := int(predicted.sum(axis=None))):
-        title += f": {count / predicted.size:.0%} predicted" + " (dots)" * (count <= MOST_MARKS)
-        i, j = np.nonzero(predicted.to_numpy() & (count <= MOST_MARKS))
+        dotted = count <= MAX_MARKERS
+        title += f": {count / predicted.size:.0%} predicted" + (" (dots)" if dotted else "")
+        i, j = np.nonzero(predicted.to_numpy() & dotted)
         dot = {
             "color": "white",
             "size": min(4, 500 / len(x)),
-            "line": {"color": "black", "width": 0.6 * (len(x) < 125)},
+            "line": {"color": "black", "width": 0.6 if len(x) < 125 else 0},
         }
         figure.add_scatter(
             x=np.array(x)[j].tolist(), y=np.array(y)[i].tolist(), mode="markers", marker=dot, hoverinfo="skip"
         )
     figure.update_xaxes(type="category", range=[-0.5, len(x) - 0.5], tickangle=-60, showgrid=False)
-    named, longest = len(x) <= MOST_LABELS, max(map(len, x))
+    named, longest = len(x) <= MAX_LABELS, max(map(len, x))
     figure.update_xaxes(showticklabels=named, title=None if named else f"{len(x):,} columns; point at one for its name")
     figure.update_yaxes(type="category", range=[len(y) - 0.5, -0.5], showgrid=False)
     return figure.update_layout(
         title={"text": label(title), "font_size": 15},
-        height=min(130 + 22 * len(y), 850) + named * min(6 * longest, 220),
+        height=min(130 + 22 * len(y), 850) + (min(6 * longest, 220) if named else 0),
         margin={"t": 40, "l": 10, "r": 10},
     )
 
 
 def scenario_map(traits: pd.DataFrame, groups: pd.Series) -> go.Figure:
+    """Each scenario's discrimination against its difficulty, with a symbol per group if there are few groups."""
     figure = go.Figure(layout={"height": 440, "xaxis_title": "difficulty", "yaxis_title": "discrimination"})
     few = groups.nunique() <= len(SYMBOLS)
-    for n, (name, own) in enumerate(traits.groupby(groups.to_numpy() if few else np.zeros(len(groups)))):
+    for n, (name, rows) in enumerate(traits.groupby(groups.to_numpy() if few else np.zeros(len(groups)))):
         figure.add_scatter(
-            x=own["difficulty"], y=own["discrimination"], text=list(own["scenario"].map(label)), mode="markers",
+            x=rows["difficulty"], y=rows["discrimination"], text=list(rows["scenario"].map(label)), mode="markers",
             marker={"symbol": SYMBOLS[n], "size": 9 if few else 5}, name=label(str(name)) if few else "scenario",
         )  # fmt: skip
     return figure.update_layout(margin={"t": 20, "l": 10, "r": 10})
@@ -100,10 +109,10 @@ def agreement(points: pd.DataFrame, truth: str, by: str, shown: int = len(SYMBOL
     figure = go.Figure(layout={"height": 520, "xaxis_title": "measured", "yaxis_title": "predicted"})
     ends = [points[truth].min(), points[truth].max()]
     figure.add_scatter(x=ends, y=ends, mode="lines", name="ideal", line={"dash": "dot", "color": "gray"})
-    for n, (name, own) in enumerate(points.groupby(by, sort=False)):
-        own = own.sample(min(len(own), MOST_MARKS // 4), random_state=0)
+    for n, (name, rows) in enumerate(points.groupby(by, sort=False)):
+        rows = rows.sample(min(len(rows), MAX_MARKERS // 4), random_state=0)
         figure.add_scatter(
-            x=own[truth], y=own["score"], text=list((own["strategy"] + " in " + own["scenario"]).map(label)),
+            x=rows[truth], y=rows["score"], text=list((rows["strategy"] + " in " + rows["scenario"]).map(label)),
             mode="markers", name=label(str(name)), visible=n < shown or "legendonly",
             marker={"size": 6, "symbol": f"{SYMBOLS[n % len(SYMBOLS)]}-open"},
         )  # fmt: skip

@@ -11,7 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from mgce_ray.common.tracking_events import emit
 
-MAX_TABLE_ROWS = 2000
+MAX_TABLE_ROWS = 2000  # beyond which a page opens slowly
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999"]
 
@@ -20,6 +20,8 @@ _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("mgce_ray.reporting"
 
 @dataclass(frozen=True)
 class Section:
+    """A heading, and under it paragraphs, figures, replays and a table, in that order."""
+
     title: str
     text: list[str]
     figures: list[go.Figure] = field(default_factory=list)
@@ -35,25 +37,26 @@ def label(name: str) -> str:
 
 
 def render(title: str, sections: list[Section], findings: list[str] | None = None) -> str:
+    """The page's HTML, with `findings` as a list at the top. Its figures also go to the tracker, if there is one."""
     emit({f"figures/{s.title} {n}": figure for s in sections for n, figure in enumerate(s.figures + s.panels, 1)})
     return _TEMPLATES.get_template("page.html.j2").render(
         title=title,
         sections=sections,
         findings=findings,
         plotly=get_plotlyjs(),
-        figure_html=_figure,
-        table_html=_table,
-        most=MAX_TABLE_ROWS,
+        figure_html=_figure_html,
+        table_html=_table_html,
+        max_rows=MAX_TABLE_ROWS,
     )
 
 
-def _figure(figure: go.Figure) -> str:
+def _figure_html(figure: go.Figure) -> str:
     figure.update_layout(template="plotly_white", colorway=COLOURS, font={"family": "system-ui, sans-serif"})
-    # Under the plot, a legend leaves a narrow screen its width.
+    # The legend goes under the plot, so that on a narrow screen the plot keeps the whole width.
     figure.update_layout(legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"})
     options = {"displayModeBar": False, "responsive": True}  # that bar has a button which uploads to Plotly's cloud
     return figure.to_html(full_html=False, include_plotlyjs=False, config=options, default_height=figure.layout.height)
 
 
-def _table(table: pd.DataFrame) -> str:
+def _table_html(table: pd.DataFrame) -> str:
     return table.head(MAX_TABLE_ROWS).to_html(index=False, border=0, na_rep="", float_format="{:.4g}".format)

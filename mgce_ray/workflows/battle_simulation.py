@@ -7,9 +7,9 @@ import pandas as pd
 from mgce_ray.common.errors import UserError, naming
 from mgce_ray.common.log import log
 from mgce_ray.common.progress_bar import progress_bar
-from mgce_ray.common.storage import Location, PathLike
+from mgce_ray.common.storage import Location
 from mgce_ray.core.battle_study import BattleStudy
-from mgce_ray.core.study_file import find_study, read_any_study
+from mgce_ray.core.study_file import StudySource, load_study, study_label
 
 if TYPE_CHECKING:
     from mgce_ray.battles.simulation_shards import Simulation
@@ -17,17 +17,19 @@ if TYPE_CHECKING:
 LOG_COLUMNS = ["terrain", "army_a", "army_b", "winner"]
 
 
-def load_simulation(study: PathLike) -> "Simulation":
+def load_simulation(source: StudySource) -> "Simulation":
+    """The simulation of a study of battles. Any other study is refused."""
     from mgce_ray.battles.simulation_shards import Simulation
 
-    declared = read_any_study(find_study(study))
-    if not isinstance(declared, BattleStudy):
-        raise UserError(f"{study}: it has no `battles` section. For a start, copy the bundled study called battles.")
-    with naming(study):
-        return Simulation(declared)
+    study, label = load_study(source), study_label(source)
+    if not isinstance(study, BattleStudy):
+        raise UserError(f"{label}: it has no `battles` section. For a start, copy the bundled study called battles.")
+    with naming(label):
+        return Simulation(study)
 
 
-def _simulation(study: BattleStudy, copies: object) -> "Simulation":
+def _actor_simulation(study: BattleStudy, copies: object) -> "Simulation":
+    """What each actor of the pool builds. Battles have no checkpoints, so `copies` of those go unused."""
     from mgce_ray.battles.simulation_shards import Simulation
 
     return Simulation(study)
@@ -36,7 +38,7 @@ def _simulation(study: BattleStudy, copies: object) -> "Simulation":
 def simulated(
     simulation: "Simulation", folder: Location, claim: tuple[Location, str], workers: int | None, address: str | None
 ) -> pd.DataFrame:
-    """The log, after fighting the shards that `folder` lacks."""
+    """The log, after fighting the shards that `folder` lacks. `claim` is the locked folder and its lock's token."""
     from mgce_ray.distributed.actor_pool import ActorPool
     from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.distributed.study_bundle import Bundle
@@ -44,21 +46,23 @@ def simulated(
     from mgce_ray.rollouts.files_to_ship import needed_files
     from mgce_ray.rollouts.schedule import Schedule
 
-    study, store, names = simulation.study, EpisodeStore(folder, claim), {shard.name for shard in simulation.shards}
+    study, store = simulation.study, EpisodeStore(folder, claim)
+    names = {shard.name for shard in simulation.shards}
     simulation.adopt_format_1(store)
-    earlier = store.current()
+    had_shards = bool(store.current())
     store.keep_only(names)
     held = store.held()
     missing = [shard for shard in simulation.shards if shard.name not in held]
-    if reused := study.battles.count - sum(len(shard.battles) for shard in missing):
+    to_fight = sum(len(shard.battles) for shard in missing)
+    if reused := study.battles.count - to_fight:
         log.info("Reused %s of %s battles.", f"{reused:,}", f"{study.battles.count:,}")
-    elif earlier:
+    elif had_shards:
         log.warning("Fighting all battles again, because the study, its units or the simulator's rules changed.")
     if missing:
         with (
             ray_session(address, workers),
-            ActorPool(_simulation, study, Bundle.of(study.root, needed_files(study)), workers) as pool,
-            progress_bar("Fighting", sum(len(shard.battles) for shard in missing)) as advance,
+            ActorPool(_actor_simulation, study, Bundle.of(study.root, needed_files(study)), workers) as pool,
+            progress_bar("Fighting", to_fight) as advance,
         ):
 
             def receive(_: object, result: object) -> None:

@@ -1,4 +1,7 @@
-"""In the known battles, every unit does triple damage to the next one in UNITS, and all are otherwise equal."""
+"""Explanations, counters and balance.
+
+In `make_battles`, every unit does triple damage to the next one in UNITS, and all are otherwise equal.
+"""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +12,7 @@ from hypothesis import strategies as st
 import mgce_ray
 from mgce_ray import UserError
 from mgce_ray.battles.logs import read_log
-from mgce_ray.battles.models.data_support import Support
+from mgce_ray.battles.models.data_coverage import DataCoverage
 from mgce_ray.battles.models.massne import CURVES
 from mgce_ray.battles.report.findings import battle_findings
 from mgce_ray.datasets import UNITS, make_battles
@@ -21,7 +24,7 @@ def squads(text):
     return {unit: int(count) for unit, count in (squad.split("=") for squad in text.split())}
 
 
-def test_probing_the_default_model_finds_the_counters(battle_model, tmp_path):
+def test_querying_the_default_model_finds_the_counters(battle_model, tmp_path):
     explanation = mgce_ray.battle.explain(battle_model, tmp_path, a="archer=20 scout=1", b="knight=20")
     assert explanation.suppression.idxmax(axis=1).to_dict() == {UNITS[n - 1]: UNITS[n] for n in range(len(UNITS))}
     np.testing.assert_allclose(explanation.suppression, -explanation.suppression.T, atol=1e-4)
@@ -36,8 +39,8 @@ def test_a_costly_unit_is_not_countered_by_everything():
     rng, names, costs = np.random.default_rng(0), ["a", "b", "c", "giant"], np.array([1, 1, 1, 8])
     shares = rng.dirichlet(np.full(4, 0.5), (2000, 2))
     armies = (shares * 32 // costs).astype(int)
-    strength, (own, other) = armies @ [1, 1, 1, 12], armies[..., :3].swapaxes(0, 1) / 32
-    circle = own * (np.roll(other, -1, 1) - np.roll(other, 1, 1))
+    strength, (side_a, side_b) = armies @ [1, 1, 1, 12], armies[..., :3].swapaxes(0, 1) / 32
+    circle = side_a * (np.roll(side_b, -1, 1) - np.roll(side_b, 1, 1))
     odds = 4 * np.log(strength[:, 0] / strength[:, 1]) + 4 * circle.sum(1)
     log = pd.DataFrame(armies.reshape(-1, 8), columns=[f"{side}_{name}" for side in "ab" for name in names])
     model = mgce_ray.battle.fit(log.assign(winner=np.where(odds > rng.logistic(size=len(odds)), "a", "b")))
@@ -96,8 +99,8 @@ def test_every_answer_keeps_to_the_limits(battle_model, budget, allowed, most, o
     [
         ({"units": COSTS, "budget": 5}, "buys no allowed unit"),
         ({"units": COSTS, "allow": "pike,archr"}, "Did you mean 'archer'"),
-        ({"units": COSTS, "own": "pike=1 mage=1", "max_squads": 1}, "Raise --max-squads"),
-        ({"units": COSTS, "budget": float("nan")}, "--budget"),
+        ({"units": COSTS, "own": "pike=1 mage=1", "max_squads": 1}, "Raise `max_squads`"),
+        ({"units": COSTS, "budget": float("nan")}, "`budget`"),
         ({}, "unit costs are needed"),
     ],
 )
@@ -122,6 +125,8 @@ def test_equal_budgets_reveal_costs_and_factions():
         return f"{second}={count} {first}={(budget - count * costs[second]) // costs[first]}"
 
     budgets = rng.integers(2000, 8000, 500)
-    support = Support.of(read_log(pd.DataFrame({"a": map(army, budgets), "b": map(army, budgets), "winner": "a"})))
-    assert support.worth / support.worth[0] == pytest.approx([1, 2.5, 4, 10], rel=0.03)
-    assert support.apart.tolist() == [[False, False, True, True]] * 2 + [[True, True, False, False]] * 2
+    coverage = DataCoverage.of(
+        read_log(pd.DataFrame({"a": map(army, budgets), "b": map(army, budgets), "winner": "a"}))
+    )
+    assert coverage.unit_value / coverage.unit_value[0] == pytest.approx([1, 2.5, 4, 10], rel=0.03)
+    assert coverage.never_together.tolist() == [[False, False, True, True]] * 2 + [[True, True, False, False]] * 2

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,8 @@ import pytest
 import torch
 
 from mgce_ray import UserError
-from mgce_ray.battles.logs import Layout, read_log
+from mgce_ray.battles.log_tables import LogFormat
+from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.units import read_units
 
 ARMIES = [({"Orc": 2, "elf": 1}, {"elf": 3}), ({"elf": 4}, {"Orc": 5})]
@@ -14,15 +16,15 @@ OURS = pd.DataFrame({"army_a": ["Orc=2 elf=1", "elf=4"], "army_b": ["elf=3", "Or
 RECORDS = [{"a": a, "b": b, "winner": winner} for (a, b), winner in zip(ARMIES, "ab", strict=True)]
 
 
-def assert_same(found, expected=OURS):
+def assert_same(battles, expected=OURS):
     expected = read_log(expected)
-    assert found.vocabulary == expected.vocabulary
+    assert battles.vocabulary == expected.vocabulary
     for array in ("units", "counts", "terrain", "outcome"):
-        np.testing.assert_array_equal(getattr(found, array), getattr(expected, array))
+        np.testing.assert_array_equal(getattr(battles, array), getattr(expected, array))
 
 
 @pytest.mark.parametrize(
-    ("text", "layout"),
+    ("text", "log_format"),
     [
         ("a_Orc,a_elf,b_Orc,b_elf,winner\n2,1,0,3,a\n,4,5,0,b\n", {}),
         ("Orc_A;elf_A;Orc_B;elf_B;Winner\n2;1;0;3;A\n0;4;5;0;B\n", {}),
@@ -36,9 +38,9 @@ def assert_same(found, expected=OURS):
         ),
     ],
 )
-def test_other_columns_and_labels(tmp_path, text, layout):
+def test_other_columns_and_labels(tmp_path, text, log_format):
     (tmp_path / "log.csv").write_text(text)
-    assert_same(read_log(tmp_path / "log.csv", Layout(**layout)))
+    assert_same(read_log(tmp_path / "log.csv", LogFormat(**log_format)))
 
 
 def test_json_lines_and_parquet(tmp_path):
@@ -58,6 +60,10 @@ def test_the_massne_authors_files_take_their_terrain_from_their_names(tmp_path):
     units = read_units(pd.DataFrame({"unit": list(ids), "id": list(ids.values())}))
     assert_same(read_log(files[0], units=units), OURS.assign(terrain="bush"))
     assert_same(read_log(files, units=units), pd.concat(OURS.assign(terrain=name) for name in ("bush", "plain")))
+    (tmp_path / "more").mkdir()
+    namesake = shutil.copy(files[1], tmp_path / "more")
+    with pytest.raises(UserError, match="plain.pt and .*more/plain.pt would both be the terrain 'plain'"):
+        read_log([*files, namesake], units=units)
 
 
 @pytest.mark.parametrize(
@@ -65,8 +71,8 @@ def test_the_massne_authors_files_take_their_terrain_from_their_names(tmp_path):
     [
         ("log.csv", "a_x,b_x,winner\n1,1,a\n-1,2,b\n", "line 3, column 'a_x': '-1' is not a count"),
         ("log.csv", "a_x,b_x,winner\n1.5,1,a\n", "line 2, column 'a_x': '1.5' is not a count"),
-        ("log.csv", "red,blue,winner\nx=1,x=1,a\n", "--army-a"),
-        ("log.csv", "army_a,army_b,winner\nx=1,x=1,red\n", "--a-wins"),
+        ("log.csv", "red,blue,winner\nx=1,x=1,a\n", "`army_a`"),
+        ("log.csv", "army_a,army_b,winner\nx=1,x=1,red\n", "`a_wins`"),
         (
             "log.jsonl",
             '{"a": {"x": 1}, "b": {"x": 1}, "winner": "a"}\n\n{"a": {"x": 0.5}, "b": "", "winner": "a"}',
@@ -85,7 +91,7 @@ def test_bad_logs_name_the_place(tmp_path, name, text, message):
 
 def test_the_winners_column_is_never_a_unit():
     wide = pd.DataFrame({"a_x": [1], "b_x": [2], "a_won": [1]})
-    assert read_log(wide, Layout(winner="a_won", a_wins=1, b_wins=0)).vocabulary.units == ["x"]
+    assert read_log(wide, LogFormat(winner="a_won", a_wins=1, b_wins=0)).vocabulary.units == ["x"]
 
 
 def test_a_misspelt_statistic_is_not_dropped():

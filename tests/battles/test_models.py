@@ -9,7 +9,8 @@ import mgce_ray
 from mgce_ray import UserError
 from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.models.catalog import PREDICTORS
-from mgce_ray.battles.models.validation import assess, folds
+from mgce_ray.battles.models.folds import assign_folds
+from mgce_ray.battles.models.metrics import evaluate
 from mgce_ray.datasets import UNITS, make_battles
 
 armies = st.dictionaries(st.sampled_from(UNITS), st.integers(1, 60), min_size=1)
@@ -37,7 +38,7 @@ def test_the_default_learns_who_counters_whom_and_is_calibrated(battle_model):
     predictions = mgce_ray.battle.predict(battle_model, UNSEEN)
     pd.testing.assert_frame_equal(predictions[UNSEEN.columns], UNSEEN)
     assert predictions["p_a"].between(predictions["p_a_low"], predictions["p_a_high"]).all()
-    figures = assess(battle_model.logits(read_log(UNSEEN)), read_log(UNSEEN))
+    figures = evaluate(battle_model.logits(read_log(UNSEEN)), read_log(UNSEEN))
     assert figures["auc"] > 0.99 and figures["calibration_error"] < 0.02
     assert all(chance(battle_model, {UNITS[n - 1]: 15}, {UNITS[n]: 15}) > 0.7 for n in range(len(UNITS)))
 
@@ -98,7 +99,7 @@ def test_a_log_sorted_by_winner_gives_the_same_model_and_a_caveat(battle_model, 
 
 def test_rematches_are_held_out_together():
     log = make_battles(count=200)
-    fold = folds(read_log(pd.concat([log, swapped(log)])), 10)
+    fold = assign_folds(read_log(pd.concat([log, swapped(log)])), 10)
     assert fold[:200].tolist() == fold[200:].tolist() and len(set(fold)) == 10
 
 
@@ -107,9 +108,9 @@ def test_queries_beyond_the_log(battle_model):
         battle_model, pd.DataFrame({"army_a": ["pike=20", "pike=300"], "army_b": "mage=15"})
     ).itertuples()
     assert np.isfinite(huge.p_a) and huge.outside_data and not usual.outside_data
-    with pytest.raises(UserError, match="--a: .* unknown unit 'archr'. Did you mean 'archer'"):
+    with pytest.raises(UserError, match="`a`: .* unknown unit 'archr'. Did you mean 'archer'"):
         chance(battle_model, "archr=3", "pike=1")
-    with pytest.raises(UserError, match="--terrain: .* Did you mean 'hill'"):
+    with pytest.raises(UserError, match="`terrain`: .* Did you mean 'hill'"):
         chance(battle_model, "pike=3", "pike=1", "hills")
 
 

@@ -2,7 +2,6 @@ import itertools
 
 import pandas as pd
 import pytest
-import yaml
 from helpers import write_study
 
 import mgce_ray
@@ -54,8 +53,8 @@ def test_simulations_repeat_resume_and_never_replace_a_real_log(tmp_path):
     pd.testing.assert_frame_equal(one, two)
     assert set(one["terrain"]) == {"plain", "corridor", "bush"} and 0.4 < (one["winner"] == "a").mean() < 0.55
     kept = set((tmp_path / "2.csv.shards").iterdir())
-    study.write_text(yaml.safe_dump({"battles": {"count": 1700, "budget": [300, 900]}}))
-    pd.testing.assert_frame_equal(mgce_ray.battle.simulate(study, tmp_path / "2.csv")[:1200], one)
+    longer = {"battles": {"count": 1700, "budget": [300, 900]}}
+    pd.testing.assert_frame_equal(mgce_ray.battle.simulate(longer, tmp_path / "2.csv")[:1200], one)
     assert kept & set((tmp_path / "2.csv.shards").iterdir())
     (tmp_path / "real.csv").write_text("mine")
     with pytest.raises(mgce_ray.UserError, match="not written by a simulation"):

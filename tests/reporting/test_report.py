@@ -59,12 +59,12 @@ def test_no_claim_rests_on_cells_that_were_not_played(tmp_path):
 
 
 def test_a_shifts_leader_is_clear_only_if_it_is_and_failed_strategies_are_named():
-    def said(after, strategies="abc"):
+    def finding(after, strategies="abc"):
         figures = {"before": 0.1, "after": after, "reach": 0.02, "scenarios": 4, "predicted": False}
         return shift_finding("fog", pd.DataFrame(figures, list("abc")), list(strategies))
 
-    assert "a scores highest, though not clearly above b." in said([0.5, 0.49, 0.3])
-    assert "a scores highest." in said([0.5, 0.4, 0.3]) and "leaving out d," in said([0.5, 0.4, 0.3], "abcd")
+    assert "a scores highest, though not clearly above b." in finding([0.5, 0.49, 0.3])
+    assert "a scores highest." in finding([0.5, 0.4, 0.3]) and "leaving out d," in finding([0.5, 0.4, 0.3], "abcd")
 
 
 def test_200_strategies_stay_readable_on_a_narrow_screen(browser, tmp_path):

@@ -1,15 +1,15 @@
-"""`battle.compare`: battle models side by side."""
+"""`battle.compare`: cross-validating battle models."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
 from mgce_ray.api.arguments import check_workers, in_range
 from mgce_ray.api.battle.inputs import Logs, read_log_and_units
-from mgce_ray.battles.analysis.model_comparison import Contest, summarise
+from mgce_ray.battles.analysis.model_comparison import CrossValidation, summarise
+from mgce_ray.battles.log_tables import LogFormat
 from mgce_ray.battles.models.battle_model import MIN_BATTLES
-from mgce_ray.battles.models.catalog import NAMES, PARTS, PREDICTORS
+from mgce_ray.battles.models.catalog import ENSEMBLE_NETWORKS, NAMES, PREDICTORS
 from mgce_ray.battles.units import require_columns
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, split_names
@@ -17,6 +17,8 @@ from mgce_ray.common.log import log
 from mgce_ray.common.progress_bar import progress_bar
 from mgce_ray.fitting.model_kinds import choose
 from mgce_ray.tables.table_files import TableSource
+
+MAX_FOLDS = 100
 
 
 def compare(
@@ -28,32 +30,75 @@ def compare(
     seed: int = 0,
     workers: int | None = None,
     address: str | None = None,
-    **layout: Any,
+    army_a: str | None = None,
+    army_b: str | None = None,
+    winner: str = "winner",
+    terrain_column: str | None = None,
+    a_wins: str = "a",
+    b_wins: str = "b",
+    draw: str = "draw",
 ) -> pd.DataFrame:
-    """Cross-validate battle models on Ray: by default all that the inputs allow."""
+    """Cross-validate battle models on the same folds of a log, on Ray.
+
+    Args:
+        battles: a log, or a list of logs, each a DataFrame or a file. The columns are `army_a`, `army_b`, `winner` and
+            optionally `terrain`. An army is written `pike=20 mage=2`.
+        models: their names, as a list or separated by commas. By default, all that `units` allows.
+        units: a table with `unit` and its statistics, which `ltd2` and `lanchester` need.
+        folds: how many. Rematches of a pair of armies stay in one fold.
+        seed: of the folds and the fits.
+        workers: how many fits run at once. By default, one per CPU.
+        address: a Ray cluster to join. By default `RAY_ADDRESS`, the running Ray, or else an embedded one.
+        army_a: side A's column, or a pattern for its columns of counts, such as `red_*`. By default, a usual name.
+        army_b: the same for side B.
+        winner: the column that says who won.
+        terrain_column: the column of terrains. By default `terrain`, if there is one.
+        a_wins: how the log writes that side A won.
+        b_wins: how it writes that side B won.
+        draw: how it writes a draw.
+
+    Returns:
+        One row per model, lowest log loss first: `model`, and the means over the folds of `auc`, `accuracy`,
+        `log_loss`, `calibration_error`, `auc_TERRAIN` and a fit's `seconds`, each with its standard deviation as
+        `NAME_std`.
+
+    Raises:
+        UserError: the log is malformed or too small for the folds, or a named model needs columns that `units` lacks.
+
+    Example:
+        >>> from mgce_ray.battle import compare
+        >>> from mgce_ray.datasets import make_battles
+        >>> table = compare(make_battles(count=300), models="logistic", folds=2, workers=1)
+        >>> table["model"].item(), table["auc"].item() > 0.9
+        ('logistic', True)
+    """
     from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.distributed.tasks import stream_tasks
 
     check_workers(workers)
-    battle_log, table = read_log_and_units(battles, units, layout)
-    in_range(argument("folds"), folds, 2, min(100, len(battle_log)))
+    log_format = LogFormat(army_a, army_b, winner, terrain_column, a_wins, b_wins, draw)
+    battle_log, unit_table = read_log_and_units(battles, units, log_format)
+    in_range(argument("folds"), folds, 2, min(MAX_FOLDS, len(battle_log)))
     if len(battle_log) * (folds - 1) / folds < MIN_BATTLES:
         raise UserError(f"{len(battle_log)} battles are too few for {folds} folds: each fit needs {MIN_BATTLES}.")
-    calls = [(name, fold) for name in reversed(_contestants(models, table)) for fold in range(folds)]
-    results = []
+    # The catalog ends with the slowest models, so those start first.
+    calls = [(name, fold) for name in reversed(_model_names(models, unit_table)) for fold in range(folds)]
+    cross_validation, results = CrossValidation(battle_log, unit_table, folds, seed), []
     with ray_session(address, workers), progress_bar("Fitting", len(calls)) as advance:
-        for result in stream_tasks(Contest(battle_log, table, folds, seed).judge, calls, workers):
+        for result in stream_tasks(cross_validation.evaluate_fold, calls, workers):
             results.append(result)
             advance(1)
     return summarise(results)
 
 
-def _contestants(models: Sequence[str] | str | None, units: pd.DataFrame | None) -> list[str]:
+def _model_names(models: Sequence[str] | str | None, units: pd.DataFrame | None) -> list[str]:
+    """The models asked for. Of the default ones, those that need more of a units table are left out."""
+    names = split_names(models) if models else [name for name in NAMES if name not in ENSEMBLE_NETWORKS]
     chosen = []
-    for name in dict.fromkeys(split_names(models) if models else [name for name in NAMES if name not in PARTS]):
+    for name in dict.fromkeys(names):
         choose(name, dict.fromkeys(NAMES))
         try:
-            require_columns(units, PREDICTORS[name].needs if name in PREDICTORS else (), f"the model {name}")
+            require_columns(units, PREDICTORS[name].unit_columns if name in PREDICTORS else (), f"the model {name}")
             chosen.append(name)
         except UserError as error:
             if models:

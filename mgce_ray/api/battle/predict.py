@@ -1,15 +1,11 @@
 """`battle.predict`: who wins."""
 
-from typing import Any
-
 import pandas as pd
 
-from mgce_ray.battles.analysis.predictions import asked_battles, outcomes
-from mgce_ray.battles.battle_arrays import (
-    Army,
-)
+from mgce_ray.battles.analysis.predictions import outcomes, queried_battles
+from mgce_ray.battles.battle_arrays import Army
 from mgce_ray.battles.load import load_battle_model
-from mgce_ray.battles.logs import Layout
+from mgce_ray.battles.log_tables import LogFormat
 from mgce_ray.common.storage import PathLike, output_file
 from mgce_ray.fitting.model import Model
 from mgce_ray.tables.table_files import TableSource, write_table
@@ -23,13 +19,54 @@ def predict(
     a: Army | None = None,
     b: Army | None = None,
     terrain: str | None = None,
-    **layout: Any,
+    army_a: str | None = None,
+    army_b: str | None = None,
+    winner: str = "winner",
+    terrain_column: str | None = None,
+    a_wins: str = "a",
+    b_wins: str = "b",
+    draw: str = "draw",
 ) -> pd.DataFrame:
-    """The chance `p_a` that side A wins, with its 90% interval: for each row of `battles`, or for `a` against `b`."""
+    """The chance that side A wins: for each row of `battles`, or for `a` against `b`.
+
+    Args:
+        model: a battle model, or its model folder or run folder.
+        battles: a DataFrame or a file with the columns `army_a`, `army_b` and optionally `terrain`.
+        out: a file to write the result to.
+        a: side A's army, as `"pike=20 mage=2"` or `{"pike": 20, "mage": 2}`.
+        b: side B's army.
+        terrain: for battles that name none. By default, the mean over all terrains.
+        army_a: side A's column, or a pattern for its columns of counts, such as `red_*`. By default, a usual name.
+        army_b: the same for side B.
+        winner: the column of winners, if there is one, so that it is not taken for a unit's counts.
+        terrain_column: the column of terrains. By default `terrain`, or one that holds only the model's terrains.
+        a_wins: unused. It is accepted so that one dict of a log's format serves `fit` and `predict`.
+        b_wins: likewise.
+        draw: likewise.
+
+    Returns:
+        The input's rows in order, with `p_a`, the chance that side A wins, counting a draw as half; `p_a_low` and
+        `p_a_high`, its 90% interval, which only the default model has; and `outside_data`, whether the log had no
+        battle like this one.
+
+    Raises:
+        UserError: an army is malformed, or names a unit or terrain that the model does not know.
+
+    Example:
+        >>> from mgce_ray.battle import fit, predict
+        >>> from mgce_ray.datasets import make_battles
+        >>> model = fit(make_battles(count=300), model="logistic")
+        >>> answer = predict(model, a="pike=25", b={"mage": 5})
+        >>> list(answer)
+        ['army_a', 'army_b', 'terrain', 'p_a', 'p_a_low', 'p_a_high', 'outside_data']
+        >>> answer["p_a"].item() > 0.8
+        True
+    """
     destination = None if out is None else output_file(out, battles)
     fitted = load_battle_model(model)
-    rows, asked = asked_battles(fitted.vocabulary, battles, a, b, terrain, Layout(**layout), fitted.setup.units)
-    predictions = rows.assign(**outcomes(fitted, asked))
+    log_format = LogFormat(army_a, army_b, winner, terrain_column, a_wins, b_wins, draw)
+    rows, queries = queried_battles(fitted.vocabulary, battles, a, b, terrain, log_format, fitted.config.units)
+    predictions = rows.assign(**outcomes(fitted, queries))
     if destination:
         write_table(predictions, destination)
     return predictions

@@ -1,39 +1,36 @@
-"""Armies as rows of counts over all units, which is how searches and probes vary them."""
+"""Armies as vectors of counts over all unit types, the form in which searches and explanations vary them."""
 
 import numpy as np
-import pandas as pd
 
 from mgce_ray.battles.battle_arrays import Battles
 from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.battles.models.data_support import count_matrix
-from mgce_ray.battles.units import require_columns, units_for
-from mgce_ray.common.argument_names import argument
-from mgce_ray.common.errors import UserError
-from mgce_ray.common.log import log
+from mgce_ray.battles.models.data_coverage import count_matrix
 
-EQUAL_BUDGETS = 0.06  # the typical imbalance below which a log's own prices can be trusted
+CURVE_POINTS = 12  # enough for a smooth line on a logarithmic axis
 
 
-def dense(battles: Battles) -> np.ndarray:
-    """[battle, side, unit]"""
+def army_vectors(battles: Battles) -> np.ndarray:
+    """[battle, side, unit]: counts."""
     return count_matrix(battles).toarray().reshape(len(battles), 2, -1)
 
 
-def squads_of(armies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The units and counts of [..., unit] armies, padded."""
-    units = np.argsort(armies == 0, axis=-1, kind="stable")[..., : np.count_nonzero(armies, axis=-1).max(initial=1)]
+def to_squads(armies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Padded [..., squad] units and counts, from [..., unit] vectors."""
+    width = np.count_nonzero(armies, axis=-1).max(initial=1)
+    units = np.argsort(armies == 0, axis=-1, kind="stable")[..., :width]
     counts = np.take_along_axis(armies, units, -1)
     return units * (counts > 0), counts.astype(np.float32)
 
 
-def matched(model: BattleModel, a: np.ndarray, b: np.ndarray, terrain: np.ndarray | int) -> Battles:
-    """Every pair that broadcasting `a`, `b` and `terrain` against each other makes, flattened."""
-    (units_a, counts_a), (units_b, counts_b) = squads_of(a), squads_of(b)
+def pair_armies(model: BattleModel, a: np.ndarray, b: np.ndarray, terrain: np.ndarray | int) -> Battles:
+    """The battles of `a` against `b` on `terrain`, with the three broadcast together and flattened."""
+    (units_a, counts_a), (units_b, counts_b) = to_squads(a), to_squads(b)
     shape = np.broadcast_shapes(a.shape[:-1], b.shape[:-1], np.shape(terrain))
     width = max(units_a.shape[-1], units_b.shape[-1])
     units, counts = np.zeros((*shape, 2, width), np.int64), np.zeros((*shape, 2, width), np.float32)
-    for side, (own_units, own_counts) in enumerate([(units_a, counts_a), (units_b, counts_b)]):
-        units[..., side, : own_units.shape[-1]], counts[..., side, : own_units.shape[-1]] = own_units, own_counts
+    for side, (side_units, side_counts) in enumerate([(units_a, counts_a), (units_b, counts_b)]):
+        units[..., side, : side_units.shape[-1]] = side_units
+        counts[..., side, : side_units.shape[-1]] = side_counts
     terrains = np.broadcast_to(terrain, shape).flatten()
     return Battles(
         model.vocabulary,
@@ -44,19 +41,9 @@ def matched(model: BattleModel, a: np.ndarray, b: np.ndarray, terrain: np.ndarra
     )
 
 
-def unit_costs(model: BattleModel, units: pd.DataFrame | None) -> np.ndarray:
-    """From the given table, or the one that the model was fitted with, or else from a log of equal budgets."""
-    for table in (None if units is None else units_for(units, model.vocabulary.units), model.setup.units):
-        if table is not None and table["cost"].notna().any():
-            require_columns(table, ["cost"], "a budget")
-            return table["cost"].to_numpy()
-        if table is not None and table is not model.setup.units:
-            log.warning("%s has no column 'cost'.", table.attrs["source"])
-    support = model.setup.support
-    if support.imbalance[0] > EQUAL_BUDGETS:
-        raise UserError(
-            "unit costs are needed, and the log's budgets are too unequal to show them. "
-            f"Give {argument('units')} a table with unit and cost."
-        )
-    log.warning("No costs were given, so they are estimated from the log's equal budgets, with the median unit at 100.")
-    return np.maximum((100 * support.worth / np.median(support.worth)).round(), 1)
+def squad_size_grid(model: BattleModel, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The unit and count of each point of the utility curves, from 1 to the unit's largest squad in the log."""
+    largest = np.maximum(model.config.coverage.largest_squad, 1)
+    grids = {unit: np.unique(np.geomspace(1, largest[unit], CURVE_POINTS).round()) for unit in units}
+    unit, count = np.array([(unit, count) for unit in units for count in grids[unit]], np.int64).T
+    return unit, count

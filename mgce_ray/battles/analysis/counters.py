@@ -1,127 +1,149 @@
-"""The best armies for a budget."""
+"""The best armies against given enemies for a budget, by evolutionary search."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from mgce_ray.battles.analysis.army_vectors import dense, matched, squads_of
-from mgce_ray.battles.battle_arrays import army_texts
+from mgce_ray.battles.analysis.army_vectors import army_vectors, pair_armies, to_squads
+from mgce_ray.battles.battle_arrays import Battles, army_texts
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.intervals import Z
 from mgce_ray.common.log import log
 
-ROUNDS, PARENTS = 5, 40
-CANDIDATES = 600  # a round
-MOST_FIGHTS = 30_000  # a round; with many enemies, fewer candidates
+GENERATIONS, PARENTS = 5, 40
+MIN_POPULATION, MAX_POPULATION = 100, 600
+MAX_QUERIES = 30_000  # battles in a generation; many enemies or terrains shrink the population
+# A child scales each squad's spending by a log-normal factor, and may drop squads and add one.
+MUTATION_SD, DROP_CHANCE, ADD_CHANCE = 0.5, 0.15, 0.6
+ADDED_SPENDING = (0.05, 0.7)  # relative to that on the other squads
 
 
 @dataclass(frozen=True)
-class Request:
-    """Arrays over the model's units."""
+class CounterProblem:
+    """The enemies to beat, and the limits on the army."""
 
     enemies: np.ndarray  # [enemy, unit]
-    weights: np.ndarray
-    terrains: np.ndarray  # each enemy's, or −1 for any
-    costs: np.ndarray
+    weights: np.ndarray  # [enemy]
+    terrains: np.ndarray  # [enemy]
+    costs: np.ndarray  # [unit]
     budget: float  # for new units
-    allowed: np.ndarray  # that may be bought
-    owned: np.ndarray
+    allowed: np.ndarray  # [unit]: whether it may be bought
+    owned: np.ndarray  # [unit]: counts
     max_squads: int
 
 
-def best_armies(model: BattleModel, request: Request, top: int) -> pd.DataFrame:
-    """An evolutionary search on the low end of the model's interval, among armies like the log's.
+def best_armies(model: BattleModel, problem: CounterProblem, top: int) -> pd.DataFrame:
+    """The `top` armies by the low end of the model's interval, among armies like the log's.
 
-    Each answer has another set of units.
+    No two of them have the same set of units.
     """
-    affordable = request.allowed & (request.costs <= request.budget)
-    if np.count_nonzero(request.owned) == request.max_squads:
-        affordable &= request.owned > 0
-    if request.owned.any() and not affordable.any():
+    buyable, rng = _buyable_units(problem), np.random.default_rng(0)
+    queries_per_army = np.where(problem.terrains < 0, model.config.n_terrains, 1).sum()
+    population = int(np.clip(MAX_QUERIES / queries_per_army, MIN_POPULATION, MAX_POPULATION))
+    # The first generation has each unit alone, and mixes from the log.
+    logged = army_vectors(model.examples).reshape(-1, len(buyable)) * problem.costs
+    spending = np.concatenate([np.eye(len(buyable)), logged[rng.permutation(len(logged))[:population]]])
+    armies, fitness = np.zeros((0, len(buyable))), np.zeros(0)
+    for _ in range(GENERATIONS):
+        new = _unseen(_buy(problem, spending * buyable, buyable, rng), armies)
+        armies, fitness = np.concatenate([armies, new]), np.concatenate([fitness, _fitness(model, problem, new)])
+        parents = armies[_fittest(armies, fitness, PARENTS)] - problem.owned
+        spending = _mutate(parents * problem.costs, buyable, population, rng)
+    return _table(model, problem, armies[_fittest(armies, fitness, top)])
+
+
+def _buyable_units(problem: CounterProblem) -> np.ndarray:
+    """[unit]: whether one can be added within the limits. It raises if no army at all is within them."""
+    buyable, owned_squads = problem.allowed & (problem.costs <= problem.budget), np.count_nonzero(problem.owned)
+    if owned_squads == problem.max_squads:
+        buyable &= problem.owned > 0
+    if owned_squads and not buyable.any():
         log.warning("Nothing can be bought within the budget, the allowed units and the limit on squads.")
-    if np.count_nonzero(request.owned) > request.max_squads:
+    if owned_squads > problem.max_squads:
         raise UserError(
-            f"{argument('own')}: it has more than the {request.max_squads} squads allowed. Raise {argument('max_squads')}."
+            f"{argument('own')}: it has more than the {problem.max_squads} squads allowed. "
+            f"Raise {argument('max_squads')}."
         )
-    if not (affordable.any() or request.owned.any()):
-        cheapest = request.costs[request.allowed].min()
+    if not owned_squads and not buyable.any():
+        cheapest = problem.costs[problem.allowed].min()
         raise UserError(
-            f"{argument('budget')} {request.budget:g}: it buys no allowed unit; the cheapest costs {cheapest:g}."
+            f"{argument('budget')}: {problem.budget:g} buys no allowed unit; the cheapest costs {cheapest:g}."
         )
-    rng, fights = np.random.default_rng(0), np.where(request.terrains < 0, model.setup.terrains, 1).sum()
-    size = int(np.clip(MOST_FIGHTS / fights, 100, CANDIDATES))
-    seeds = dense(model.examples).reshape(-1, len(affordable)) * request.costs
-    shares = np.concatenate([np.eye(len(affordable)), seeds[rng.permutation(len(seeds))[:size]]])
-    armies, merit = np.zeros((0, len(affordable))), np.zeros(0)
-    for _ in range(ROUNDS):
-        new = _unseen(_bought(request, shares * affordable, affordable, rng), armies)
-        armies, merit = np.concatenate([armies, new]), np.concatenate([merit, _merit(model, request, new)])
-        parents = armies[_leaders(armies, merit, PARENTS)] - request.owned
-        shares = _mutated(parents * request.costs, affordable, size, rng)
-    return _table(model, request, armies[_leaders(armies, merit, top)])
+    return buyable
 
 
-def _bought(request: Request, shares: np.ndarray, affordable: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Whole units for these shares of the budget, within the limit on squads, with what is left spent too."""
-    costs, owned = request.costs, request.owned > 0
-    shares = np.where(shares.any(axis=1, keepdims=True), shares, affordable * rng.random(shares.shape))
-    rank = np.argsort(np.argsort(-np.where(owned, np.inf, shares), axis=1, kind="stable"), axis=1)
-    shares = shares * (rank < request.max_squads)
-    counts = np.floor(request.budget * shares / np.maximum(shares.sum(1, keepdims=True), 1e-12) / costs + 1e-9)
-    for unit in np.argsort(-costs):
-        counts[:, unit] += (shares[:, unit] > 0) * np.floor(
-            np.maximum(request.budget - counts @ costs, 0) / costs[unit] + 1e-9
-        )
-    return counts + request.owned
+def _buy(problem: CounterProblem, spending: np.ndarray, buyable: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """[army, unit]: the owned units, plus whole units bought in the proportions of `spending`."""
+    costs = problem.costs
+    spending = np.where(spending.any(axis=1, keepdims=True), spending, buyable * rng.random(spending.shape))
+    # Within the limit on squads, owned units come first, and then those with the most spending.
+    priority = np.where(problem.owned > 0, np.inf, spending)
+    rank = np.argsort(np.argsort(-priority, axis=1, kind="stable"), axis=1)
+    spending = spending * (rank < problem.max_squads)
+    counts = np.floor(problem.budget * spending / np.maximum(spending.sum(1, keepdims=True), 1e-12) / costs + 1e-9)
+    for unit in np.argsort(-costs):  # spend what rounding left over, on the dearest units first
+        left_over = np.maximum(problem.budget - counts @ costs, 0)
+        counts[:, unit] += (spending[:, unit] > 0) * np.floor(left_over / costs[unit] + 1e-9)
+    return counts + problem.owned
 
 
-def _mutated(parents: np.ndarray, affordable: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Each child shifts its parent's spending, and may drop a squad or add one."""
-    shares = parents[rng.integers(len(parents), size=size)] * np.exp(rng.normal(0, 0.5, (size, len(affordable))))
-    shares *= rng.random(shares.shape) > 0.15
-    if affordable.any():
-        added = (rng.random(size) < 0.6) * rng.uniform(0.05, 0.7, size) * (shares.sum(1) + 1e-9)
-        shares[np.arange(size), rng.choice(np.flatnonzero(affordable), size)] += added
-    return shares
+def _mutate(parents: np.ndarray, buyable: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The spending of `count` children of random parents."""
+    spending = parents[rng.integers(len(parents), size=count)]
+    spending = spending * np.exp(rng.normal(0, MUTATION_SD, spending.shape))
+    spending *= rng.random(spending.shape) > DROP_CHANCE
+    if buyable.any():
+        added = (rng.random(count) < ADD_CHANCE) * rng.uniform(*ADDED_SPENDING, count) * (spending.sum(1) + 1e-9)
+        spending[np.arange(count), rng.choice(np.flatnonzero(buyable), count)] += added
+    return spending
 
 
 def _unseen(armies: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The distinct `armies` that are not in `seen`."""
     first = np.unique(np.concatenate([seen, armies]), axis=0, return_index=True)[1]
     return armies[first[first >= len(seen)] - len(seen)]
 
 
-def _chances(model: BattleModel, request: Request, armies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[mean or low or high, army], over the enemies; and which armies are unlike the log's."""
-    battles = matched(model, armies[:, None], request.enemies[None], request.terrains)
-    chances = model.win_chances(battles, (0, -Z, Z)).reshape(3, len(armies), len(request.weights)) @ request.weights
-    return chances / request.weights.sum(), model.setup.support.unfamiliar(battles[:: len(request.weights)])[:, 0]
+def _against_enemies(model: BattleModel, problem: CounterProblem, armies: np.ndarray) -> Battles:
+    return pair_armies(model, armies[:, None], problem.enemies[None], problem.terrains)
 
 
-def _merit(model: BattleModel, request: Request, armies: np.ndarray) -> np.ndarray:
-    (mean, low, _), unfamiliar = _chances(model, request, armies)
+def _win_rates(model: BattleModel, problem: CounterProblem, battles: Battles) -> np.ndarray:
+    """[mean or low or high, army]: the weighted mean over the enemies."""
+    chances = model.win_chances(battles, (0, -Z, Z)).reshape(3, -1, len(problem.weights))
+    return chances @ problem.weights / problem.weights.sum()
+
+
+def _fitness(model: BattleModel, problem: CounterProblem, armies: np.ndarray) -> np.ndarray:
+    """The interval's low end, or the mean if the model has no interval. Less 1 for an army unlike the log's."""
+    battles = _against_enemies(model, problem, armies)
+    mean, low, _ = _win_rates(model, problem, battles)
+    unfamiliar = model.config.coverage.unfamiliar(battles[:: len(problem.weights)])[:, 0]
     return np.where(np.isnan(low), mean, low) - unfamiliar
 
 
-def _leaders(armies: np.ndarray, merit: np.ndarray, count: int) -> np.ndarray:
-    """The best army of each set of units, best first. Unfamiliar ones count only if there is no other."""
-    order = np.argsort(-merit, kind="stable")
-    order = order[merit[order] >= 0] if merit.max() >= 0 else order
-    return order[np.sort(np.unique(armies[order] > 0, axis=0, return_index=True)[1])[:count]]
+def _fittest(armies: np.ndarray, fitness: np.ndarray, count: int) -> np.ndarray:
+    """The position of the best army of each set of units, best first. Unfamiliar ones count only if all are."""
+    order = np.argsort(-fitness, kind="stable")
+    if fitness.max() >= 0:
+        order = order[fitness[order] >= 0]
+    first_of_each_set = np.unique(armies[order] > 0, axis=0, return_index=True)[1]
+    return order[np.sort(first_of_each_set)[:count]]
 
 
-def _table(model: BattleModel, request: Request, armies: np.ndarray) -> pd.DataFrame:
-    (mean, low, high), _ = _chances(model, request, armies)
-    outside = model.setup.support.outside(matched(model, armies[:, None], request.enemies[None], request.terrains))
+def _table(model: BattleModel, problem: CounterProblem, armies: np.ndarray) -> pd.DataFrame:
+    battles = _against_enemies(model, problem, armies)
+    mean, low, high = _win_rates(model, problem, battles)
     return pd.DataFrame(
         {
-            "army": army_texts(*squads_of(armies), model.vocabulary),
-            "cost": (armies - request.owned) @ request.costs,
+            "army": army_texts(*to_squads(armies), model.vocabulary),
+            "cost": (armies - problem.owned) @ problem.costs,
             "win_rate": mean,
             "low": low,
             "high": high,
-            "outside_data": outside.reshape(len(armies), -1).any(axis=1),
+            "outside_data": model.config.coverage.outside(battles).reshape(len(armies), -1).any(axis=1),
         }
     )

@@ -1,10 +1,11 @@
-"""Who wins."""
+"""The battles that a caller asks about, and the columns of their predictions."""
 
 import numpy as np
 import pandas as pd
 
 from mgce_ray.battles.battle_arrays import Army, Battles, Vocabulary, match_table, parse_matches
-from mgce_ray.battles.logs import Layout, read_queries
+from mgce_ray.battles.log_tables import LogFormat
+from mgce_ray.battles.logs import read_queries
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
@@ -12,24 +13,25 @@ from mgce_ray.common.intervals import Z
 from mgce_ray.tables.table_files import TableSource
 
 
-def asked_battles(
+def queried_battles(
     vocabulary: Vocabulary,
     table: TableSource | None,
     a: Army | None,
     b: Army | None,
     terrain: str | None,
-    layout: Layout | None = None,
+    log_format: LogFormat | None = None,
     units: pd.DataFrame | None = None,
 ) -> tuple[pd.DataFrame, Battles]:
-    """The rows of a table, or one for `a` against `b`; and their battles."""
+    """The rows to answer, from a table or from `a` against `b`, and the same as parsed battles."""
     if table is not None and a is None and b is None:
-        read, battles = read_queries(table, vocabulary, layout, units, terrain)
-        return read.as_written(), battles
+        queries, battles = read_queries(table, vocabulary, log_format, units, terrain)
+        return queries.as_written(), battles
     if table is None and a is not None and b is not None:
         return match_table([(a, b, terrain)]), parse_matches([(a, b, terrain)], vocabulary)
     raise UserError(f"give either a table of battles, or both {argument('a')} and {argument('b')}.")
 
 
 def outcomes(model: BattleModel, battles: Battles) -> dict[str, np.ndarray]:
+    """The columns that `predict` adds."""
     chance, low, high = model.win_chances(battles, (0, -Z, Z))
-    return {"p_a": chance, "p_a_low": low, "p_a_high": high, "outside_data": model.setup.support.outside(battles)}
+    return {"p_a": chance, "p_a_low": low, "p_a_high": high, "outside_data": model.config.coverage.outside(battles)}

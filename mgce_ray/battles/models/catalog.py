@@ -1,42 +1,58 @@
-"""The battle models by name: which predictors each blends."""
+"""The battle models by name, and which predictors each one blends.
 
-from mgce_ray.battles.models import classic_baselines as classics
-from mgce_ray.battles.models import massne, squad_networks
-from mgce_ray.battles.models import network_baselines as simple_networks
+To add a model, subclass `ArrayPredictor` or `NetworkPredictor` in a new file, and add a row to `PREDICTORS`.
+"""
+
+from typing import NamedTuple
+
+from mgce_ray.battles.models import attrition, classic_baselines, massne, network_baselines, squad_network
 from mgce_ray.battles.models.predictor import Predictor
 
 DEFAULT = "ensemble"
+# Model folders store these names.
 PREDICTORS: dict[str, type[Predictor]] = {
-    "ltd2": classics.Ltd2,
-    "lanchester": classics.Lanchester,
-    "bradley-terry": simple_networks.BradleyTerry,
-    "logistic": classics.Logistic,
-    "trueskill": classics.TrueSkill,
-    "hoi": simple_networks.Hoi,
+    "ltd2": classic_baselines.Ltd2,
+    "lanchester": classic_baselines.Lanchester,
+    "bradley-terry": network_baselines.BradleyTerry,
+    "logistic": classic_baselines.Logistic,
+    "trueskill": classic_baselines.TrueSkill,
+    "hoi": network_baselines.Hoi,
     "neuralac": massne.NeuralAc,
-    "battlenet": simple_networks.BattleNet,
+    "battlenet": network_baselines.BattleNet,
     "basic-massne": massne.BasicMassne,
     "massne": massne.Massne,
-    "boosting": classics.Boosting,
-    "attrition": squad_networks.Attrition,
-    "deep-attrition": squad_networks.DeepAttrition,
-    "squad-network": squad_networks.SquadNetwork,
+    "boosting": classic_baselines.Boosting,
+    "attrition": attrition.Attrition,
+    "deep-attrition": attrition.DeepAttrition,
+    "squad-network": squad_network.SquadNetwork,
 }
 NAMES = [*PREDICTORS, DEFAULT]
-PARTS = ("attrition", "deep-attrition", "squad-network")  # of the default; `compare` leaves them out unless asked
+ENSEMBLE_NETWORKS = ("attrition", "deep-attrition", "squad-network")  # `compare` leaves them out unless asked
 
-TINY_LOG, SMALL_LOG = 3000, 25_000
-MOST_HELD_OUT = 3000
+TINY_LOG = 3000  # battles; below it, one held-out tenth is too little to calibrate on
+SMALL_LOG = 25_000  # battles; below it, the ensemble is cheap enough to train on every fold
+LARGE_LOG_HELD_OUT = 3000  # battles, which are enough to fit the blend's few weights
+CROSS_FIT_FOLDS, HOLD_OUT_FOLDS = 5, 10
 
 
-def recipe(name: str, battles: int) -> tuple[int, list[tuple[str, int]]]:
-    """How many folds the log is cut into, and each member's predictor and the fold that it leaves out.
+class PlannedMember(NamedTuple):
+    predictor_name: str
+    held_out_fold: int
 
-    In a small log every fold has members of its own, so that all battles both teach and judge the blend.
+
+def plan_members(name: str, battles: int) -> tuple[int, list[PlannedMember]]:
+    """How many folds a log of this size is cut into, and the members of the model `name`.
+
+    A small log is cross-fitted: every fold is held out by some members, so each battle serves both to train the
+    members and to fit the blend. In a large log, all members hold out fold 0.
     """
-    if name != DEFAULT:  # a tenth of a tiny log is too little to calibrate on
-        return (10, [(name, 0)]) if battles >= TINY_LOG else (5, [(name, fold) for fold in range(5)])
+    if name != DEFAULT:
+        return _cross_fitted([name]) if battles < TINY_LOG else (HOLD_OUT_FOLDS, [PlannedMember(name, 0)])
     if battles < SMALL_LOG:
-        return 5, [(kind, fold) for kind in ("deep-attrition", "attrition", "logistic") for fold in range(5)]
-    kinds = ["deep-attrition"] * 2 + ["squad-network"] * 2 + ["attrition"] * 4 + ["logistic"]
-    return max(10, battles // MOST_HELD_OUT), [(kind, 0) for kind in kinds]
+        return _cross_fitted(["deep-attrition", "attrition", "logistic"])
+    names = ["deep-attrition"] * 2 + ["squad-network"] * 2 + ["attrition"] * 4 + ["logistic"]
+    return max(HOLD_OUT_FOLDS, battles // LARGE_LOG_HELD_OUT), [PlannedMember(member, 0) for member in names]
+
+
+def _cross_fitted(names: list[str]) -> tuple[int, list[PlannedMember]]:
+    return CROSS_FIT_FOLDS, [PlannedMember(name, fold) for name in names for fold in range(CROSS_FIT_FOLDS)]

@@ -1,4 +1,4 @@
-"""Baselines from libraries, and the two that need only a units table. Each library is imported when it is used."""
+"""Classic baselines: logistic regression, boosting, TrueSkill, LTD2 and Lanchester. Libraries load on first use."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from mgce_ray.battles.battle_arrays import Battles
-from mgce_ray.battles.models.data_support import count_matrix
-from mgce_ray.battles.models.predictor import ArrayPredictor
+from mgce_ray.battles.models.data_coverage import count_matrix
+from mgce_ray.battles.models.predictor import TERRAIN_SCALE, ArrayPredictor
 from mgce_ray.fitting.fit_loop import Weights
 
 
 class Logistic(ArrayPredictor):
-    """On the difference of the counts: one weight per unit, plus a more cautious one per unit and terrain."""
+    """Logistic regression on the difference of the counts: a weight per unit, plus a shrunken offset per terrain."""
 
     def learn(self, battles: Battles, seed: int) -> Weights:
         from sklearn.linear_model import LogisticRegression
@@ -26,36 +26,38 @@ class Logistic(ArrayPredictor):
         return {"weights": fitted.fit(sparse.vstack([features, features]), labels, weights).coef_[0]}
 
     def logits(self, battles: Battles) -> np.ndarray:
-        shared, *own = self.arrays["weights"].reshape(self.setup.terrains + 1, -1)
-        weights = (shared + 0.3 * np.array(own)) / self.setup.support.typical
+        shared, *offsets = self.arrays["weights"].reshape(self.config.n_terrains + 1, -1)
+        weights = (shared + TERRAIN_SCALE * np.array(offsets)) / self.config.coverage.mean_squad
         strength = (weights[battles.terrain[:, None, None], battles.units] * battles.counts).sum(2)
         return strength[:, 0] - strength[:, 1]
 
     def _features(self, battles: Battles) -> sparse.csr_array:
-        armies = count_matrix(battles) @ sparse.diags_array(1 / self.setup.support.typical)
-        gaps = armies[0::2] - armies[1::2]
-        own = [sparse.diags_array(0.3 * (battles.terrain == n)) @ gaps for n in range(self.setup.terrains)]
-        return sparse.hstack([gaps, *own], format="csr")
+        armies = count_matrix(battles) @ sparse.diags_array(1 / self.config.coverage.mean_squad)
+        differences = armies[0::2] - armies[1::2]
+        on_terrain = [TERRAIN_SCALE * (battles.terrain == n) for n in range(self.config.n_terrains)]
+        per_terrain = [sparse.diags_array(scale) @ differences for scale in on_terrain]
+        return sparse.hstack([differences, *per_terrain], format="csr")
 
 
 class Boosting(ArrayPredictor):
-    """LightGBM on both sides' counts and the terrain, trained and asked both ways round."""
+    """LightGBM on both sides' counts and the terrain, with each battle in both orders of the sides."""
 
     def learn(self, battles: Battles, seed: int) -> Weights:
         import lightgbm
 
         data = lightgbm.Dataset(self._features(battles), np.concatenate([battles.outcome, 1 - battles.outcome]))
+        # The trees grow in size and number with the log.
         leaves = int(np.clip(len(battles) ** 0.5 / 4, 4, 64))
         options = {"objective": "cross_entropy", "num_leaves": leaves, "learning_rate": 0.1, "feature_fraction": 0.7}
-        quiet = {"verbose": -1, "seed": seed % 2**31, "deterministic": True, "num_threads": 1}
-        booster = lightgbm.train(options | quiet, data, int(np.clip(len(battles) / 15, 100, 800)))
+        repeatable = {"verbose": -1, "seed": seed % 2**31, "deterministic": True, "num_threads": 1}
+        booster = lightgbm.train(options | repeatable, data, int(np.clip(len(battles) / 15, 100, 800)))
         return {"trees": np.frombuffer(booster.model_to_string().encode(), np.uint8)}
 
     def logits(self, battles: Battles) -> np.ndarray:
         if not len(battles):
             return np.zeros(0)
-        forth, back = self._booster.predict(self._features(battles), raw_score=True).reshape(2, -1)
-        return (forth - back) / 2
+        as_given, swapped = self._booster.predict(self._features(battles), raw_score=True).reshape(2, -1)
+        return (as_given - swapped) / 2
 
     @cached_property
     def _booster(self) -> Any:
@@ -64,7 +66,7 @@ class Boosting(ArrayPredictor):
         return lightgbm.Booster(model_str=self.arrays["trees"].tobytes().decode())
 
     def _features(self, battles: Battles) -> sparse.csr_matrix:
-        armies, terrain = count_matrix(battles), sparse.eye_array(self.setup.terrains, format="csr")[battles.terrain]
+        armies, terrain = count_matrix(battles), sparse.eye_array(self.config.n_terrains, format="csr")[battles.terrain]
         a, b = armies[0::2], armies[1::2]
         return sparse.csr_matrix(sparse.block_array([[a, b, terrain], [b, a, terrain]]))
 
@@ -76,8 +78,8 @@ class TrueSkill(ArrayPredictor):
         import trueskill
 
         game = trueskill.TrueSkill(draw_probability=float(np.clip(np.mean(battles.outcome == 0.5), 1e-4, 0.9)), tau=0)
-        ratings = [[game.create_rating()] * len(self.setup.support.typical) for _ in range(self.setup.terrains)]
-        shares = battles.counts / self.setup.support.typical[battles.units]
+        ratings = [[game.create_rating()] * len(self.config.coverage.mean_squad) for _ in range(self.config.n_terrains)]
+        shares = battles.counts / self.config.coverage.mean_squad[battles.units]
         for row in np.random.default_rng(seed).permutation(np.flatnonzero(battles.contested())):
             players, outcome = ratings[battles.terrain[row]], battles.outcome[row]
             teams = [units[share > 0] for units, share in zip(battles.units[row], shares[row], strict=True)]
@@ -89,7 +91,7 @@ class TrueSkill(ArrayPredictor):
         return {"skill": np.array([[rating.mu / game.beta for rating in players] for players in ratings])}
 
     def logits(self, battles: Battles) -> np.ndarray:
-        shares = battles.counts / self.setup.support.typical[battles.units]
+        shares = battles.counts / self.config.coverage.mean_squad[battles.units]
         skill = (self.arrays["skill"][battles.terrain[:, None, None], battles.units] * shares).sum(2)
         return (skill[:, 0] - skill[:, 1]) / np.sqrt(np.square(shares).sum((1, 2)) + 1e-9)
 
@@ -97,12 +99,12 @@ class TrueSkill(ArrayPredictor):
 class Ltd2(ArrayPredictor):
     """Life-time damage: a unit is worth its damage per second times the root of its hit points."""
 
-    needs = ("hit_points", "ground_damage", "ground_cooldown")
+    unit_columns = ("hit_points", "ground_damage", "ground_cooldown")
 
     def learn(self, battles: Battles, seed: int) -> Weights:
-        units = self.setup.units
+        units = self.config.units
         assert units is not None
-        ground, air = (units[f"{kind}_damage"] / units[f"{kind}_cooldown"] for kind in ("ground", "air"))
+        ground, air = (units[f"{layer}_damage"] / units[f"{layer}_cooldown"] for layer in ("ground", "air"))
         columns = {
             "health": units["hit_points"],
             "flying": units["flying"],
@@ -112,7 +114,8 @@ class Ltd2(ArrayPredictor):
         return {name: values.to_numpy(float) for name, values in columns.items()}
 
     def logits(self, battles: Battles) -> np.ndarray:
-        strength = np.log(self._strength(battles.counts, **{n: v[battles.units] for n, v in self.arrays.items()}) + 1)
+        squad_stats = {name: values[battles.units] for name, values in self.arrays.items()}
+        strength = np.log(self._strength(battles.counts, **squad_stats) + 1)
         return strength[:, 0] - strength[:, 1]
 
     def _strength(
@@ -128,5 +131,5 @@ class Lanchester(Ltd2):
         self, counts: np.ndarray, health: np.ndarray, flying: np.ndarray, ground: np.ndarray, air: np.ndarray
     ) -> np.ndarray:
         total = (counts * health).sum(2)
-        aloft = ((counts * health * flying).sum(2) / np.maximum(total, 1e-9))[:, ::-1, None]
-        return total * (counts * (aloft * air + (1 - aloft) * ground)).sum(2)
+        enemy_air_share = ((counts * health * flying).sum(2) / np.maximum(total, 1e-9))[:, ::-1, None]
+        return total * (counts * (enemy_air_share * air + (1 - enemy_air_share) * ground)).sum(2)

@@ -4,20 +4,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from mgce_ray.battles.models.predictor import NetworkPredictor, PerTerrain, Setup, lookup
+from mgce_ray.battles.models.predictor import NetworkPredictor, PerTerrain, PredictorConfig, lookup
 
-WIDTH = 16
-KNOTS = 16
+WIDTH = 16  # of the embeddings
+KNOTS = 16  # of each utility curve
 CURVES = ("individual", "cooperation", "attack", "defence")
 
 
 class BasicMassne(NetworkPredictor):
-    """Without marginal effects: every utility is in proportion to the count."""
+    """MassNE without marginal effects: every utility is in proportion to the count.
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self.w = PerTerrain(self.terrains, torch.zeros(self.kinds))
-        self.v, self.p, self.c = (PerTerrain(self.terrains, 0.5 * torch.randn(self.kinds, WIDTH)) for _ in range(3))
+    The symbols are the paper's: w is a unit's individual strength, and v, p and c embed its cooperation, attack and
+    defence. The networks f₁ and f₂ score a pair of allies and a pair of enemies.
+    """
+
+    def __init__(self, config: PredictorConfig) -> None:
+        super().__init__(config)
+        self.w = PerTerrain(self.n_terrains, torch.zeros(self.n_units))
+        self.v, self.p, self.c = (PerTerrain(self.n_terrains, 0.5 * torch.randn(self.n_units, WIDTH)) for _ in range(3))
         self.f1, self.f2 = (nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 1)) for _ in range(2))
 
     def pair_terms(self) -> tuple[Tensor, Tensor]:
@@ -25,11 +29,11 @@ class BasicMassne(NetworkPredictor):
         v, p, c = self.v(), self.p(), self.c()
         cooperation = softplus(self.f1(v[:, :, None] * v[:, None])[..., 0] - 1)
         suppression = softplus(self.f2(p[:, :, None] * c[:, None])[..., 0])
-        return cooperation * (1 - torch.eye(self.kinds, device=v.device)), suppression
+        return cooperation * (1 - torch.eye(self.n_units, device=v.device)), suppression
 
     def utilities(self, units: Tensor, counts: Tensor, terrain: Tensor) -> Tensor:
-        """[..., curve]: E(count)."""
-        return (counts / self.typical[units])[..., None].expand(*counts.shape, len(CURVES))
+        """[..., curve]: each squad's utility E(count) on each of `CURVES`."""
+        return (counts / self.mean_squad[units])[..., None].expand(*counts.shape, len(CURVES))
 
     def pair_weights(self, squads: Tensor, present: Tensor) -> tuple[Tensor | float, Tensor | float]:
         """What multiplies each pair's cooperation and suppression."""
@@ -39,13 +43,11 @@ class BasicMassne(NetworkPredictor):
         """S_A − S_B"""
         terrain = terrain[:, None, None]
         alone, cooperating, attacking, defending = self.utilities(units, counts, terrain).unbind(-1)
-        squads = terrain * self.kinds + units
-        f1, f2 = (
-            weight * lookup(terms.flatten(), squads[..., None] * self.kinds + others[:, :, None])
-            for terms, others, weight in zip(
-                self.pair_terms(), (units, units.flip(1)), self.pair_weights(squads, counts > 0), strict=True
-            )
-        )
+        squads = terrain * self.n_units + units
+        cooperation, suppression = self.pair_terms()
+        ally_weight, enemy_weight = self.pair_weights(squads, counts > 0)
+        f1 = ally_weight * lookup(cooperation.flatten(), squads[..., None] * self.n_units + units[:, :, None])
+        f2 = enemy_weight * lookup(suppression.flatten(), squads[..., None] * self.n_units + units.flip(1)[:, :, None])
         strength = (
             alone * lookup(softplus(self.w()).flatten(), squads)
             + cooperating * (f1 * cooperating[:, :, None]).sum(-1)
@@ -55,12 +57,15 @@ class BasicMassne(NetworkPredictor):
 
 
 class Massne(BasicMassne):
-    reach: Tensor
+    """The full model, with four learnt utility curves for each unit."""
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self.register_buffer("reach", torch.tensor(setup.support.largest).float().clamp(min=1), persistent=False)
-        self.rises = PerTerrain(self.terrains, torch.full((self.kinds, len(CURVES), KNOTS - 1), -2.0))
+    largest_squad: Tensor
+
+    def __init__(self, config: PredictorConfig) -> None:
+        super().__init__(config)
+        largest_squad = torch.tensor(config.coverage.largest_squad).float().clamp(min=1)
+        self.register_buffer("largest_squad", largest_squad, persistent=False)
+        self.rises = PerTerrain(self.n_terrains, torch.full((self.n_units, len(CURVES), KNOTS - 1), -2.0))
 
     def utilities(self, units: Tensor, counts: Tensor, terrain: Tensor) -> Tensor:
         """Piecewise linear in log(1 + count). A curve starts at 0 and can only rise.
@@ -69,17 +74,17 @@ class Massne(BasicMassne):
         """
         rises = softplus(self.rises()).transpose(2, 3)
         pieces = torch.cat([rises.cumsum(2) - rises, rises], 3).flatten(0, 2)
-        position = counts.log1p() / self.reach[units].log1p() * (KNOTS - 1)
+        position = counts.log1p() / self.largest_squad[units].log1p() * (KNOTS - 1)
         knot = position.long().clamp(max=KNOTS - 2)
-        start, rise = lookup(pieces, (terrain * self.kinds + units) * (KNOTS - 1) + knot).chunk(2, -1)
+        start, rise = lookup(pieces, (terrain * self.n_units + units) * (KNOTS - 1) + knot).chunk(2, -1)
         return start + rise * (position - knot)[..., None]
 
 
 class NeuralAc(BasicMassne):
     """NeuralAC (Gu et al., 2021): the same pair terms, with each squad's attention shared out over its partners."""
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
+    def __init__(self, config: PredictorConfig) -> None:
+        super().__init__(config)
         self.ally_focus, self.enemy_focus = (nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(2))
 
     def pair_weights(self, squads: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,12 +1,13 @@
-"""The pages on a battle model."""
+"""The HTML pages of a battle model's report and of an explanation."""
 
 from contextlib import suppress
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from mgce_ray.battles.analysis.army_vectors import unit_costs
-from mgce_ray.battles.analysis.explanations import Explanation, balance_table, explain_model
+from mgce_ray.battles.analysis.balance import BUDGET_SHARE, balance_table
+from mgce_ray.battles.analysis.explanations import Explanation, explain_model
+from mgce_ray.battles.analysis.unit_costs import unit_costs
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.battles.models.massne import CURVES
 from mgce_ray.battles.report.findings import battle_findings
@@ -21,24 +22,26 @@ def battle_page(title: str, model: BattleModel) -> str:
         "share of such battles that are won."
     )
     accuracy = pd.DataFrame([model.validation])
-    sections = [Section("Accuracy", [text], [_reliability(pd.DataFrame(model.reliability))], accuracy, folded=False)]
+    sections = [
+        Section("Accuracy", [text], [_reliability_chart(pd.DataFrame(model.reliability))], accuracy, folded=False)
+    ]
     explanation, balance = explain_model(model), None
     with suppress(UserError):  # without costs there is nothing to balance
         balance = balance_table(model, unit_costs(model, None))
         text = (
-            "A typical army spends 30% of its budget on the unit instead, and fights its old self. At the fair cost "
-            "it would win half the time."
+            f"A typical army moves {BUDGET_SHARE:.0%} of its budget to the unit, and fights the unchanged army. At the "
+            "fair cost it would win half the time."
         )
-        sections.append(Section("Balance", [text], [_balance(balance)], balance))
+        sections.append(Section("Balance", [text], [_balance_chart(balance)], balance))
     findings = battle_findings(model, balance)
-    return render(f"Battle model: {title}", _explained(explanation) + sections, findings)
+    return render(f"Battle model: {title}", _explanation_sections(explanation) + sections, findings)
 
 
 def explanation_page(explanation: Explanation, size: int | None) -> str:
-    return render("Why armies win", _explained(explanation, size))
+    return render("Why armies win", _explanation_sections(explanation, size))
 
 
-def _explained(explanation: Explanation, size: int | None = None) -> list[Section]:
+def _explanation_sections(explanation: Explanation, size: int | None = None) -> list[Section]:
     sections = []
     if explanation.contributions is not None:
         text = "Each side's chance of winning, with and without each of its squads."
@@ -68,17 +71,18 @@ def _explained(explanation: Explanation, size: int | None = None) -> list[Sectio
     return sections
 
 
-def _reliability(bins: pd.DataFrame) -> go.Figure:
+def _reliability_chart(bins: pd.DataFrame) -> go.Figure:
     figure = go.Figure(layout={"height": 360, "xaxis_title": "predicted", "yaxis_title": "won", "margin": {"t": 20}})
     figure.add_scatter(x=[0, 1], y=[0, 1], mode="lines", name="ideal", line={"dash": "dot", "color": "gray"})
     return figure.add_scatter(x=list(bins["predicted"]), y=list(bins["won"]), mode="markers", name="held out")
 
 
-def _balance(balance: pd.DataFrame) -> go.Figure:
-    own = balance.sort_values("win_rate")
-    figure = go.Figure(go.Bar(x=list(own["win_rate"] - 0.5), base=0.5, y=list(own["unit"].map(label)), orientation="h"))
+def _balance_chart(balance: pd.DataFrame) -> go.Figure:
+    rows = balance.sort_values("win_rate")
+    bars = go.Bar(x=list(rows["win_rate"] - 0.5), base=0.5, y=list(rows["unit"].map(label)), orientation="h")
+    figure = go.Figure(bars)
     figure.update_xaxes(title="win rate", tickformat=".0%").update_yaxes(type="category", dtick=1)
-    return figure.update_layout(height=120 + 19 * len(own), margin={"t": 20, "l": 10, "r": 10})
+    return figure.update_layout(height=120 + 19 * len(rows), margin={"t": 20, "l": 10, "r": 10})
 
 
 def _heatmap(table: pd.DataFrame) -> go.Figure:
@@ -97,11 +101,11 @@ def _curves(curves: pd.DataFrame, column: str) -> go.Figure:
     figure = go.Figure(
         layout={"height": 560, "xaxis": {"title": "units in the squad", "type": "log"}, "yaxis_title": column}
     )
-    for number, (unit, own) in enumerate(curves.groupby("unit")):
+    for number, (unit, curve) in enumerate(curves.groupby("unit")):
         visible = True if number < len(COLOURS) else "legendonly"
         figure.add_scatter(
-            x=list(own["count"]),
-            y=list(own[column]),
+            x=list(curve["count"]),
+            y=list(curve[column]),
             name=label(str(unit)),
             mode="lines",
             visible=visible,

@@ -1,0 +1,34 @@
+"""What each unit costs: from a units table, or estimated from a log of equal budgets."""
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.battles.models.battle_model import BattleModel
+from mgce_ray.battles.units import require_columns, units_for
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError
+from mgce_ray.common.log import log
+
+MAX_IMBALANCE = 0.06  # the median |log ratio| of two sides' values, up to which a log's budgets count as equal
+
+
+def unit_costs(model: BattleModel, units: pd.DataFrame | None) -> np.ndarray:
+    """From `units`, or the table that the model was fitted with, or else from a log of equal budgets."""
+    table = model.config.units
+    if units is not None:
+        units = units_for(units, model.vocabulary.units)
+        if units["cost"].notna().any():
+            table = units
+        else:
+            log.warning("%s has no column 'cost'.", units.attrs["source"])
+    if table is not None and table["cost"].notna().any():
+        require_columns(table, ["cost"], "a budget")
+        return table["cost"].to_numpy()
+    coverage = model.config.coverage
+    if coverage.imbalance[0] > MAX_IMBALANCE:
+        raise UserError(
+            "unit costs are needed, and the log's budgets are too unequal to estimate them. "
+            f"Give a table with the columns unit and cost as {argument('units')}."
+        )
+    log.warning("No costs were given, so they are estimated from the log's equal budgets, with the median unit at 100.")
+    return np.maximum((100 * coverage.unit_value / np.median(coverage.unit_value)).round(), 1)
