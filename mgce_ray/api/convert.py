@@ -1,8 +1,7 @@
-"""Score tables from one form to another."""
+"""`convert` and `rliable_arrays`: score tables from one form to another."""
 
 import io
 import zipfile
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,27 +21,51 @@ def convert(
     *,
     score: str = "score",
     environment: str | None = None,
-    **layout: Any,
+    strategy: str | None = None,
+    scenario: str | None = None,
+    run: str | None = None,
+    environment_column: str | None = None,
+    wide: str | None = None,
 ) -> pd.DataFrame:
-    """Any score table as a long one with the usual columns. `layout` names its own, as for `fit`.
+    """Any score table as a long one, with the usual column names.
 
-    An `out` that ends in .json is marl-eval's, and in .npz rliable's; those hold one `environment`.
+    Args:
+        scores: a DataFrame or a file of scores, long or wide; marl-eval's JSON; or a run folder.
+        out: a file to write as well: .csv, .tsv, .xlsx, .parquet or .jsonl; or for one environment, marl-eval's
+            .json or rliable's .npz.
+        score: the column that holds the score.
+        environment: keep only this environment. It also names the environment of a table that has none.
+        strategy: the column that names the strategy, if it is not called `strategy`.
+        scenario: the column that names the scenario, if it is not called `scenario`.
+        run: the column that names the training run, if it is not called `run`.
+        environment_column: the column that names the shift, if it is not called `environment`.
+        wide: for a table with a column per strategy or per scenario, what its rows are: "scenario" or "strategy".
+
+    Returns:
+        A row per score, with `strategy`, `scenario`, `environment` and `score`; and those of `run`, `paired`,
+        `episodes`, `stderr`, `scale_low`, `scale_high`, `lower_is_better` and `game` that the table has.
+
+    Raises:
+        UserError: if the table's layout is ambiguous, or a score is not a number.
+
+    Example:
+        >>> import pandas as pd
+        >>> import mgce_ray
+        >>> table = pd.DataFrame({"game": ["pong"], "dqn": [19.5], "ppo": [20.5]})
+        >>> mgce_ray.convert(table, wide="scenario")
+          strategy scenario environment  score
+        0      dqn     pong        base   19.5
+        1      ppo     pong        base   20.5
     """
     target = None if out is None else output_file(out, scores)
-    source, rows = _rows(scores, score, environment, layout)
+    layout = ScoreLayout(strategy, scenario, run, environment_column, wide)
+    source, rows = _read_rows(scores, score, environment, layout)
     if target and target.name.lower().endswith(".json"):
-        runs = _runs(source, rows, environment)
-        target.write(
-            marl_eval_json(
-                runs.assign(score=more_is_better(runs["score"], runs["lower_is_better"])), runs["environment"].iloc[0]
-            )
-        )
+        runs = _run_scores(source, rows, environment)
+        runs = runs.assign(score=more_is_better(runs["score"], runs["lower_is_better"]))
+        target.write(marl_eval_json(runs, runs["environment"].iloc[0]))
     elif target and target.name.lower().endswith(".npz"):
-        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:  # np.savez would take some names for its options
-            for name, values in _matrices(source, rows, environment).items():
-                with archive.open(f"{name}.npy", "w") as entry:
-                    np.save(entry, values)
-        target.write(file.getvalue())
+        target.write(_npz(_run_matrices(source, rows, environment)))
     if environment is not None:
         rows = rows[rows["environment"] == base_environment(rows, environment, source)]
     table = rows.replace("", np.nan).dropna(axis=1, how="all").reset_index(drop=True)
@@ -54,37 +77,80 @@ def convert(
 
 
 def rliable_arrays(
-    scores: TableSource, *, score: str = "score", environment: str | None = None, **layout: Any
+    scores: TableSource,
+    *,
+    score: str = "score",
+    environment: str | None = None,
+    strategy: str | None = None,
+    scenario: str | None = None,
+    run: str | None = None,
+    environment_column: str | None = None,
+    wide: str | None = None,
 ) -> dict[str, np.ndarray]:
-    """By strategy, [run, scenario], with the scenarios sorted by name. Higher is better, and a scenario with declared
-    bounds runs from 0 to 1.
+    """One environment of a score table, as the arrays that rliable takes.
+
+    Args:
+        scores: a DataFrame or a file of scores, long or wide; marl-eval's JSON; or a run folder.
+        score: the column that holds the score.
+        environment: which to take. By default "base", or the table's only one.
+        strategy: the column that names the strategy, if it is not called `strategy`.
+        scenario: the column that names the scenario, if it is not called `scenario`.
+        run: the column that names the training run, if it is not called `run`.
+        environment_column: the column that names the shift, if it is not called `environment`.
+        wide: for a table with a column per strategy or per scenario, what its rows are: "scenario" or "strategy".
+
+    Returns:
+        By strategy, an array [run, scenario], with the scenarios sorted by name. Higher is better, and a scenario
+        with declared bounds runs from 0 to 1.
+
+    Raises:
+        UserError: if a strategy has more runs in some scenarios than in others.
+
+    Example:
+        >>> import mgce_ray
+        >>> scores, tags, _ = mgce_ray.datasets.make_scores(strategies=4, scenarios=6, capabilities=2)
+        >>> mgce_ray.rliable_arrays(scores)["s00"].shape
+        (1, 6)
     """
-    return _matrices(*_rows(scores, score, environment, layout), environment)
+    layout = ScoreLayout(strategy, scenario, run, environment_column, wide)
+    return _run_matrices(*_read_rows(scores, score, environment, layout), environment)
 
 
-def _rows(scores: TableSource, score: str, environment: str | None, layout: dict[str, Any]) -> tuple[str, pd.DataFrame]:
+def _npz(arrays: dict[str, np.ndarray]) -> bytes:
+    """`np.savez` would take a strategy named "file" for one of its own arguments."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w") as entry:
+                np.save(entry, values)
+    return file.getvalue()
+
+
+def _read_rows(
+    scores: TableSource, score: str, environment: str | None, layout: ScoreLayout
+) -> tuple[str, pd.DataFrame]:
     if run := RunFolder.given(scores):
         scores = run / "scores.csv"
-    table, rows = score_rows(scores, score, environment or BASE, layout=ScoreLayout.of(layout))
+    table, rows = score_rows(scores, score, environment or BASE, layout=layout)
     rows.attrs["episodes"] = "episodes" in table
     return table.source, rows.astype({"episodes": int})
 
 
-def _runs(source: str, rows: pd.DataFrame, environment: str | None) -> pd.DataFrame:
-    own = rows[rows["environment"] == base_environment(rows, environment, source)]
-    return run_means(own).join(own.groupby("scenario")[TRAITS].first(), on="scenario").sort_values([*CELL, "run"])
+def _run_scores(source: str, rows: pd.DataFrame, environment: str | None) -> pd.DataFrame:
+    rows = rows[rows["environment"] == base_environment(rows, environment, source)]
+    return run_means(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario").sort_values([*CELL, "run"])
 
 
-def _matrices(source: str, rows: pd.DataFrame, environment: str | None) -> dict[str, np.ndarray]:
-    runs = _runs(source, rows, environment)
+def _run_matrices(source: str, rows: pd.DataFrame, environment: str | None) -> dict[str, np.ndarray]:
+    runs = _run_scores(source, rows, environment)
     bounded = (runs["score"] - runs["scale_low"]) / (runs["scale_high"] - runs["scale_low"])
     flipped = runs["lower_is_better"] == 1
     better = bounded.mask(flipped, 1 - bounded).fillna(more_is_better(runs["score"], flipped))
     runs = runs.assign(score=better, run=runs.groupby(CELL).cumcount())
     wide = runs.pivot(index=["strategy", "run"], columns="scenario", values="score")
-    for (strategy, _), gaps in wide[wide.isna().any(axis=1)].head(1).isna().iterrows():
+    if len(incomplete := wide[wide.isna().any(axis=1)]):
+        strategy, gaps = incomplete.index[0][0], incomplete.iloc[0].isna()
         raise UserError(
             f"{source}: rliable needs as many runs in every scenario, and {strategy!r} lacks some in "
             f"{listing(gaps.index[gaps], 3)}. Add them, or use `mgce stats`."
         )
-    return {str(name): own.to_numpy() for name, own in wide.groupby("strategy")}
+    return {str(name): matrix.to_numpy() for name, matrix in wide.groupby("strategy")}

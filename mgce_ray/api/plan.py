@@ -4,14 +4,11 @@ import pandas as pd
 
 from mgce_ray.api.arguments import in_range
 from mgce_ray.api.results import optional_output, written
+from mgce_ray.capability.ability_protocols import require
 from mgce_ray.capability.analysis.plans import probe_plan, trial_plan
-from mgce_ray.capability.analysis.predictions import (
-    UNNAMED_SHIFT,
-    with_trials,
-)
-from mgce_ray.capability.catalog import load_capability_model, offering
-from mgce_ray.capability.mgce import Mgce
-from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.capability.analysis.predictions import UNNAMED_SHIFT, with_trials
+from mgce_ray.capability.catalog import load_capability_model
+from mgce_ray.capability.model import Ability
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.common.storage import PathLike
@@ -19,7 +16,7 @@ from mgce_ray.fitting.model import Model
 from mgce_ray.tables.score_tables import read_scores
 from mgce_ray.tables.table_files import TableSource
 
-MAX_BUDGET = 10**12
+MAX_BUDGET = 10**12  # episodes: as many as a row of a score table may count
 
 
 def plan(
@@ -31,21 +28,44 @@ def plan(
     environment: str | None = None,
     probes: int | None = None,
 ) -> pd.DataFrame:
-    """Which cells to try in a new environment, and how often, for a `budget` of episodes.
+    """Choose the cells to try in a new environment, or the scenarios in which to probe a new strategy.
 
-    With `trials`, or a known `environment`, it plans further ones. With `probes`, it chooses that many scenarios in
-    which to try a new strategy.
+    Args:
+        model: a fitted capability model, or the folder of a model or a run.
+        out: a file to write the result to as well: .csv, .tsv, .xlsx, .parquet or .jsonl.
+        budget: how many episodes to spend. It is needed unless `probes` is given.
+        trials: the scores measured so far in the new environment. The plan is then for further trials.
+        environment: the shift to plan for: one that the model knows, or that of `trials`.
+        probes: choose this many scenarios for a new strategy instead, in the base environment.
+
+    Returns:
+        A row per cell to play: `strategy`, `scenario`, how many `episodes`, and the number of the `first_episode`.
+        With `probes`, only `scenario` and `episodes`.
+
+    Raises:
+        UserError: if the model gives no plans, or neither `budget` nor `probes` is given.
+
+    Example:
+        >>> import mgce_ray
+        >>> scores, tags, _ = mgce_ray.datasets.make_scores(strategies=4, scenarios=6, capabilities=2)
+        >>> model = mgce_ray.fit(scores, tags=tags)
+        >>> int(mgce_ray.plan(model, budget=100)["episodes"].sum())
+        100
+        >>> mgce_ray.plan(model, probes=2, budget=100)["episodes"].tolist()
+        [50, 50]
     """
-    fitted, destination = offering(load_capability_model(model), Mgce, "a plan"), optional_output(out, trials)
+    fitted, destination = load_capability_model(model), optional_output(out, trials)
+    require(fitted, Ability.TRIAL_PLANS if probes is None else Ability.NEW_STRATEGIES)
     if budget is not None:
         in_range(argument("budget"), budget, 1, MAX_BUDGET)
     if probes is not None:
         if trials is not None or environment is not None:
             raise UserError(
-                f"{argument('probes')} plans for a new strategy, in the base environment. Leave out the other options."
+                f"{argument('probes')} plans for a new strategy, in the base environment. "
+                f"Leave out {argument('trials')} and {argument('environment')}."
             )
         in_range(argument("probes"), probes, 1, min(len(fitted.dataset.scenarios), budget or MAX_BUDGET))
-        return written(probe_plan(offering(fitted, MgceGp, "probes"), probes, budget), destination)
+        return written(probe_plan(fitted, probes, budget), destination)
     if budget is None:
         raise UserError(
             f"give {argument('budget')}, the number of episodes to spend; or {argument('probes')}, for a new strategy."

@@ -1,4 +1,4 @@
-"""What the functions that ask a capability model share."""
+"""Writing a result table to `out`, and warning of a model's caveats."""
 
 import pandas as pd
 

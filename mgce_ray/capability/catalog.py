@@ -1,7 +1,5 @@
 """The capability models, by name."""
 
-from typing import TypeVar
-
 from mgce_ray.capability.mgce import Mgce
 from mgce_ray.capability.mgce_gp import MgceGp
 from mgce_ray.capability.model import CapabilityModel
@@ -12,23 +10,17 @@ from mgce_ray.common.storage import PathLike
 from mgce_ray.fitting.model import Model
 from mgce_ray.fitting.model_kinds import load_model
 
-M = TypeVar("M")
-
-
-_KINDS: list[type[CapabilityModel]] = [MgceGp, Mgce, *PSYCHOMETRIC_BASELINES, *NAIVE_BASELINES]
-
-
-CAPABILITY_MODELS = {kind.name: kind for kind in _KINDS}
+# A new model is one more row here.
+_MODELS: list[type[CapabilityModel]] = [
+    MgceGp,
+    Mgce,
+    *PSYCHOMETRIC_BASELINES,
+    *NAIVE_BASELINES,
+]
+CAPABILITY_MODELS = {model.name: model for model in _MODELS}
 
 
 def load_capability_model(source: Model | PathLike) -> CapabilityModel:
     if not isinstance(model := load_model(source), CapabilityModel):
         raise UserError(f"{source}: this is a battle model. Use the `mgce battle` commands.")
-    return model
-
-
-def offering(model: CapabilityModel, kind: type[M], what: str) -> M:
-    """The model, if it is of the `kind` that can give `what`."""
-    if not isinstance(model, kind):
-        raise UserError(f"the {model.name} model cannot give {what}. Fit the default model, {MgceGp.name}, instead.")
     return model

@@ -1,4 +1,4 @@
-"""MGCE: an ensemble of the paper's networks, fitted to resampled scores."""
+"""The paper's MGCE model: an ensemble of its networks, fitted to resampled scores."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -9,16 +9,24 @@ import torch
 
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.mgce_network import MEMBERS, Calibration, MgceNetwork
-from mgce_ray.capability.model import Ability, CapabilityModel, error_figures, schedule
+from mgce_ray.capability.model import (
+    CALIBRATION_STEPS,
+    CELLS_PER_PASS,
+    PEAK_RATE,
+    Ability,
+    CapabilityModel,
+    error_figures,
+    schedule,
+)
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.common.intervals import Z
 from mgce_ray.fitting.fit_loop import FitJob, Fitter, Learner, Weights, fit_here, fit_loop, seeded
 from mgce_ray.fitting.model_folder import StoredModel
 
-FOLDS = 8
-# ŷ lies between 0 and 1. A range that was only seen, not declared, fills the middle, to leave room beyond it.
-ROOM = 0.15
-# Before any trial, a shift is thought to move a score by about this share of its range, on the word of two trials.
+FOLDS = 8  # each member of the ensemble is fitted without one of them
+# ŷ lies between 0 and 1. Without declared bounds, this much is left free at each end, for scores beyond those seen.
+HEADROOM = 0.15
+# Before any trial, a shift is taken to move a score by this share of its range. That guess weighs as two trials.
 PRIOR_CHANGE, PRIOR_TRIALS = 0.3, 2
 
 
@@ -35,16 +43,18 @@ class Mgce(CapabilityModel):
         cells = dataset.cells_in(dataset.base)
         i, j = cells["i"].to_numpy(), cells["j"].to_numpy()
         # Each cell is judged by the members that never saw it.
-        unseen = (model.expect(i, j).T * held_out).sum(1) / held_out.sum(1)
-        return replace(model, validation=error_figures(unseen - dataset.normalised(cells["score"].to_numpy(), j)))
+        out_of_fold = (model.member_scores(i, j).T * held_out).sum(1) / held_out.sum(1)
+        return replace(model, validation=error_figures(out_of_fold - dataset.normalised(cells["score"].to_numpy(), j)))
 
     def estimate(self, cells: Cells, trials: pd.DataFrame | None = None) -> tuple[np.ndarray, np.ndarray]:
-        members, usual = self.expect(*cells, trials), (self.validation["error_90"] / Z) ** 2
+        members, held_out_variance = self.member_scores(*cells, trials), (self.validation["error_90"] / Z) ** 2
         if trials is None:  # the held-out error already holds the ensemble's usual disagreement
-            return members.mean(0), np.maximum(members.var(0, ddof=1), usual)
+            return members.mean(0), np.maximum(members.var(0, ddof=1), held_out_variance)
         before = self.base_scores[cells]
-        missed = np.where(self.measured[cells], np.square(before - self.expect(*cells).mean(0)), usual)
-        return members.mean(0), missed + self._unseen_change(trials)[cells.j]
+        base_error = np.where(
+            self.measured[cells], np.square(before - self.member_scores(*cells).mean(0)), held_out_variance
+        )
+        return members.mean(0), base_error + self._interaction_variance(trials)[cells.j]
 
     def theta(self) -> np.ndarray:
         """[member, strategy, capability]"""
@@ -62,11 +72,11 @@ class Mgce(CapabilityModel):
         traits = {"difficulty": (q * delta).sum(2).mean(0), "discrimination": alpha[..., 0].mean(0), "floor": floor}
         return pd.DataFrame({"scenario": self.dataset.scenarios, **traits, "informative": self.dataset.informative()})
 
-    def expect(self, i: np.ndarray, j: np.ndarray, trials: pd.DataFrame | None = None) -> np.ndarray:
+    def member_scores(self, i: np.ndarray, j: np.ndarray, trials: pd.DataFrame | None = None) -> np.ndarray:
         """[member, cell]: normalised scores in the base environment, or in the one where `trials` were played."""
         if trials is None:
-            return self._respond(self.network, i, j)
-        return self._respond(self._calibrated(trials), i, j) + self._out_of_reach(trials)[j]
+            return self._forward(self.network, i, j)
+        return self._forward(self._calibrated(trials), i, j) + self._excess_beyond_range(trials)[j]
 
     def parts(self) -> tuple[dict[str, Any], Weights]:
         return {"anchor": self.anchor()}, self.network.weights()
@@ -75,21 +85,21 @@ class Mgce(CapabilityModel):
     def from_parts(cls, dataset: ScoreDataset, stored: StoredModel) -> "Mgce":
         return cls(dataset, stored.details["validation"], _network(dataset, 0, None).load(stored.arrays))
 
-    def _respond(self, network: Learner, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        parts = zip(torch.tensor(i).split(16384), torch.tensor(j).split(16384), strict=True)
+    def _forward(self, network: Learner, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        parts = zip(torch.tensor(i).split(CELLS_PER_PASS), torch.tensor(j).split(CELLS_PER_PASS), strict=True)
         with torch.no_grad():
             response = torch.cat([network(*part) for part in parts], 1).numpy().astype(float)
         return from_response(self.dataset, response, j)
 
     def _calibrated(self, trials: pd.DataFrame) -> Calibration:
         trials = trials.sort_values(["j", "i"])
-        own = self.dataset.features.get(trials["environment"].iloc[0])
-        calibration = Calibration(self.network, len(trials), None if own is None else torch.tensor(own))
-        rows = _rows(self.dataset, trials, np.random.default_rng(0))
-        job = FitJob(calibration, rows, *schedule(len(trials), least=120), peak_rate=0.05)
+        features = self.dataset.features.get(trials["environment"].iloc[0])
+        calibration = Calibration(self.network, len(trials), None if features is None else torch.tensor(features))
+        rows = _training_rows(self.dataset, trials, np.random.default_rng(0))
+        job = FitJob(calibration, rows, *schedule(len(trials), CALIBRATION_STEPS), peak_rate=PEAK_RATE)
         return calibration.load(fit_loop(job, torch.device("cpu")))
 
-    def _out_of_reach(self, trials: pd.DataFrame) -> np.ndarray:
+    def _excess_beyond_range(self, trials: pd.DataFrame) -> np.ndarray:
         """Per scenario, how far its trials lie beyond anything that ŷ can express."""
         j = trials["j"].to_numpy()
         y = self.dataset.normalised(trials["score"].to_numpy(), j)
@@ -97,11 +107,11 @@ class Mgce(CapabilityModel):
         scenarios = len(self.dataset.scenarios)
         return np.bincount(j, beyond, scenarios) / np.maximum(np.bincount(j, minlength=scenarios), 1)
 
-    def _unseen_change(self, trials: pd.DataFrame) -> np.ndarray:
-        """Per scenario, the variance of what a shift does to one strategy alone, which another's trials cannot show.
+    def _interaction_variance(self, trials: pd.DataFrame) -> np.ndarray:
+        """Per scenario, the variance of a shift's effect on one strategy alone, which others' trials cannot show.
 
-        It is taken to be as large as the changes that they did show, in the same scenario and in all
-        alike. A scenario with no trial gets twice the latter.
+        It is taken to be the trials' mean squared change: half that in the same scenario, and half that in all.
+        A scenario with no trial gets twice the overall figure.
         """
         i, j = trials["i"].to_numpy(), trials["j"].to_numpy()
         change = pd.Series((self.dataset.normalised(trials["score"].to_numpy(), j) - self.base_scores[i, j]) ** 2)
@@ -111,12 +121,12 @@ class Mgce(CapabilityModel):
 
 
 def mgce_job(dataset: ScoreDataset, seed: int, k: float | None) -> tuple[FitJob, np.ndarray]:
-    """The job, and which cells each member does not see."""
+    """The ensemble's fit job, and as [cell, member] which cells are held out."""
     cells, rng = dataset.cells_in(dataset.base), np.random.default_rng(seed)
     held_out = rng.permutation(len(cells))[:, None] % FOLDS == np.arange(MEMBERS) % FOLDS
-    i, j, y, weight = _rows(dataset, cells, rng)
+    i, j, y, weight = _training_rows(dataset, cells, rng)
     rows = (i, j, y, weight * torch.from_numpy(~held_out))
-    return FitJob(_network(dataset, seed, k), rows, *schedule(len(cells)), peak_rate=0.05, seed=seed), held_out
+    return FitJob(_network(dataset, seed, k), rows, *schedule(len(cells)), peak_rate=PEAK_RATE, seed=seed), held_out
 
 
 def _network(dataset: ScoreDataset, seed: int, k: float | None) -> MgceNetwork:
@@ -125,25 +135,26 @@ def _network(dataset: ScoreDataset, seed: int, k: float | None) -> MgceNetwork:
         return MgceNetwork(len(dataset.strategies), tags, features, len(dataset.cells_in(dataset.base)), k)
 
 
-def _filled(dataset: ScoreDataset, j: np.ndarray) -> np.ndarray:
+def _used_share(dataset: ScoreDataset, j: np.ndarray) -> np.ndarray:
     """The share of ŷ's range that lies between a scenario's bounds."""
-    return np.where(dataset.declared[j], 1.0, 1 - 2 * ROOM)
+    return np.where(dataset.declared[j], 1.0, 1 - 2 * HEADROOM)
 
 
 def to_response(dataset: ScoreDataset, normalised: np.ndarray, j: np.ndarray) -> np.ndarray:
-    return 0.5 + (normalised - 0.5) * _filled(dataset, j)
+    """Normalised scores on the scale of the network's output, ŷ."""
+    return 0.5 + (normalised - 0.5) * _used_share(dataset, j)
 
 
 def from_response(dataset: ScoreDataset, response: np.ndarray, j: np.ndarray) -> np.ndarray:
-    return 0.5 + (response - 0.5) / _filled(dataset, j)
+    return 0.5 + (response - 0.5) / _used_share(dataset, j)
 
 
-def _rows(dataset: ScoreDataset, cells: pd.DataFrame, rng: np.random.Generator) -> tuple[torch.Tensor, ...]:
+def _training_rows(dataset: ScoreDataset, cells: pd.DataFrame, rng: np.random.Generator) -> tuple[torch.Tensor, ...]:
     """Each member sees every score redrawn within its standard error, under Bayesian-bootstrap weights."""
     i, j, shape = cells["i"].to_numpy(), cells["j"].to_numpy(), (len(cells), MEMBERS)
     y = dataset.normalised(cells["score"].to_numpy(), j)
     noise = np.nan_to_num(dataset.standard_errors(cells)["stderr"].to_numpy() / np.abs(dataset.span(j)))
-    # Opposite draws in pairs leave the ensemble's mean on the measured score.
+    # Antithetic pairs of draws leave the ensemble's mean on the measured score.
     draws = rng.standard_normal((len(cells), MEMBERS // 2)) * noise[:, None]
     draws += (rng.standard_normal((len(dataset.strategies), MEMBERS // 2)) * dataset.run_errors[:, None])[i]
     targets = to_response(dataset, y + np.concatenate([draws, -draws], 1).T, j).clip(0, 1).T

@@ -7,23 +7,23 @@ from torch.nn.functional import softplus
 from mgce_ray.embedding.features import WIDTH
 from mgce_ray.fitting.fit_loop import Learner
 
-MEMBERS = 16
-HIDDEN = 8
-TAG_SHARE = 0.85  # of q, that a scenario's tags start with
-V_BOUND = 1.0
+MEMBERS = 16  # of the ensemble; even, since resampled scores come in antithetic pairs
+HIDDEN = 8  # units in the hidden layers of v and f
+TAG_SHARE = 0.85  # the share of q that a scenario's tagged capabilities start with
+V_BOUND = 1.0  # how far a scenario's embedding may move the logits of q
 # Weights of the Gaussian priors, against a cell's squared error.
-EVEN_THETA, WEAK, STRONG, STAY = 0.003, 0.001, 0.03, 0.01
+EVEN_THETA_PRIOR, WEAK_PRIOR, STRONG_PRIOR, SHIFT_PRIOR = 0.003, 0.001, 0.03, 0.01
 
 
-def _weights(*shape: int, spread: float, mean: float = 0.0) -> nn.Parameter:
-    return nn.Parameter(mean + spread * torch.randn(MEMBERS, *shape))
+def _normal(*shape: int, std: float, mean: float = 0.0) -> nn.Parameter:
+    return nn.Parameter(mean + std * torch.randn(MEMBERS, *shape))
 
 
 def _zeros(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.zeros(MEMBERS, *shape))
 
 
-def _about_mean(values: Tensor) -> Tensor:
+def _squared_deviations(values: Tensor) -> Tensor:
     return (values - values.mean(-1, keepdim=True)).square().sum()
 
 
@@ -33,7 +33,7 @@ class Fusion(nn.Module):
     def __init__(self, modalities: int) -> None:
         super().__init__()
         if modalities > 1:
-            self.kinds = nn.Parameter(0.1 * torch.randn(modalities, WIDTH))
+            self.kinds = nn.Parameter(0.1 * torch.randn(modalities, WIDTH))  # an embedding for each modality
             self.layer = nn.TransformerEncoderLayer(WIDTH, 2, 2 * WIDTH, dropout=0.0, batch_first=True)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -56,17 +56,17 @@ class MgceNetwork(Learner):
         self.register_buffer("prior", sharpness * tags.float())  # k·u, equation 2
         self.register_buffer("features", features, persistent=False)
         self.fusion = Fusion(features.shape[1])
-        self.v_in = _weights(WIDTH, HIDDEN, spread=1.0)
-        self.v_bias, self.v_out = _weights(1, HIDDEN, spread=0.1), _zeros(HIDDEN, d)
+        self.v_in = _normal(WIDTH, HIDDEN, std=1.0)
+        self.v_bias, self.v_out = _normal(1, HIDDEN, std=0.1), _zeros(HIDDEN, d)
         self.w_theta, self.w_delta = (
-            _weights(strategies, d, spread=0.05),
-            _weights(scenarios, 1, spread=0.05, mean=0.55),
+            _normal(strategies, d, std=0.05),
+            _normal(scenarios, 1, std=0.05, mean=0.55),
         )
         self.w_delta_each = _zeros(scenarios, d)
-        self.w_alpha, self.w_gamma = _zeros(scenarios, 1), _weights(scenarios, 1, spread=0.05, mean=-3.0)
-        self.f_in, self.f_in_each = _weights(1, HIDDEN, spread=0.5, mean=0.5), _zeros(d, HIDDEN)
+        self.w_alpha, self.w_gamma = _zeros(scenarios, 1), _normal(scenarios, 1, std=0.05, mean=-3.0)
+        self.f_in, self.f_in_each = _normal(1, HIDDEN, std=0.5, mean=0.5), _zeros(d, HIDDEN)
         self.f_bias = nn.Parameter(torch.linspace(-2, 2, HIDDEN).repeat(MEMBERS, 1, 1))
-        self.f_out, self.f_out_bias = _weights(HIDDEN, 1, spread=0.2), _zeros(1, 1)
+        self.f_out, self.f_out_bias = _normal(HIDDEN, 1, std=0.2), _zeros(1, 1)
 
     def theta(self) -> Tensor:
         return self.w_theta.sigmoid()  # equation 5
@@ -109,15 +109,16 @@ class MgceNetwork(Learner):
         return (weight * (self(i, j).T - y).square()).sum(1) + self._penalty() / self.cells
 
     def _penalty(self) -> Tensor:
-        """Where the data are silent, a strategy is as good at one thing as at another, and tags are right."""
+        """The priors: a strategy's capabilities are equal and the tags are right, until the data say otherwise."""
         weak = self.w_theta.square().mean(-1).sum() + self.w_alpha.square().sum() + (self.w_gamma + 3).square().sum()
         strong = self.v_out.square().sum() + self.f_in_each.square().sum() + self.w_delta_each.square().sum()
-        return EVEN_THETA * _about_mean(self.w_theta) + WEAK * weak + STRONG * strong
+        return EVEN_THETA_PRIOR * _squared_deviations(self.w_theta) + WEAK_PRIOR * weak + STRONG_PRIOR * strong
 
 
 class Calibration(Learner):
-    """Equation 11: the network is frozen, g starts as the identity, and each scenario starts as its parent,
-    but for the q that its own `features` give.
+    """Equation 11: a frozen network tuned to a shift's trials.
+
+    g starts as the identity. Each scenario starts as its unshifted parent, except that its q comes from `features`.
     """
 
     parent: Tensor
@@ -127,13 +128,15 @@ class Calibration(Learner):
         self.network, self.trials = network.requires_grad_(False), trials
         self.register_buffer("parent", network.scenario_logits(features).detach(), persistent=False)
         d = network.w_theta.shape[-1]
-        self.log_gain, self.bias, self.moved = _zeros(1, d), _zeros(1, d), _zeros(*self.parent.shape[1:])
+        self.log_gain, self.bias, self.offsets = _zeros(1, d), _zeros(1, d), _zeros(*self.parent.shape[1:])
 
     def forward(self, i: Tensor, j: Tensor) -> Tensor:
         d, theta = self.bias.shape[-1], self.network.theta().index_select(1, i)
-        return self.network.respond(theta, j, self.parent + self.moved, self.log_gain.exp(), self.bias / d)
+        return self.network.respond(theta, j, self.parent + self.offsets, self.log_gain.exp(), self.bias / d)
 
     def losses(self, *batch: Tensor) -> Tensor:
         i, j, y, weight = batch
-        penalty = STAY * (10 * self.log_gain.square().sum() + self.bias.square().sum() + self.moved.square().sum())
+        penalty = SHIFT_PRIOR * (
+            10 * self.log_gain.square().sum() + self.bias.square().sum() + self.offsets.square().sum()
+        )
         return (weight * (self(i, j).T - y).square()).sum(1) + penalty / self.trials

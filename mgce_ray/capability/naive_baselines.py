@@ -1,4 +1,7 @@
-"""The baselines that learn nothing. In the base environment each adds a strategy's effect and a scenario's."""
+"""Baselines that carry trials to other cells by a fixed rule.
+
+In the base environment, each fills a gap with the sum of a strategy's effect and a scenario's.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,7 +53,7 @@ class Unchanged(CapabilityModel):
 
     @cached_property
     def _additive(self) -> np.ndarray:
-        """By least squares: plain means would flatter a strategy that met only easy scenarios."""
+        """[strategy, scenario] scores, by least squares: plain means flatter one that met only easy scenarios."""
         cells = self.dataset.cells_in(self.dataset.base)
         i, j = cells["i"].to_numpy(), cells["j"].to_numpy()
         y, count = self.dataset.normalised(cells["score"].to_numpy(), j), len(self.dataset.strategies)
@@ -68,7 +71,7 @@ class HalfDelta(Unchanged):
 
 
 class Anchor(Unchanged):
-    """Everyone scores what the trials did in the same scenario."""
+    """Every strategy scores what the trials did in the same scenario."""
 
     name = "anchor"
 

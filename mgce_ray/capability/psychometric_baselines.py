@@ -15,24 +15,34 @@ from torch.nn.functional import logsigmoid, softplus
 
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.mgce import from_response, to_response
-from mgce_ray.capability.mgce_network import STAY
-from mgce_ray.capability.model import CapabilityModel, error_figures, schedule
+from mgce_ray.capability.mgce_network import SHIFT_PRIOR
+from mgce_ray.capability.model import (
+    CALIBRATION_STEPS,
+    CELLS_PER_PASS,
+    PEAK_RATE,
+    CapabilityModel,
+    error_figures,
+    schedule,
+)
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.fitting.fit_loop import FitJob, Fitter, Learner, Weights, fit_here, fit_loop, seeded
 from mgce_ray.fitting.model_folder import StoredModel
 
 PENALTIES = (1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3)
-FOLDS = 3  # of an eighth each. Members come as [fold, penalty], and then each penalty on all cells.
+PARTS, FOLDS = 8, 3  # the cells are split into eight parts, of which three are held out in turn
+# All penalties are fitted at once, as an ensemble ordered [fold, penalty]. One more "fold" holds nothing out.
 MEMBERS = (FOLDS + 1) * len(PENALTIES)
-FACTORS = 6
+FACTORS = 6  # latent traits, in the models that do not use the tags
+MIN_STEPS = 600
+LOGISTIC_SCALE = 1.7  # IRT's usual factor, which makes the logistic curve match the normal ogive
 
 
-class Responses(Learner):
+class ResponseNetwork(Learner):
     """Parameters are [member, strategy or scenario, trait]. A strategy has `width` traits and a scenario two more."""
 
     tags: Tensor
-    by_capability = False
-    stay = STAY  # how a shifted scenario is held to its parent
+    by_capability = False  # whether the traits are the tagged capabilities
+    shift_prior = SHIFT_PRIOR  # the weight of the prior that keeps a shifted scenario near its parent
 
     def __init__(self, strategies: int, tags: Tensor, cells: int) -> None:
         super().__init__()
@@ -43,10 +53,11 @@ class Responses(Learner):
         self.common = nn.Parameter(torch.zeros(MEMBERS, 1, self.width + 2))
 
     def respond(self, theta: Tensor, traits: Tensor, a: Tensor, b: Tensor, tags: Tensor) -> Tensor:
+        """[member, cell]: the response to a scenario's `traits` and its two further parameters, `a` and `b`."""
         raise NotImplementedError
 
-    def forward(self, i: Tensor, j: Tensor, moved: Tensor | float = 0.0) -> Tensor:
-        traits = (self.scenarios + self.common + moved).index_select(1, j)
+    def forward(self, i: Tensor, j: Tensor, offsets: Tensor | float = 0.0) -> Tensor:
+        traits = (self.scenarios + self.common + offsets).index_select(1, j)
         theta = self.strategies.index_select(1, i)
         return self.respond(theta, traits[..., :-2], traits[..., -2], traits[..., -1], self.tags[j])
 
@@ -57,34 +68,38 @@ class Responses(Learner):
         return (weight * (self(i, j) - y).T.square()).sum(1) + penalty / self.cells
 
 
-class Svd(Responses):
+class Svd(ResponseNetwork):
     """Factors, with a bias for each strategy and each scenario."""
 
-    stay = 0.5
+    shift_prior = 0.5
 
     def respond(self, theta: Tensor, traits: Tensor, a: Tensor, b: Tensor, tags: Tensor) -> Tensor:
         return b + theta[..., 0] + (theta * traits)[..., 1:].sum(-1)
 
 
-class Pmf(Responses):
+class Pmf(ResponseNetwork):
+    """Probabilistic matrix factorisation."""
+
     def respond(self, theta: Tensor, traits: Tensor, a: Tensor, b: Tensor, tags: Tensor) -> Tensor:
         return (theta * traits).sum(-1).sigmoid()
 
 
-class Irt(Responses):
+class Irt(ResponseNetwork):
     """The three-parameter logistic model."""
 
     def respond(self, theta: Tensor, traits: Tensor, a: Tensor, b: Tensor, tags: Tensor) -> Tensor:
         floor = (traits[..., 0] - 3).sigmoid()
-        return floor + (1 - floor) * (1.7 * softplus(a + 1) * (theta[..., 0] - b)).sigmoid()
+        return floor + (1 - floor) * (LOGISTIC_SCALE * softplus(a + 1) * (theta[..., 0] - b)).sigmoid()
 
 
-class Mirt(Responses):
+class Mirt(ResponseNetwork):
+    """Multidimensional item response theory."""
+
     def respond(self, theta: Tensor, traits: Tensor, a: Tensor, b: Tensor, tags: Tensor) -> Tensor:
         return ((softplus(2 * traits) * theta).sum(-1) - b).sigmoid()
 
 
-class Dina(Responses):
+class Dina(ResponseNetwork):
     """A strategy succeeds, unless it slips, if it has mastered every tag; or else only by a guess."""
 
     by_capability = True
@@ -94,7 +109,9 @@ class Dina(Responses):
         return mastered * (1 - (a - 1).sigmoid()) + (1 - mastered) * (b - 1).sigmoid()
 
 
-class NeuralCdm(Responses):
+class NeuralCdm(ResponseNetwork):
+    """Neural cognitive diagnosis: a network that rises with each tagged capability."""
+
     by_capability = True
 
     def __init__(self, strategies: int, tags: Tensor, cells: int) -> None:
@@ -110,37 +127,40 @@ class NeuralCdm(Responses):
         return (x[..., 0] + 1) / 2
 
 
-class Moved(Learner):
-    """A frozen network whose scenarios move, together and each alone."""
+class ShiftedNetwork(Learner):
+    """A frozen network tuned to a shift's trials, by one offset for all scenarios and one for each."""
 
-    def __init__(self, network: Responses, trials: int) -> None:
+    def __init__(self, network: ResponseNetwork, trials: int) -> None:
         super().__init__()
         self.network, self.trials = network.requires_grad_(False), trials
-        self.all, self.each = (nn.Parameter(torch.zeros_like(p)) for p in (network.common, network.scenarios))
+        self.common_offset, self.scenario_offsets = (
+            nn.Parameter(torch.zeros_like(p)) for p in (network.common, network.scenarios)
+        )
 
     def forward(self, i: Tensor, j: Tensor) -> Tensor:
-        return self.network(i, j, self.all + self.each)
+        return self.network(i, j, self.common_offset + self.scenario_offsets)
 
     def losses(self, *batch: Tensor) -> Tensor:
         i, j, y = batch
-        penalty = self.network.stay * (self.all.square().sum() + self.each.square().sum())
+        penalty = self.network.shift_prior * (self.common_offset.square().sum() + self.scenario_offsets.square().sum())
         return (self(i, j) - y).square().sum(0) + penalty / self.trials
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PsychometricModel(CapabilityModel):
-    kind: ClassVar[type[Responses]]
-    network: Responses
-    member: int
+    network_class: ClassVar[type[ResponseNetwork]]
+    network: ResponseNetwork
+    member: int  # the one with the best penalty, fitted to all cells
 
     @classmethod
     def fit(cls, dataset: ScoreDataset, fitter: Fitter = fit_here, seed: int = 0) -> "PsychometricModel":
         cells = dataset.cells_in(dataset.base)
-        fold = torch.tensor(np.random.default_rng(seed).permutation(len(cells)) % 8)
+        fold = torch.tensor(np.random.default_rng(seed).permutation(len(cells)) % PARTS)
         held_out = (fold[:, None] == torch.tensor([*range(FOLDS), -1])).repeat_interleave(len(PENALTIES), 1)
-        i, j, y = _rows(dataset, cells)
+        i, j, y = _training_rows(dataset, cells)
         network = cls._network(dataset, seed)
-        network.load(fitter([FitJob(network, (i, j, y, ~held_out), *schedule(len(cells), 600), 0.05, seed=seed)])[0])
+        job = FitJob(network, (i, j, y, ~held_out), *schedule(len(cells), MIN_STEPS), PEAK_RATE, seed=seed)
+        network.load(fitter([job])[0])
         errors = (network(i, j) - y).T[held_out].view(-1, len(PENALTIES))
         best = int(errors.square().sum(0).argmin())
         model = cls(dataset, {}, network, FOLDS * len(PENALTIES) + best)
@@ -152,10 +172,15 @@ class PsychometricModel(CapabilityModel):
     def estimate(self, cells: Cells, trials: pd.DataFrame | None = None) -> tuple[np.ndarray, np.ndarray]:
         network: Learner = self.network
         if trials is not None:
-            network = Moved(self.network, len(trials))
-            job = FitJob(network, _rows(self.dataset, trials), *schedule(len(trials), least=120), peak_rate=0.05)
+            network = ShiftedNetwork(self.network, len(trials))
+            job = FitJob(
+                network,
+                _training_rows(self.dataset, trials),
+                *schedule(len(trials), CALIBRATION_STEPS),
+                peak_rate=PEAK_RATE,
+            )
             network.load(fit_loop(job, torch.device("cpu")))
-        parts = zip(*(torch.tensor(axis).split(16384) for axis in cells), strict=True)
+        parts = zip(*(torch.tensor(axis).split(CELLS_PER_PASS) for axis in cells), strict=True)
         response = torch.cat([network(*part)[self.member] for part in parts]).numpy().astype(float)
         return from_response(self.dataset, response, cells.j), np.full(len(response), np.nan)
 
@@ -168,18 +193,21 @@ class PsychometricModel(CapabilityModel):
         return cls(dataset, details["validation"], cls._network(dataset, 0).load(stored.arrays), details["member"])
 
     @classmethod
-    def _network(cls, dataset: ScoreDataset, seed: int) -> Responses:
+    def _network(cls, dataset: ScoreDataset, seed: int) -> ResponseNetwork:
         with seeded(seed):
-            return cls.kind(len(dataset.strategies), torch.tensor(dataset.tags), len(dataset.cells_in(dataset.base)))
+            return cls.network_class(
+                len(dataset.strategies), torch.tensor(dataset.tags), len(dataset.cells_in(dataset.base))
+            )
 
 
-def _rows(dataset: ScoreDataset, cells: pd.DataFrame) -> tuple[Tensor, ...]:
+def _training_rows(dataset: ScoreDataset, cells: pd.DataFrame) -> tuple[Tensor, ...]:
     j = cells["j"].to_numpy()
     y = to_response(dataset, dataset.normalised(cells["score"].to_numpy(), j), j)
     return torch.tensor(cells["i"].to_numpy()), torch.tensor(j), torch.tensor(y).float()
 
 
-_KINDS = {"svd": Svd, "pmf": Pmf, "irt": Irt, "mirt": Mirt, "dina": Dina, "neuralcdm": NeuralCdm}
+_NETWORKS = {"svd": Svd, "pmf": Pmf, "irt": Irt, "mirt": Mirt, "dina": Dina, "neuralcdm": NeuralCdm}
 PSYCHOMETRIC_BASELINES: list[Any] = [
-    type(f"{kind.__name__}Model", (PsychometricModel,), {"name": name, "kind": kind}) for name, kind in _KINDS.items()
+    type(f"{network_class.__name__}Model", (PsychometricModel,), {"name": name, "network_class": network_class})
+    for name, network_class in _NETWORKS.items()
 ]

@@ -8,36 +8,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mgce_ray.capability.dataset_from_tables import describe_scenarios, run_scores, score_scales, tag_matrix
+from mgce_ray.capability.score_noise import shared_run_errors, with_borrowed_errors
 from mgce_ray.capability.strategy_overlap import drifts, linked_groups
-from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
-from mgce_ray.common.log import log
-from mgce_ray.embedding.features import PARAMETERS, scenario_features
+from mgce_ray.embedding.features import PARAMETERS
 from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 from mgce_ray.tables.score_tables import CELL, base_environment
 
-MIN_STRATEGIES = 3
-UNCOUNTED_EPISODES = 200  # what a table that does not say is taken to rest on
-MAX_TABLE = 10_000_000
-OVERALL = "overall"
+MIN_STRATEGIES = 3  # capabilities are relative
+UNCOUNTED_EPISODES = 200  # behind each score of a table that gives no counts, as in the bundled studies
+MAX_TABLE = 10_000_000  # strategies × scenarios: the models keep several dense arrays of this size
 _MEASURES = ["score", "stderr", "episodes", "freedom", "paired"]
 _SCALE = ["low", "high", "declared", "lower_is_better"]
 
 
 @dataclass(frozen=True)
 class ScoreDataset:
-    base: str
+    """Throughout, `i` numbers the strategies and `j` the scenarios. `build_dataset` makes one from tables."""
+
+    base: str  # the name of the unshifted environment
     strategies: list[str]
     capabilities: list[str]
     scale: pd.DataFrame  # by scenario: low, high, declared, lower_is_better
     tags: np.ndarray  # the paper's Q: [scenario, capability]
-    about: pd.DataFrame  # by scenario: family, game, parameters, and by environment those overridden
+    scenario_info: pd.DataFrame  # by scenario: family, game, parameters, and which of them each shift has overridden
     modalities: list[str]
     features: dict[str, np.ndarray]  # [scenario, modality, feature], for the base and the shifts that have their own
-    runs: (
-        np.ndarray
-    )  # [run, 4]: strategy number, scenario number, run number and score, of base cells with several runs
-    cells: pd.DataFrame  # every environment's, with strategy number i and scenario number j
+    runs: np.ndarray  # rows of i, j, run number and score, for the base cells that have several training runs
+    cells: pd.DataFrame  # every environment's, as `read_scores` gives them, with i and j
     column: str  # the one that the scores were read from
     scopes: dict[str, list[str]] = field(default_factory=dict)  # the scenarios of shifts that have only some
 
@@ -62,7 +61,7 @@ class ScoreDataset:
 
     @cached_property
     def episodes(self) -> int:
-        """Of a typical base cell."""
+        """The median count in a base cell."""
         return int(self.cells_in(self.base)["episodes"].median())
 
     def span(self, j: np.ndarray | slice) -> np.ndarray:
@@ -97,6 +96,7 @@ class ScoreDataset:
 
     @cached_property
     def groups(self) -> np.ndarray:
+        """By strategy, its group's number. Different groups share no scenario."""
         return linked_groups(*self.cells_in(self.base)[["i", "j"]].to_numpy().T)
 
     @cached_property
@@ -108,36 +108,23 @@ class ScoreDataset:
         return self.cells_in(self.base).groupby("j")["score"].nunique().to_numpy() > 1
 
     def standard_errors(self, cells: pd.DataFrame) -> pd.DataFrame:
-        """`stderr` and `freedom`. A cell without its own borrows from its scenario's base cells, or else all."""
-        base = self.cells_in(self.base).dropna(subset="stderr")
-        variance = (base["stderr"] / self.span(base["j"].to_numpy())) ** 2 * base["episodes"]
-        pooled = cells["j"].map(variance.groupby(base["j"]).mean()).fillna(variance.mean())
-        freedom = cells["j"].map(base.groupby("j")["freedom"].sum()).fillna(base["freedom"].sum())
-        borrowed = np.sqrt(pooled / cells["episodes"]) * np.abs(self.span(cells["j"].to_numpy()))
-        # A few equal values do not show that there is no noise.
-        own = cells["stderr"].notna() & ((cells["stderr"] > 0) | (cells["freedom"] >= 10))
-        return cells.assign(stderr=cells["stderr"].where(own, borrowed), freedom=cells["freedom"].where(own, freedom))
+        """The cells, with `stderr` and `freedom` filled in from the base cells where they have none to trust."""
+        return with_borrowed_errors(cells, self.cells_in(self.base), self._spans)
 
     @cached_property
     def run_errors(self) -> np.ndarray:
         """By strategy, normalised: the error that all its cells share, because a run can be good or bad everywhere."""
         i, j, run = self.runs[:, :3].T.astype(int)
-        runs = pd.DataFrame({"i": i, "j": j, "run": run, "y": self.normalised(self.runs[:, 3], j)})
-        runs["y"] -= runs.groupby(["i", "j"])["y"].transform("mean")
-        each = runs.groupby(["i", "run"])["y"].agg(["mean", "sem"]).dropna()
-        excess = (each["mean"] ** 2 - each["sem"] ** 2).groupby("i").agg(["sum", "size"]).query("size > 1")
-        # A few runs hardly show their own spread, so the other strategies' count for four more.
-        pooled = excess["sum"].sum() / max((excess["size"] - 1).sum(), 1)
-        variance = ((excess["sum"] + 4 * pooled) / (excess["size"] + 3) / excess["size"]).clip(lower=0)
-        return np.sqrt(variance.reindex(range(len(self.strategies)), fill_value=0).to_numpy(float))
+        return shared_run_errors(i, j, run, self.normalised(self.runs[:, 3], j), len(self.strategies))
 
     def numbered(self, cells: pd.DataFrame) -> pd.DataFrame:
-        """Check cells against the vocabulary and the declared bounds, and number them."""
+        """The cells with their numbers i and j. Unknown names and scores outside of declared bounds are refused."""
         source = cells.attrs.get("source", "the scores")
         numbers = {}
         for letter, column, known in (("i", "strategy", self.strategies), ("j", "scenario", self.scenarios)):
             numbers[letter] = pd.Index(known).get_indexer(cells[column])
-            for name in cells[column][numbers[letter] < 0].head(1):
+            if (unknown := numbers[letter] < 0).any():
+                name = cells[column][unknown].iloc[0]
                 raise UserError(
                     f"{source}: the {column} {name!r} has no score in {self.base!r}. {suggest(name, known)}"
                 )
@@ -146,9 +133,11 @@ class ScoreDataset:
         return cells
 
     def check_bounds(self, cells: Any, j: np.ndarray, source: str) -> None:
-        """`cells` has a strategy and a score for each scenario number."""
+        """Refuse a score outside of declared bounds. `cells` has the columns `strategy` and `score`, along `j`."""
         scores = np.asarray(cells["score"])
-        for n in np.flatnonzero(self.declared[j] & (np.abs(self.normalised(scores, j) - 0.5) > 0.5 + 1e-9))[:1]:
+        outside = self.declared[j] & (np.abs(self.normalised(scores, j) - 0.5) > 0.5 + 1e-9)
+        if outside.any():
+            n = outside.argmax()
             low, high = self.scale.iloc[j[n]][["low", "high"]]
             raise UserError(
                 f"{source}: {np.asarray(cells['strategy'], object)[n]!r} scores {scores[n]:g} in "
@@ -157,7 +146,7 @@ class ScoreDataset:
             )
 
     def with_shifts(self, cells: pd.DataFrame) -> "ScoreDataset":
-        """These cells in place of all that is known of their environments."""
+        """A copy that has these cells, in place of any that it had in the same environments."""
         if not cells.attrs["counted"]:  # a bare score is taken to be measured as well as the base ones
             cells = cells.assign(episodes=self.episodes)
         kept = self.cells[~self.cells["environment"].isin(cells["environment"])]
@@ -170,7 +159,7 @@ class ScoreDataset:
             "scopes": self.scopes,
             "score_column": self.column,
             "bounds": self.scale.to_dict("list"),
-            "about": self.about.to_dict("list"),
+            "about": self.scenario_info.to_dict("list"),
             "modalities": self.modalities,
             "embedded": list(self.features),
         }
@@ -189,10 +178,10 @@ class ScoreDataset:
             }
             | {column: arrays[f"cells.{column}"] for column in [*_MEASURES, "i", "j"]}
         )
-        scale, about = (pd.DataFrame(details[key], index=names["scenarios"]) for key in ("bounds", "about"))
+        scale, info = (pd.DataFrame(details[key], index=names["scenarios"]) for key in ("bounds", "about"))
         features = dict(zip(details["embedded"], arrays["features"], strict=True))
         return cls(
-            names["environments"][0], names["strategies"], names["capabilities"], scale, arrays["tags"], about,
+            names["environments"][0], names["strategies"], names["capabilities"], scale, arrays["tags"], info,
             details["modalities"], features, arrays["runs"], cells, details["score_column"], details["scopes"],
         )  # fmt: skip
 
@@ -216,83 +205,24 @@ def build_dataset(
     if not cells.attrs["counted"]:
         cells = cells.assign(episodes=UNCOUNTED_EPISODES)
     # Sorted, so that the order of a table's rows never moves a result.
-    own = cells[cells["environment"] == base].sort_values(["scenario", "strategy"])
-    strategies = sorted(own["strategy"].unique())
+    base_cells = cells[cells["environment"] == base].sort_values(["scenario", "strategy"])
+    strategies = sorted(base_cells["strategy"].unique())
     if len(strategies) < MIN_STRATEGIES:
         raise UserError(
             f"{source}: {base!r} has only the strategies {listing(strategies)}. "
             f"Capabilities are relative, so a model needs at least {MIN_STRATEGIES}."
         )
-    scale = _scale(own, bounds, lower_is_better, source)
+    scale = score_scales(base_cells, bounds, lower_is_better, source)
     if len(strategies) * len(scale) > MAX_TABLE:
         raise UserError(f"{source}: strategies × scenarios is over the limit of {MAX_TABLE:,}. Fit a part of it.")
-    about, features, scopes = _described(own.groupby("scenario")["game"].first(), base, descriptions, modalities)
-    capabilities, matrix = _tag_matrix(tags, list(scale.index))
+    games = base_cells.groupby("scenario")["game"].first()
+    info, features, scopes = describe_scenarios(games, base, descriptions, modalities)
+    capabilities, matrix = tag_matrix(tags, list(scale.index))
     dataset = ScoreDataset(
-        base, strategies, capabilities, scale, matrix, about, list(modalities), features, np.zeros((0, 4)), own,
-        cells.attrs["column"], scopes,
+        base=base, strategies=strategies, capabilities=capabilities, scale=scale, tags=matrix, scenario_info=info,
+        modalities=list(modalities), features=features, runs=np.zeros((0, 4)), cells=base_cells,
+        column=cells.attrs["column"], scopes=scopes,
     )  # fmt: skip
-    numbered = dataset.numbered(own)
-    several = numbered[["i", "j"]].assign(runs=own["runs"].to_numpy()).dropna()
-    owners = several[["i", "j"]].to_numpy(float).repeat([len(runs) for runs in several["runs"]], 0)
-    runs = np.hstack([owners, np.vstack([np.zeros((0, 2)), *several["runs"]])])
-    return replace(dataset, cells=numbered, runs=runs).with_shifts(cells[cells["environment"] != base])
-
-
-def _described(
-    games: pd.Series, base: str, descriptions: Sequence[ScenarioDescription], modalities: Sequence[str]
-) -> tuple[pd.DataFrame, dict[str, np.ndarray], dict[str, list[str]]]:
-    """What each scenario is, its features by environment, and the scenarios of each shift that has descriptions."""
-    found: dict[str, dict[str, ScenarioDescription]] = {base: {}}
-    for description in descriptions:
-        if description.scenario in games.index:
-            found.setdefault(description.environment or base, {})[description.scenario] = description
-    for name in games.index.difference(list(found[base]))[: bool(descriptions)]:
-        raise UserError(f"the scenarios table has no row for {name!r} in {base!r}. Add one.")
-    own = [found[base].get(name, ScenarioDescription(name, None, {})) for name in games.index]
-    own = [replace(p, parameters={"game": game} | p.parameters) for p, game in zip(own, games, strict=True)]
-    everyone = own + [shift.get(p.scenario, p) for name, shift in found.items() if name != base for p in own]
-    features = np.split(scenario_features(everyone, len(own), modalities), len(found))
-    about = pd.DataFrame(
-        {
-            "family": games.index.str.replace(r"(?<=.)[/_\-. ]?\d+$", "", regex=True),  # the name without its number
-            "game": [str(description.parameters["game"]) for description in own],
-            "parameters": [description.parameters for description in own],
-            "overridden": [{name: _changed(p, shift.get(p.scenario, p)) for name, shift in found.items()} for p in own],
-        },
-        index=games.index,
-    )
-    scopes = {name: list(shift) for name, shift in found.items() if name != base}
-    return about, dict(zip(found, features, strict=True)), scopes
-
-
-def _changed(before: ScenarioDescription, after: ScenarioDescription) -> list[str]:
-    return [name for name, value in after.parameters.items() if before.parameters.get(name) != value]
-
-
-def _scale(cells: pd.DataFrame, bounds: Sequence[float] | None, lower_is_better: bool, source: str) -> pd.DataFrame:
-    if bounds is not None and not (len(bounds) == 2 and np.isfinite(bounds).all() and bounds[0] < bounds[1]):
-        raise UserError(f"{argument('bounds')} {listing(bounds)}: give two numbers, the lower first.")
-    by_scenario = cells.groupby("scenario")
-    low, high = (by_scenario["scale_low"].first(), by_scenario["scale_high"].first()) if bounds is None else bounds
-    scale = pd.DataFrame({"low": low, "high": high}, index=by_scenario.size().index, dtype=float)
-    scale["declared"] = scale.notna().any(axis=1)
-    for scenario in scale.index[scale["declared"] & ~(scale["low"] < scale["high"])][:1]:
-        raise UserError(f"{source}: for {scenario!r}, give both scale_low and a greater scale_high, or neither.")
-    scale["lower_is_better"] = (by_scenario["lower_is_better"].first() == 1) | lower_is_better
-    return scale.fillna({"low": by_scenario["score"].min(), "high": by_scenario["score"].max()})
-
-
-def _tag_matrix(tags: pd.DataFrame | None, scenarios: list[str]) -> tuple[list[str], np.ndarray]:
-    if tags is None:
-        return [OVERALL], np.ones((len(scenarios), 1), bool)
-    source, known = tags.attrs["source"], tags["scenario"].isin(scenarios)
-    if not known.any():
-        name = tags["scenario"].iloc[0]
-        raise UserError(f"{source}: none of its scenarios has a score, {name!r} for one. {suggest(name, scenarios)}")
-    matrix = pd.crosstab(tags["scenario"][known], tags["capability"][known]).reindex(scenarios, fill_value=0)
-    if untagged := list(matrix.index[matrix.sum(axis=1) == 0]):
-        log.warning("%s has no tag for %s, which count a little towards every capability.", source, listing(untagged))
-    if not known.all():
-        log.warning("%s tags %s, which have no score.", source, listing(tags["scenario"][~known].unique()))
-    return list(matrix.columns), matrix.to_numpy() > 0
+    numbered = dataset.numbered(base_cells)
+    dataset = replace(dataset, cells=numbered, runs=run_scores(numbered, base_cells["runs"]))
+    return dataset.with_shifts(cells[cells["environment"] != base])

@@ -3,21 +3,22 @@
 import numpy as np
 from scipy import linalg, sparse
 
-LOOSE = 0.8  # a drift's singular value: near 0 in a full table, and near 1 in a ladder
-MOST_DRIFTS = 6
+MIN_DRIFT_SINGULAR_VALUE = 0.8  # the values are near 0 in a full table, and near 1 in a ladder
+MAX_DRIFTS = 6
 
 
 def linked_groups(i: np.ndarray, j: np.ndarray) -> np.ndarray:
-    """Each strategy's group, from 0: those that shared scenarios link have the same."""
+    """Each strategy's group, from 0: the connected components of the graph of measured cells."""
     count, nodes = i.max() + 1, i.max() + j.max() + 2
     played = sparse.csr_array((np.ones(len(i)), (i, count + j)), (nodes, nodes))
     return sparse.csgraph.connected_components(played, directed=False)[1][:count]
 
 
 def drifts(i: np.ndarray, j: np.ndarray) -> list[np.ndarray]:
-    """[strategy, scenario] patterns in which skill and difficulty rise together, so that the measured cells hardly
-    show them. A ladder has them, where each strategy meets only scenarios of its own level. On those cells each has a
-    mean square of 1.
+    """[strategy, scenario] patterns of scores that the measured cells hardly show.
+
+    In a ladder, each strategy meets only scenarios of its own level, so skill and difficulty can rise together unseen.
+    Each pattern has a mean square of 1 on the measured cells.
     """
     if i.max() > j.max():
         return [pattern.T for pattern in drifts(j, i)]
@@ -27,10 +28,10 @@ def drifts(i: np.ndarray, j: np.ndarray) -> list[np.ndarray]:
     last = links.shape[0] - linked_groups(i, j).max() - 2
     if last < 0:
         return []
-    squares, axes = linalg.eigh(links @ links.T, subset_by_index=[max(last + 1 - MOST_DRIFTS, 0), last])
+    squares, axes = linalg.eigh(links @ links.T, subset_by_index=[max(last + 1 - MAX_DRIFTS, 0), last])
     patterns = [
         np.subtract.outer(axis / roots[0], links.T @ axis / np.sqrt(square) / roots[1])
         for square, axis in zip(squares, axes.T, strict=True)
-        if square > LOOSE**2
+        if square > MIN_DRIFT_SINGULAR_VALUE**2
     ]
     return [pattern / np.sqrt(np.square(pattern[i, j]).mean()) for pattern in patterns]

@@ -33,10 +33,10 @@ Tags = Annotated[str | None, Option(metavar="FILE", help="A table with the colum
 Scenarios = Annotated[str | None, Option(metavar="FILE", help="Each scenario's parameters, description and image.")]
 Environment = Annotated[str | None, Option(metavar="NAME", help="The unshifted environment.")]
 Bounds = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="The scores' possible range.")]
-Flipped = Annotated[bool, Option("--lower-is-better", help="The score is a cost.")]
+LowerIsBetter = Annotated[bool, Option("--lower-is-better", help="The score is a cost.")]
 Embed = Annotated[str | None, Option(metavar="NAMES", help="Any of parameters, image, text and situation.")]
 Endpoint = Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible API that describes situations.")]
-Describer = Annotated[str | None, Option(metavar="NAME", help="The model that describes situations.")]
+SituationModel = Annotated[str | None, Option(metavar="NAME", help="The model that describes situations.")]
 Trials = Annotated[str | None, Option(metavar="SCORES", help="Scores measured in a new environment.")]
 Probes = Annotated[str | None, Option(metavar="SCORES", help="A new strategy's scores in a few scenarios.")]
 FittedColumn = Annotated[str | None, Option(metavar="COLUMN", help="Default: the column that was fitted.")]
@@ -45,9 +45,9 @@ FittedColumn = Annotated[str | None, Option(metavar="COLUMN", help="Default: the
 def fit(
     scores: Scores, out: ModelOut, tags: Tags = None, scenarios: Scenarios = None, score: ScoreColumn = "score",
     environment: Environment = None, model: ModelName = "mgce-gp", bounds: Bounds = None,
-    lower_is_better: Flipped = False, embed: Embed = None, endpoint: Endpoint = None, situation_model: Describer = None,
-    strategy: StrategyColumn = None, scenario: ScenarioColumn = None, run: RunColumn = None,
-    environment_column: EnvironmentColumn = None, wide: Wide = None,
+    lower_is_better: LowerIsBetter = False, embed: Embed = None, endpoint: Endpoint = None,
+    situation_model: SituationModel = None, strategy: StrategyColumn = None, scenario: ScenarioColumn = None,
+    run: RunColumn = None, environment_column: EnvironmentColumn = None, wide: Wide = None,
     seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, wandb: Wandb = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Fit a capability model to a table of scores."""
@@ -101,10 +101,10 @@ def compare(
     seeds: Annotated[int, Option(metavar="N")] = 3,
     k: Annotated[float | None, Option("--k", metavar="K", help="The tags' weight in mgce; the paper has 1.")] = None,
     tags: Tags = None, scenarios: Scenarios = None, score: ScoreColumn = "score", environment: Environment = None,
-    bounds: Bounds = None, lower_is_better: Flipped = False, embed: Embed = None, endpoint: Endpoint = None,
+    bounds: Bounds = None, lower_is_better: LowerIsBetter = False, embed: Embed = None, endpoint: Endpoint = None,
     strategy: StrategyColumn = None, scenario: ScenarioColumn = None, run: RunColumn = None,
     environment_column: EnvironmentColumn = None, wide: Wide = None,
-    situation_model: Describer = None, workers: Actors = None, address: Address = None, as_json: Json = False,
+    situation_model: SituationModel = None, workers: Actors = None, address: Address = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Judge all capability models and baselines on cells that they do not see."""
     show_comparison(mgce_ray.compare(**given(locals())), as_json)

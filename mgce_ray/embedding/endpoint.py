@@ -1,4 +1,4 @@
-"""A multimodal language model behind an OpenAI-compatible endpoint."""
+"""Describing a scenario's image with a multimodal model behind an OpenAI-compatible endpoint."""
 
 import base64
 import io

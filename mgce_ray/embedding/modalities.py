@@ -1,4 +1,4 @@
-"""The paper's three modalities of a scenario, cached by their content."""
+"""Embedding a scenario's image, text and situation with pretrained models, cached by content."""
 
 import io
 import os
@@ -21,16 +21,16 @@ PROMPT = "This is the start of a game, seen from above. Describe the situation, 
 
 @dataclass(frozen=True)
 class Encoder:
-    encoding: EmbeddingSpec
+    spec: EmbeddingSpec
     key: str | None = field(default_factory=lambda: os.environ.get(KEY_VARIABLE), repr=False)
 
-    def cached(self, portrait: ScenarioDescription, modality: Modality) -> Location:
-        """The vector's file, named by all that decides it."""
-        image, text, models = portrait.image or b"", portrait.description, self.encoding
+    def cache_file(self, scenario: ScenarioDescription, modality: Modality) -> Location:
+        """The vector's file in the cache, named by a hash of the models and the inputs."""
+        image, text, models = scenario.image or b"", scenario.description, self.spec
         if modality != "text":
-            _require_image(portrait)
+            _require_image(scenario)
         if modality != "image" and not text:
-            raise UserError(f"embed: the scenario {portrait.scenario!r} has no `description` of its rules. Add one.")
+            raise UserError(f"embed: the scenario {scenario.scenario!r} has no `description` of its rules. Add one.")
         content = {
             "image": (models.image_model, image),
             "text": (models.text_model, text),
@@ -39,26 +39,27 @@ class Encoder:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
         return locate(home / "mgce-ray" / "embeddings" / f"{digest(modality, *content)}.npy")
 
-    def encode(self, name: str, portrait: ScenarioDescription, modality: Modality) -> Iterator[tuple[str, bytes]]:
+    def encode(self, name: str, scenario: ScenarioDescription, modality: Modality) -> Iterator[tuple[str, bytes]]:
+        """A Ray task, which yields `name` and the vector as the bytes of a .npy file."""
         from mgce_ray.embedding import encoders
 
-        models, image, text = self.encoding, portrait.image or b"", portrait.description or ""
+        models, image, text = self.spec, scenario.image or b"", scenario.description or ""
         if modality == "situation" and models.endpoint:
             text = describe_at(models.endpoint, models.situation_model, image, PROMPT + text, self.key)
         elif modality == "situation":
             text = encoders.describe_here(models.situation_model, image, PROMPT + text)
-        seen = modality == "image"
-        vector = (
-            encoders.encode_image(models.image_model, image) if seen else encoders.encode_text(models.text_model, text)
-        )
+        if modality == "image":
+            vector = encoders.encode_image(models.image_model, image)
+        else:
+            vector = encoders.encode_text(models.text_model, text)
         np.save(file := io.BytesIO(), vector)
         yield name, file.getvalue()
 
 
-def _require_image(portrait: ScenarioDescription) -> None:
+def _require_image(scenario: ScenarioDescription) -> None:
     try:
-        Image.open(io.BytesIO(portrait.image or b"")).verify()
+        Image.open(io.BytesIO(scenario.image or b"")).verify()
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(
-            f"embed: the scenario {portrait.scenario!r} has no readable `image`. Give a PNG or JPEG."
+            f"embed: the scenario {scenario.scenario!r} has no readable `image`. Give a PNG or JPEG."
         ) from error

@@ -1,4 +1,4 @@
-"""marl-eval's JSON: suite, task, algorithm, run, step, and each metric's values."""
+"""Reading and writing marl-eval's JSON, which nests suite, task, algorithm, run, step and metric."""
 
 import json
 import re
@@ -22,11 +22,13 @@ def read_marl_eval(file: Location, metric: str) -> pd.DataFrame:
             (algorithm, f"{suite}/{task}" if len(suites) > 1 else task, suite, run, steps)
             for suite, tasks in suites.items()
             for task, algorithms in tasks.items()
-            for algorithm, own in algorithms.items()
-            for run, steps in own.items()
+            for algorithm, by_run in algorithms.items()
+            for run, steps in by_run.items()
         ]
         rows = [
-            (*names, value) for *names, steps in runs for value in _last(steps, metric, f"{file}: {'/'.join(names)}")
+            (*names, value)
+            for *names, steps in runs
+            for value in _final_values(steps, metric, f"{file}: {'/'.join(names)}")
         ]
     except UserError:
         raise
@@ -43,13 +45,13 @@ def marl_eval_json(runs: pd.DataFrame, suite: str) -> str:
     tasks: dict[str, Any] = {}
     for row in runs.itertuples():
         result = {"return": [row.score]}
-        own = tasks.setdefault(row.scenario, {}).setdefault(row.strategy, {})
-        own[row.run or "0"] = {"step_1": {"step_count": 0, **result}, "absolute_metrics": result}
+        by_run = tasks.setdefault(row.scenario, {}).setdefault(row.strategy, {})
+        by_run[row.run or "0"] = {"step_1": {"step_count": 0, **result}, "absolute_metrics": result}
     return json.dumps({suite: tasks}, indent=1)
 
 
-def _last(steps: dict[str, Any], metric: str, place: str) -> list[float]:
-    numbered = {int(found[1]): key for key in steps if (found := re.fullmatch(r"step_(\d+)", key.lower()))}
+def _final_values(steps: dict[str, Any], metric: str, place: str) -> list[float]:
+    numbered = {int(match[1]): key for key in steps if (match := re.fullmatch(r"step_(\d+)", key.lower()))}
     metrics = {re.sub(r"\s+", "_", name.lower()): values for name, values in steps[numbered[max(numbered)]].items()}
     for name in RETURNS if metric == "score" else [metric]:
         if name in metrics:

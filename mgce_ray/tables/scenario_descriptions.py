@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.common.storage import locate
-from mgce_ray.tables.table_files import MISSING, NUMBER, TableSource, read_table
+from mgce_ray.tables.delimited_text import NUMBER
+from mgce_ray.tables.table_files import MISSING, TableSource, read_table
 
 _NOT_PARAMETERS = ("scenario", "environment", "description", "image")
-_TEXT = ["game", "like"]
+_TEXT_COLUMNS = ["game", "like"]
 
 
 @dataclass(frozen=True)
@@ -32,42 +33,41 @@ def read_descriptions(source: TableSource, images: bool = False) -> list[Scenari
     keys = table.cells[[column for column in ("scenario", "environment") if column in table]]
     table.reject(keys.duplicated(), "scenario", "appears twice. Keep one row for it.")
     values = table.cells.drop(columns=list(_NOT_PARAMETERS), errors="ignore").astype(object)
-    for column in values.columns.difference(_TEXT):
+    for column in values.columns.difference(_TEXT_COLUMNS):
         numeric = values[column].str.fullmatch(r"[+-]?[\d.,]+")
         if numeric.any() and (numeric | values[column].str.lower().isin(MISSING) | values[column].str.match("#")).all():
             values[column] = table.numbers(column).astype(object)
     folder = locate(".") if isinstance(source, pd.DataFrame) else locate(source).parent
-    return [
-        ScenarioDescription(
-            name,
-            row.get("environment") or None,
-            {
-                key: value if key in _TEXT else _value(value)
-                for key, value in own.items()
-                if value != "" and value == value
-            },
-            row.get("description") or None,
-            (folder / row["image"]).read_bytes() if images and row.get("image") else None,
-        )
-        for name, row, own in zip(names, table.cells.to_dict("records"), values.to_dict("index").values(), strict=True)
+    descriptions = []
+    for name, row, typed in zip(names, table.cells.to_dict("records"), values.to_dict("index").values(), strict=True):
+        parameters = {
+            key: value if key in _TEXT_COLUMNS else _parameter_value(value)
+            for key, value in typed.items()
+            if value != "" and not pd.isna(value)
+        }
+        image = (folder / row["image"]).read_bytes() if images and row.get("image") else None
+        environment, rules = row.get("environment") or None, row.get("description") or None
+        descriptions.append(ScenarioDescription(name, environment, parameters, rules, image))
+    return descriptions
+
+
+def description_table(descriptions: list[ScenarioDescription]) -> pd.DataFrame:
+    rows = [
+        {"scenario": d.scenario, "environment": d.environment} | plain_parameters(d.parameters) for d in descriptions
     ]
-
-
-def description_table(portraits: list[ScenarioDescription]) -> pd.DataFrame:
-    rows = [{"scenario": p.scenario, "environment": p.environment} | plain_parameters(p.parameters) for p in portraits]
     return pd.DataFrame(rows, dtype=object)
 
 
 def plain_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
     """As a table would give them back: numbers as floats, and all else as text."""
     return {
-        f"params.{key}" if key.lower() in _NOT_PARAMETERS else key.lower(): _value(value)
+        f"params.{key}" if key.lower() in _NOT_PARAMETERS else key.lower(): _parameter_value(value)
         for key, value in parameters.items()
         if value is not None
     }
 
 
-def _value(value: Any) -> float | str:
+def _parameter_value(value: Any) -> float | str:
     if not isinstance(value, str):
         value = json.dumps(value, default=str)
     if re.fullmatch(NUMBER, value) and np.isfinite(float(value)):

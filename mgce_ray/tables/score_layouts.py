@@ -1,8 +1,7 @@
-"""Score tables as people have them, brought to one row per score under the usual column names."""
+"""Score tables in other layouts (wide, pivoted, renamed, exported), as long tables with the usual column names."""
 
 import re
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -19,17 +18,19 @@ ROW_NAMES = {
     "strategy": {"strategy", "algorithm", "algo", "agent", "method", "model", "policy"},
 }
 _ANY_ROW_NAME = ROW_NAMES["scenario"] | ROW_NAMES["strategy"]
+# Names of rows and columns that sum up the others.
 SUMMARIES = {"sum", "all", "rank", "max", "min", "best", "worst", "gesamtergebnis"}
-# As a name's first or last word.
+# So does a name whose first or last word is one of these.
 _STATISTICS = {"mean", "geomean", "median", "average", "avg", "iqm", "std", "sd", "stderr", "total", "overall"}
 # Columns of a wide table that hold no scores.
-_BESIDE = ("environment", "run", "game", "episodes", "scale_low", "scale_high", "lower_is_better")
-_OF_LONG_TABLES = {"seed", "episode", "step", "steps", "return", "reward", "value", "year"}
+_NOT_SCORES = ("environment", "run", "game", "episodes", "scale_low", "scale_high", "lower_is_better")
+# Columns that show that a table is long.
+_LONG_TABLE_COLUMNS = {"seed", "episode", "step", "steps", "return", "reward", "value", "year"}
 
 
 @dataclass(frozen=True)
 class ScoreLayout:
-    """The table's own names for its columns. `wide` says what its rows are, if its columns are the other."""
+    """The table's own names for its columns. For a wide table, `wide` says what its rows are."""
 
     strategy: str | None = None
     scenario: str | None = None
@@ -37,16 +38,10 @@ class ScoreLayout:
     environment_column: str | None = None
     wide: str | None = None
 
-    @classmethod
-    def of(cls, options: dict[str, Any]) -> "ScoreLayout":
-        for name in set(options) - {field.name for field in fields(cls)}:
-            raise TypeError(f"there is no option {name!r}. The function's docstring lists them.")
-        return cls(**options)
-
     @property
     def renames(self) -> dict[str, str]:
         named = zip((self.strategy, self.scenario, self.run, self.environment_column), _LONG_NAMES, strict=True)
-        return {column_key(own): usual for own, usual in named if own}
+        return {column_key(header): usual for header, usual in named if header}
 
 
 _LONG_NAMES = ("strategy", "scenario", "run", "environment")
@@ -63,11 +58,11 @@ def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) 
     table = _renamed(_finished_runs(read_table(source, [], kind, hints)), layout.renames)
     if layout.wide or not (score in table or {"strategy", "scenario"} <= set(table.cells)):
         table = _melted(table if layout.wide else _without_pivot_row(table), score, layout.wide)
-    for column in [column for column in ("strategy", "scenario", score) if column not in table][:1]:
+    if missing := [column for column in ("strategy", "scenario", score) if column not in table]:
         raise UserError(
-            f"{table.source}: no column {column!r}; it has {listing(map(repr, table.cells), 12):.300}. Name its "
-            f"columns with {argument('strategy')}, {argument('scenario')} and {argument('score')}; or for a wide table, say what "
-            f"its rows are with {argument('wide')}."
+            f"{table.source}: no column {missing[0]!r}; it has {listing(map(repr, table.cells), 12):.300}. Name its "
+            f"columns with {argument('strategy')}, {argument('scenario')} and {argument('score')}; "
+            f"or for a wide table, say what its rows are with {argument('wide')}."
         )
     return table
 
@@ -82,13 +77,13 @@ def _finished_runs(table: Table) -> Table:
             "%s: left out, since they did not finish: %s.", table.source, listing(table.cells["name"][~finished])
         )
     cells = table.cells if "run" in table else table.cells.assign(run=table.cells.index.astype("str"))
-    # Its settings may have these names, and mean the training's.
+    # In such an export, these columns are settings of the training, and say nothing of the scores.
     return replace(table, cells=cells[finished].drop(columns=["episodes", "stderr", "paired"], errors="ignore"))
 
 
 def _renamed(table: Table, renames: dict[str, str]) -> Table:
-    for own in [own for own in renames if own not in table][:1]:
-        raise UserError(f"{table.source}: no column {own!r}. {suggest(own, table.cells)}")
+    if missing := [column for column in renames if column not in table]:
+        raise UserError(f"{table.source}: no column {missing[0]!r}. {suggest(missing[0], table.cells)}")
     written = dict(zip(table.cells, table.headers, strict=False))
     cells = table.cells.drop(columns=list(set(renames.values()) - set(renames)), errors="ignore")
     return replace(table, cells=cells.rename(columns=renames), headers=tuple(written.get(key, key) for key in cells))
@@ -105,7 +100,10 @@ def _without_pivot_row(table: Table) -> Table:
     if table.cells.index[0] <= 2 or any(rest) or column_key(name) in table or len(table.cells) == 1:
         return table
     if column_key(name) not in _ANY_ROW_NAME:
-        problem = f"stands alone in its row, and may be what a pivot table calls its rows. Say what they are with {argument('wide')}."
+        problem = (
+            "stands alone in its row, and may be what a pivot table calls its rows. "
+            f"Say what they are with {argument('wide')}."
+        )
         table.reject_row(0, table.cells.columns[0], problem)
     cells = table.cells.iloc[1:].rename(columns={table.cells.columns[0]: column_key(name)})
     return replace(table, cells=cells)
@@ -114,24 +112,24 @@ def _without_pivot_row(table: Table) -> Table:
 def _melted(table: Table, score: str, rows: str | None) -> Table:
     """One row per score, if the table is wide; otherwise the table as it is."""
     cells, labelling = table.cells, ROW_NAMES[rows] if rows else _ANY_ROW_NAME
-    found = [column for column in cells if column in labelling]
-    first = min(found, key=lambda column: column in _BESIDE) if found else cells.columns[0]
-    beside = [column for column in (*_BESIDE, *["seed"] * bool(rows)) if column in table and column != first]
+    label_columns = [column for column in cells if column in labelling]
+    first = min(label_columns, key=lambda column: column in _NOT_SCORES) if label_columns else cells.columns[0]
+    not_scores = (*_NOT_SCORES, "seed") if rows else _NOT_SCORES
+    beside = [column for column in not_scores if column in table and column != first]
     columns = {key: name for key, name in zip(cells, table.headers, strict=True) if key not in (first, *beside)}
     if rows is None:
-        rows = next((kind for kind, names in ROW_NAMES.items() if first in names), None)
-        known = _OF_LONG_TABLES | _ANY_ROW_NAME
+        rows = next((axis for axis, names in ROW_NAMES.items() if first in names), None)
+        known = _LONG_TABLE_COLUMNS | _ANY_ROW_NAME
         if rows is None or len(columns) < 2 or known & set(columns) or cells.duplicated([first, *beside]).any():
             return table
     labels = table.names(first)
     table.reject(labels.map(_is_summary), first, f"looks like a summary, not a {rows}. Remove the row or rename it.")
-    for key in [
-        key
-        for key in columns
-        if _is_summary(columns[key]) or key in _OF_LONG_TABLES or re.fullmatch(r"column_\d+", key)
-    ][:1]:
-        raise UserError(f"{table.source}: the column {key!r} does not look like one of scores. Remove it or rename it.")
-    other = next(kind for kind in ROW_NAMES if kind != rows)
+    for key, header in columns.items():
+        if _is_summary(header) or key in _LONG_TABLE_COLUMNS or re.fullmatch(r"column_\d+", key):
+            raise UserError(
+                f"{table.source}: the column {key!r} does not look like one of scores. Remove it or rename it."
+            )
+    other = next(axis for axis in ROW_NAMES if axis != rows)
     log.info(
         "%s: each row is read as a %s, and each of %s as a %s.", table.source, rows, listing(columns.values()), other
     )

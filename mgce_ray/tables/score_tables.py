@@ -1,4 +1,4 @@
-"""Score tables and tag tables."""
+"""Reading tables of scores, pooled to one row per cell, and tables of tags."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ BASE = "base"
 CELL = ["strategy", "scenario", "environment"]
 # Optional columns that describe a scenario, not a cell.
 TRAITS = ["game", "scale_low", "scale_high", "lower_is_better"]
-MANY = 1000
+UNCOUNTED_FREEDOM = 1000  # so many degrees of freedom make the interval all but the normal one
 
 
 def read_scores(
@@ -30,8 +30,8 @@ def read_scores(
     `freedom` degrees of freedom.
 
     `runs` holds each training run's number and mean, where there are several. Rows that name no environment belong to
-    `environment`. `attrs["source"]` names the table for messages, and `attrs["counted"]` is whether it says how much
-    its scores rest on.
+    `environment`. `attrs["source"]` names the table for messages, and `attrs["counted"]` is whether it says how many
+    episodes or runs are behind its scores.
     """
     table, rows = score_rows(source, score, environment, kind, layout)
     cells = _pool_replicates(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
@@ -56,10 +56,11 @@ def score_rows(
     table = as_replicates(table, rows, score, understood)
     rows["run"] = table.cells.get("run", "")
     rows["score"] = table.numbers(score)
-    if score != "score" and "score" in table:  # the error, the scale and the direction are that column's
+    if score != "score" and "score" in table:
+        # The table's errors, bounds and direction describe its column `score`, not the one asked for.
         table = replace(table, cells=table.cells.drop(columns=["stderr", "paired", *TRAITS[1:]], errors="ignore"))
     rows["paired"] = table.numbers("paired")
-    rows = rows.assign(**_precision(table), **_traits(table, rows)).dropna(subset="score")
+    rows = rows.assign(**_episodes_and_errors(table), **_traits(table, rows)).dropna(subset="score")
     if rows.empty:
         raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with {argument('score')}.")
     return table, rows
@@ -78,6 +79,7 @@ def read_tags(source: TableSource) -> pd.DataFrame:
 
 
 def base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str:
+    """The unshifted environment: the `named` one, or else "base", or else the only one."""
     environments = list(cells["environment"].unique())
     if named is not None and named not in environments:
         raise UserError(f"{source}: there is no environment {named!r}. {suggest(named, environments)}")
@@ -89,7 +91,7 @@ def base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str
     return named or (BASE if BASE in environments else environments[0])
 
 
-def _precision(table: Table) -> dict[str, pd.Series]:
+def _episodes_and_errors(table: Table) -> dict[str, pd.Series]:
     episodes, stderr = table.numbers("episodes"), table.numbers("stderr")
     is_wrong = (episodes < 1) | (episodes % 1 > 0) | (episodes > MAX_COUNT)
     table.reject(is_wrong, "episodes", f"is not a count. Use a whole number from 1 to {MAX_COUNT:,}.")
@@ -109,7 +111,13 @@ def _traits(table: Table, rows: pd.DataFrame) -> dict[str, pd.Series]:
     return traits | {"game": table.cells.get("game", blank)}
 
 
+def stated_freedom(freedom: np.ndarray) -> np.ndarray:
+    """The degrees of freedom of stated errors. One without an episode count is taken to rest on many episodes."""
+    return np.where(freedom > 0, freedom, UNCOUNTED_FREEDOM)
+
+
 def run_means(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row per training run of each cell."""
     return _pool(rows.assign(weight=rows["episodes"], freedom=rows["episodes"] - 1), [*CELL, "run"])
 
 
@@ -118,24 +126,24 @@ def _pool_replicates(rows: pd.DataFrame) -> pd.DataFrame:
     runs = run_means(rows)
     cells = _pool(runs.assign(weight=1.0), CELL)
     cell = runs.groupby(CELL, sort=False).ngroup().to_numpy()
-    count, own = np.bincount(cell), np.full(len(cells), None)
+    count, run_scores = np.bincount(cell), np.full(len(cells), None)
     label = pd.factorize(runs["run"], sort=True)[0]
     scores, ends = np.column_stack([label, runs["score"]])[np.lexsort((label, cell))], count.cumsum()
     for n in np.flatnonzero(count > 1):
-        own[n] = scores[ends[n] - count[n] : ends[n]]
-    return cells.assign(freedom=np.where(count > 1, count - 1, cells["freedom"]), runs=own)
+        run_scores[n] = scores[ends[n] - count[n] : ends[n]]
+    return cells.assign(freedom=np.where(count > 1, count - 1, cells["freedom"]), runs=run_scores)
 
 
 def _pool(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """A row per value of the `keys`, with the mean score by `weight` and its standard error."""
     group = rows.groupby(keys, sort=False).ngroup().to_numpy()
     count = np.bincount(group)
     share = rows["weight"].to_numpy() / np.bincount(group, rows["weight"])[group]
     mean = np.bincount(group, share * rows["score"])
     stated = np.bincount(group, (share * rows["stderr"]) ** 2)
     scatter = np.bincount(group, share * (rows["score"] - mean[group]) ** 2)
-    seen = np.divide(scatter, count - 1, out=np.full(len(count), np.nan), where=count > 1)
-    # A stated error without an episode count is taken to rest on many episodes.
-    stated_freedom = np.bincount(group, rows["freedom"].where(rows["freedom"] > 0, MANY))
+    observed = np.divide(scatter, count - 1, out=np.full(len(count), np.nan), where=count > 1)
+    freedom = np.bincount(group, stated_freedom(rows["freedom"].to_numpy()))
     return (
         rows[keys]
         .drop_duplicates(ignore_index=True)
@@ -143,8 +151,8 @@ def _pool(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
             score=mean,
             paired=np.bincount(group, share * rows["paired"]),
             # Replicates that disagree by more than their stated errors show that those errors are too small.
-            stderr=np.sqrt(np.fmax(stated, seen)),
+            stderr=np.sqrt(np.fmax(stated, observed)),
             episodes=np.bincount(group, rows["episodes"]).astype(int),
-            freedom=np.where(np.isnan(stated) | (seen > stated), count - 1, stated_freedom),
+            freedom=np.where(np.isnan(stated) | (observed > stated), count - 1, freedom),
         )
     )

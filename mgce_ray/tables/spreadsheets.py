@@ -3,7 +3,6 @@
 import io
 import re
 import zipfile
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +11,7 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.common.log import log
+from mgce_ray.tables.delimited_text import HeaderScore
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_UNPACKED_BYTES = 2**31
@@ -20,10 +20,13 @@ MAX_ROWS = 1_048_575  # Excel's own, under the header
 _UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?: s="\d+")?><f[^>]*>[^<]*</f>(?:<v ?/>|<v>0?</v>)?</c>')
 
 
-def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], tuple[int, bool]], top: int) -> pd.DataFrame:
-    """The text cells from the header on, indexed by row. The header is the best `fit` among each sheet's `top` rows."""
+def read_sheet(content: bytes, source: str, header_score: HeaderScore, top: int) -> pd.DataFrame:
+    """The text cells from the header on, indexed by row.
+
+    The header is the row with the best `header_score` among each sheet's `top` ones.
+    """
     try:
-        if content.startswith(b"PK") and _unpacked(content) > MAX_UNPACKED_BYTES:
+        if content.startswith(b"PK") and _unpacked_size(content) > MAX_UNPACKED_BYTES:
             raise UserError(f"{source}: it unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Export it as Parquet.")
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets: dict[str, Any] = {
@@ -32,18 +35,18 @@ def read_sheet(content: bytes, source: str, fit: Callable[[list[str]], tuple[int
         }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{source}: this is not a readable workbook ({error}). Save it again.") from error
-    fits = {
-        (name, n): fit(cells)
+    scores = {
+        (name, n): header_score(cells)
         for name, rows in sheets.items()
         for n, row in enumerate(rows[:top])
         if any(cells := list(map(_text, row)))
     }
-    if not fits:
+    if not scores:
         raise UserError(f"{source}: the workbook is empty. Fill in a sheet.")
-    sheet, above = max(fits, key=fits.__getitem__)
-    if len(rivals := {name: None for (name, _), own in fits.items() if own == fits[sheet, above]}) > 1:
-        raise UserError(f"{source}: the sheets {listing(rivals)} could each be the table. Save one alone.")
-    if content.startswith(b"PK") and (cell := _uncomputed(content, list(sheets).index(sheet))):
+    sheet, above = max(scores, key=scores.__getitem__)
+    if len(tied := {name: None for (name, _), score in scores.items() if score == scores[sheet, above]}) > 1:
+        raise UserError(f"{source}: the sheets {listing(tied)} could each be the table. Save one alone.")
+    if content.startswith(b"PK") and (cell := _uncomputed_cell(content, list(sheets).index(sheet))):
         raise UserError(
             f"{source}, cell {cell}: its formula has no value yet. Open the file in a spreadsheet program, and save it."
         )
@@ -62,19 +65,19 @@ def workbook(frame: pd.DataFrame, target: str) -> bytes:
         sheet = writer.book.add_worksheet("Sheet1")
         # Even with that option, the writer takes {=...} for a formula.
         sheet.add_write_handler(
-            str, lambda own, row, column, text, *style: own.write_string(row, column, text, *style) if text else None
+            str, lambda page, row, column, text, *style: page.write_string(row, column, text, *style) if text else None
         )
         frame.to_excel(writer, sheet_name="Sheet1", index=False)
     return file.getvalue()
 
 
-def _unpacked(content: bytes) -> int:
+def _unpacked_size(content: bytes) -> int:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         return sum(entry.file_size for entry in archive.infolist())
 
 
-def _uncomputed(content: bytes, sheet: int) -> str | None:
-    """The first such cell of the sheet with this number. Scripts store the sheets in their order."""
+def _uncomputed_cell(content: bytes, sheet: int) -> str | None:
+    """The first cell of this sheet whose formula has no value. Scripts store the sheets in their order."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive, suppress(KeyError):
         if b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml") and (
             cell := _UNCOMPUTED.search(archive.read(f"xl/worksheets/sheet{sheet + 1}.xml"))

@@ -1,15 +1,10 @@
-"""The one table reader, and the one writer.
+"""Reading and writing tables in every file format.
 
 Every cell is read as text, so names such as `007` and `NA` survive. Columns become numbers only on request.
 """
 
-import csv
-import io
-import itertools
 import json
 import re
-import statistics
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,17 +19,16 @@ import pyarrow.parquet as pq
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.common.log import log
 from mgce_ray.common.storage import Location, PathLike, locate
-from mgce_ray.tables import spreadsheets
+from mgce_ray.tables import delimited_text, spreadsheets
+from mgce_ray.tables.delimited_text import NUMBER
 
 TableSource: TypeAlias = PathLike | pd.DataFrame
 
-SEPARATORS = ",;\t|"
-HEADER_SEARCH_LINES = 30
-MAX_BYTES, MAX_ROWS = 2**31, 100_000_000
+HEADER_SEARCH_LINES = 30  # titles and notes may stand above the header
+MAX_BYTES, MAX_ROWS = 2**31, 100_000_000  # a table is held in memory, as text
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-"]
-# What a spreadsheet would run as a formula. Apostrophes before it count too, so that escaping is reversible.
-FORMULA = r"'*[=+\-@\t\r]"
-NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+# A point that cannot separate thousands, as in 0.123, 1234.567 or 1.5.
+SURELY_DECIMAL_POINT = r"^[+-]?0?\.|\d{4}\.|\.(?:\d{0,2}|\d{4,})$"
 
 
 @dataclass(frozen=True)
@@ -42,8 +36,8 @@ class Table:
     """Stripped text cells, indexed by their line (or row) in the source."""
 
     cells: pd.DataFrame
-    source: str
-    unit: str = "line"
+    source: str  # the table's name in messages
+    unit: str = "line"  # what messages call a row
     decimal_comma: bool = False
     headers: tuple[str, ...] = ()  # as the user wrote them
 
@@ -64,13 +58,13 @@ class Table:
         raise UserError(f"{place}: {self.cells[column].iloc[position]!r:.80} {problem}")
 
     def names(self, column: str) -> pd.Series:
-        self.reject(
-            self.cells[column] == "", column, "is empty, or merged with another. Fill it in, or remove the row."
-        )
+        """A column of names, none of which may be empty."""
         names = self.cells[column]
+        self.reject(names == "", column, "is empty, or merged with another. Fill it in, or remove the row.")
         distinct = pd.Series(names.unique())
-        for alike in distinct[distinct.str.casefold().duplicated()].head(1):
-            log.warning("%s: in column %r, %r differs from another name only in case.", self.source, column, alike)
+        if len(clashes := distinct[distinct.str.casefold().duplicated()]):
+            name = clashes.iloc[0]
+            log.warning("%s: in column %r, %r differs from another name only in case.", self.source, column, name)
         return names
 
     def numbers(self, column: str) -> pd.Series:
@@ -87,7 +81,7 @@ class Table:
     def _with_decimal_points(self, text: pd.Series, column: str) -> pd.Series:
         commas = text.str.contains(",", regex=False)
         if not commas.any():
-            if self.decimal_comma and not text.str.contains(r"^[+-]?0?\.|\d{4}\.|\.(?:\d{0,2}|\d{4,})$").any():
+            if self.decimal_comma and not text.str.contains(SURELY_DECIMAL_POINT).any():
                 grouped = text.str.fullmatch(r"[+-]?\d{1,3}\.\d{3}")
                 self.reject(grouped, column, "may hold a thousands separator. Save the file with commas.")
             return text
@@ -106,27 +100,31 @@ def column_key(header: object) -> str:
 def read_table(source: TableSource, required: Sequence[str], kind: str, likely: Sequence[str] = ()) -> Table:
     """Read a DataFrame, Parquet, JSON Lines, a workbook or delimited text.
 
-    `kind` names a DataFrame in messages, and `likely` columns help to find the header.
+    Messages call a DataFrame by its `attrs["name"]`, or else "the `kind` table". The `likely` columns, like the
+    `required` ones, help to find the header.
     """
+    header_score = partial(_header_score, {*required, *likely})
     if isinstance(source, pd.DataFrame | pd.Series):
         table = _from_frame(pd.DataFrame(source), source.attrs.get("name") or f"the {kind} table")
     elif (file := locate(source)).size() > MAX_BYTES:
         raise UserError(f"{file}: it is over the limit of {MAX_BYTES:,} bytes. Use a part of it, or Parquet.")
     elif file.name.lower().endswith(spreadsheets.SUFFIXES):
-        names = {*required, *likely}
-        rows = spreadsheets.read_sheet(file.read_bytes(), str(file), partial(_header_fit, names), HEADER_SEARCH_LINES)
+        rows = spreadsheets.read_sheet(file.read_bytes(), str(file), header_score, HEADER_SEARCH_LINES)
         table = Table(rows.iloc[1:].set_axis(rows.iloc[0], axis=1), str(file), unit="row")
     elif file.name.lower().endswith(".parquet"):
         table = _from_frame(_read_parquet(file), str(file))
     elif file.name.lower().endswith((".jsonl", ".ndjson")):
         table = _from_json_lines(file)
+    elif file.name.lower().endswith(".json"):
+        raise UserError(f"{file}: only scores are read from JSON. Put one object on each line, and name it .jsonl.")
     else:
-        table = _from_text(file, [*required, *likely])
+        rows, decimal_comma = delimited_text.read_rows(file, header_score, HEADER_SEARCH_LINES)
+        table = Table(rows.iloc[1:].set_axis(rows.iloc[0], axis=1), str(file), decimal_comma=decimal_comma)
     return _tidy(table, required)
 
 
 def write_table(frame: pd.DataFrame, target: Location) -> None:
-    """As its name asks, by default as CSV. There, text that a spreadsheet would run gets an apostrophe."""
+    """Write in the format that the file's suffix names, by default as CSV."""
     name = target.name.lower()
     if name.endswith(".parquet"):
         return target.write(frame.to_parquet(index=False))
@@ -136,22 +134,7 @@ def write_table(frame: pd.DataFrame, target: Location) -> None:
         return target.write(frame.to_json(orient="records", lines=True, double_precision=15))
     if name.endswith((*spreadsheets.SUFFIXES, ".json")):
         raise UserError(f"{target}: tables are not written in this form. Use .csv, .tsv, .xlsx, .parquet or .jsonl.")
-    escaped = frame.apply(lambda column: _escape(column) if column.dtype in ("str", object) else column)
-    header = list(_escape(frame.columns.to_series()))
-    return target.write(escaped.to_csv(index=False, header=header, sep="\t" if name.endswith(".tsv") else ","))
-
-
-def _escape(column: pd.Series) -> pd.Series:
-    text = column.astype("str")
-    return text.mask(text.str.match(FORMULA) & ~text.str.fullmatch(NUMBER), "'" + text)
-
-
-def _unescape(text: pd.Series) -> pd.Series:
-    quoted = text.str.startswith("'")
-    if not quoted.any():
-        return text
-    rest = text.str[1:]
-    return text.mask(quoted & rest.str.match(FORMULA) & ~rest.str.fullmatch(NUMBER), rest)
+    return target.write(delimited_text.to_text(frame, "\t" if name.endswith(".tsv") else ","))
 
 
 def _read_parquet(file: Location) -> pd.DataFrame:
@@ -163,13 +146,9 @@ def _read_parquet(file: Location) -> pd.DataFrame:
         raise UserError(f"{file}: this is not a readable Parquet file ({error}). Export it again.") from error
 
 
-def _lines(file: Location) -> io.StringIO:
-    return io.StringIO(unicodedata.normalize("NFC", file.read_text()), newline=None)
-
-
 def _from_json_lines(file: Location) -> Table:
     rows = {}
-    for number, line in enumerate(_lines(file), 1):
+    for number, line in enumerate(delimited_text.text_lines(file), 1):
         try:
             if line.strip():
                 rows[number] = {**json.loads(line, parse_int=str, parse_float=str)}
@@ -198,56 +177,14 @@ def _from_frame(frame: pd.DataFrame, source: str) -> Table:
     return Table(cells, source, unit="row")
 
 
-def _from_text(file: Location, required: Sequence[str]) -> Table:
-    if file.name.lower().endswith(".json"):
-        raise UserError(f"{file}: only scores are read from JSON. Put one object on each line, and name it .jsonl.")
-    stream = _lines(file)
-    lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
-    if not any(line.strip() for line in lines):
-        raise UserError(f"{file}: the file is empty. It needs a header, and rows under it.")
-    above, separator = _find_header(lines, required)
-    stream.seek(0)
-    for _ in range(above):
-        stream.readline()
-    try:
-        rows = pd.read_csv(
-            stream, sep=separator, header=None, dtype="str", na_filter=False, skip_blank_lines=False,
-            skipinitialspace=True,
-        )  # fmt: skip
-    except pd.errors.ParserError as error:
-        if "EOF inside string" in str(error):
-            line = int(str(error).split()[-1]) + above + 1
-            raise UserError(f"{file}, line {line}: a quote is never closed. Close it or remove it.") from error
-        cause = re.sub(r"(?<=line )\d+", lambda n: str(int(n[0]) + above), str(error).split("error: ")[-1])
-        raise UserError(f"{file}: {cause.strip()}. Put quotes around cells that hold {separator!r}.") from error
-    rows = rows.apply(_unescape).set_axis(rows.index + above + 1)
-    commas = separator != "," and rows[:1000].apply(lambda c: c.str.fullmatch(r"-?\d+,\d+")).any(axis=None)
-    decimal_comma = bool(separator == ";" or commas)
-    return Table(rows.iloc[1:].set_axis(rows.iloc[0], axis=1), str(file), decimal_comma=decimal_comma)
-
-
-def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str]:
-    """The line and the separator that show the most of the required columns, and then look like a header: as wide as
-    the rows, and without a number.
-    """
-    fits: dict[tuple[int, str], tuple] = {}
-    for separator in SEPARATORS:
-        split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-        rows = {n: next(split([line[: csv.field_size_limit()]])) for n, line in enumerate(lines) if line.strip()}
-        width = statistics.median_high(map(len, rows.values()))
-        for n, row in rows.items():
-            heading = len(row) >= width and not any(re.fullmatch(NUMBER, cell.replace(",", ".")) for cell in row)
-            fits[n, separator] = _header_fit(set(required), row), heading
-    return max(sorted(fits, key=lambda candidate: candidate[0]), key=fits.__getitem__)
-
-
-def _header_fit(names: set[str], cells: list[str]) -> tuple[int, bool]:
-    """By how many of the `names` a row has. A title may be one such name, but a header has more cells."""
+def _header_score(names: set[str], cells: list[str]) -> tuple[int, bool]:
+    """How well a row suits as the header: how many of the `names` it has, and then whether it is more than a title."""
     keys = [key for key in map(column_key, cells) if key]
     return len(names.intersection(keys)), len(keys) > 1
 
 
 def _tidy(table: Table, required: Sequence[str]) -> Table:
+    """The table with its headers as keys, stripped cells and no empty rows. It must have the `required` columns."""
     keys = [column_key(header) for header in table.cells.columns]
     if missing := [column for column in required if column not in keys]:
         raise UserError(

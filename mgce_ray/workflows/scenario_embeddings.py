@@ -1,9 +1,10 @@
-"""Portraits with their pretrained embeddings. What the cache lacks is computed on Ray."""
+"""Scenario descriptions with their pretrained embeddings. What the cache lacks is computed on Ray."""
 
 import importlib.util
 import io
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from pydantic import ValidationError
@@ -17,8 +18,11 @@ from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 if TYPE_CHECKING:
     from mgce_ray.core.study import Study
 
+# The modalities' names, in a list or separated by commas; or the fields of an `EmbeddingSpec`.
+Embed: TypeAlias = str | Sequence[str] | dict[str, Any] | None
 
-def chosen_embedding(embed: Any, **options: str | None) -> EmbeddingSpec:
+
+def embedding_spec(embed: Embed, **options: str | None) -> EmbeddingSpec:
     """From the options `embed`, `endpoint` and `situation_model`."""
     try:
         return EmbeddingSpec.model_validate((embed if isinstance(embed, dict) else {"modalities": embed}) | options)
@@ -27,7 +31,7 @@ def chosen_embedding(embed: Any, **options: str | None) -> EmbeddingSpec:
 
 
 def study_descriptions(
-    study: "Study", encoding: EmbeddingSpec, workers: int | None, address: str | None
+    study: "Study", embedding: EmbeddingSpec, workers: int | None, address: str | None
 ) -> list[ScenarioDescription]:
     from mgce_ray.core.cells import expand, scenarios_of
     from mgce_ray.distributed.runtime import ray_session
@@ -37,36 +41,37 @@ def study_descriptions(
     from mgce_ray.rollouts.files_to_ship import needed_files
 
     scenarios = scenarios_of(expand(study))
-    if not {"image", "situation"} & set(encoding.modalities):
-        return embedded([describe_scenario(scenario) for scenario in scenarios], encoding, workers, address)
+    if not {"image", "situation"} & set(embedding.modalities):
+        return with_embeddings([describe_scenario(scenario) for scenario in scenarios], embedding, workers, address)
     with ray_session(address, workers):
         bundle = Bundle.of(study.root, needed_files(study))
         descriptions = stream_tasks(lambda: describe_with_images(scenarios, bundle.enter()), [()], workers)
-        return embedded(list(descriptions), encoding, workers, address)
+        return with_embeddings(list(descriptions), embedding, workers, address)
 
 
-def embedded(
-    descriptions: list[ScenarioDescription], encoding: EmbeddingSpec, workers: int | None, address: str | None
+def with_embeddings(
+    descriptions: list[ScenarioDescription], embedding: EmbeddingSpec, workers: int | None, address: str | None
 ) -> list[ScenarioDescription]:
-    if not encoding.pretrained:
+    if not embedding.pretrained:
         return descriptions
     if not descriptions:
         raise UserError(
-            f"{argument('embed')} needs each scenario's description and image. Give their table with {argument('scenarios')}."
+            f"{argument('embed')} needs each scenario's description and image. "
+            f"Give their table with {argument('scenarios')}."
         )
     from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.distributed.tasks import stream_tasks
     from mgce_ray.embedding.modalities import Encoder
 
-    encoder = Encoder(encoding)
+    encoder = Encoder(embedding)
     files = [
-        {modality: encoder.cached(description, modality) for modality in encoding.pretrained}
+        {modality: encoder.cache_file(description, modality) for modality in embedding.pretrained}
         for description in descriptions
     ]
     missing = {
         file.name: (file, description, modality)
-        for description, own in zip(descriptions, files, strict=True)
-        for modality, file in own.items()
+        for description, by_modality in zip(descriptions, files, strict=True)
+        for modality, file in by_modality.items()
         if not file.is_file()
     }
     if missing:
@@ -79,7 +84,8 @@ def embedded(
                 advance(1)
     return [
         replace(
-            description, vectors={modality: np.load(io.BytesIO(file.read_bytes())) for modality, file in own.items()}
+            description,
+            vectors={modality: np.load(io.BytesIO(file.read_bytes())) for modality, file in by_modality.items()},
         )
-        for description, own in zip(descriptions, files, strict=True)
+        for description, by_modality in zip(descriptions, files, strict=True)
     ]

@@ -9,11 +9,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 import mgce_ray
-from mgce_ray import UserError
 from mgce_ray.capability.analysis.profiles import caveats
-from mgce_ray.capability.catalog import CAPABILITY_MODELS
 from mgce_ray.capability.gp import inference
-from mgce_ray.capability.gp.inference import Posterior, Sample, weigh
+from mgce_ray.capability.gp.inference import Posterior, Sample, fit_hyperparameters
 from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
 from mgce_ray.capability.strategy_overlap import drifts
 from mgce_ray.datasets import make_scores
@@ -71,7 +69,7 @@ def test_blocks_come_close_to_the_exact_posterior(monkeypatch):
 def test_the_terms_weights_are_recovered():
     kernel, y = drawn((4, 0.1), (20, 20), np.random.default_rng(1))
     sample = Sample(kernel.weighted([1, 1]).parts(Cells.where(y < np.inf)), y.ravel(), np.full(400, 0.09))
-    assert weigh([sample], np.zeros(2), np.full(2, 2.0))[0] == pytest.approx(
+    assert fit_hyperparameters([sample], np.zeros(2), np.full(2, 2.0))[0] == pytest.approx(
         [y.mean(1).var(), y.mean(0).var()], rel=0.2
     )
 
@@ -94,20 +92,3 @@ def test_a_table_with_random_gaps_has_no_drift_nor_have_two_such_side_by_side(se
     rng = np.random.default_rng(seed)
     seen = (rng.random((12, 12)) < 0.7) | np.eye(12, dtype=bool)
     assert drifts(*np.nonzero(seen)) == drifts(*np.nonzero(np.kron(np.eye(2), seen))) == []
-
-
-@pytest.mark.parametrize("name", CAPABILITY_MODELS)
-def test_every_model_fills_predicts_reloads_and_never_sees_hidden_cells(name, tmp_path):
-    hidden = np.random.default_rng(0).random(len(SCORES)) < 0.15
-    later = SCORES.assign(environment="new", score=SCORES["score"] + 50)  # poison, which the trials replace
-    table = pd.concat([SCORES[~hidden].assign(environment="base"), later])
-    model = mgce_ray.fit(table, tmp_path, tags=TAGS, model=name)
-    filled = mgce_ray.predict(tmp_path).query("environment == 'base'").reset_index()
-    limit = {"mgce-gp": 0.08, "mgce": 0.1}.get(name, 0.18 if name in ("svd", "pmf", "mirt", "neuralcdm") else 0.3)
-    assert (filled["score"] - SCORES["score"])[hidden].abs().mean() < limit
-    trials = SCORES.head(16).assign(environment="new").eval("score = score - 0.1")
-    clean = mgce_ray.fit(SCORES[~hidden], tags=TAGS, model=name) if name in ("mgce-gp", "delta", "irt") else model
-    pd.testing.assert_frame_equal(mgce_ray.predict(tmp_path, trials=trials), mgce_ray.predict(clean, trials=trials))
-    if not name.startswith("mgce"):
-        with pytest.raises(UserError, match="cannot give a profile"):
-            mgce_ray.profile(model)

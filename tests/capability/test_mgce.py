@@ -1,3 +1,5 @@
+"""MGCE's network. "mgce" has the same one as the default model, and is quicker to fit."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,15 +18,17 @@ def thetas(model):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_known_capabilities_are_recovered(seed):
+def test_known_capabilities_are_recovered(seed, full_size_model):
     scores, tags, truth = make_scores(seed=seed)
-    found = thetas(mgce_ray.fit(scores, tags=tags)).to_numpy()
-    assert min(spearmanr(truth[:, k], found[:, k]).statistic for k in range(4)) >= 0.9
+    model = full_size_model if seed == 0 else mgce_ray.fit(scores, tags=tags, model="mgce")
+    estimates = thetas(model).to_numpy()
+    assert min(spearmanr(truth[:, k], estimates[:, k]).statistic for k in range(4)) >= 0.9
 
 
 def test_scenario_difficulty_is_recovered():
     scores, tags, _ = make_scores()
-    traits = mgce_ray.fit(scores.assign(score=scores["score"].clip(0, 1)), tags=tags, bounds=(0, 1)).scenario_traits()
+    bounded = scores.assign(score=scores["score"].clip(0, 1))
+    traits = mgce_ray.fit(bounded, tags=tags, bounds=(0, 1), model="mgce").scenario_traits()
     assert spearmanr(traits["difficulty"], -scores.groupby("scenario")["score"].mean()).statistic > 0.8
 
 
@@ -65,7 +69,7 @@ def test_a_shifts_cells_never_leak_into_other_predictions():
     ("change", "options", "message"),
     [
         (lambda s: s.query("strategy < 's02'"), {}, "at least 3"),
-        (lambda s: s.assign(environment=["x", "y"] * 8), {}, "--environment"),
+        (lambda s: s.assign(environment=["x", "y"] * 8), {}, "with `environment`"),
         (lambda s: s.assign(environment="noop"), {"environment": "nop"}, "Did you mean 'noop'"),
         (lambda s: s, {"bounds": (0, 0.1)}, "outside the declared bounds"),
         (lambda s: s, {"bounds": (1, 0)}, "the lower first"),

@@ -7,13 +7,14 @@ from scipy.stats import spearmanr, trim_mean
 
 import mgce_ray
 from mgce_ray import UserError
+from mgce_ray.capability.analysis.new_strategies import new_strategy_profile, probes_from_rows
 from mgce_ray.datasets import make_scores
 
 SCORES, TAGS, _ = make_scores(strategies=8, scenarios=16)
 BOUNDED = {"tags": TAGS, "bounds": (-1, 2), "model": "delta"}
 
 
-def test_a_new_strategy_is_placed_where_a_refit_would_put_it():
+def test_a_new_strategy_is_placed_where_a_refit_would_put_it(full_size_model):
     scores, tags, _ = make_scores()
     new = scores["strategy"] >= "s14"
     model = mgce_ray.fit(scores[~new], tags=tags)
@@ -21,7 +22,7 @@ def test_a_new_strategy_is_placed_where_a_refit_would_put_it():
     assert tags[tags["scenario"].isin(chosen)]["capability"].nunique() == 4
     probes = scores[new & scores["scenario"].isin(chosen)]
     both = mgce_ray.profile(model, scores=probes).merge(
-        mgce_ray.profile(mgce_ray.fit(scores, tags=tags)), on=["strategy", "capability"]
+        mgce_ray.profile(full_size_model), on=["strategy", "capability"]
     )
     assert len(both) == 24 and spearmanr(both["theta_x"], both["theta_y"]).statistic > 0.9
     predicted = mgce_ray.predict(model, scores=probes).merge(scores, on=["strategy", "scenario"])
@@ -42,6 +43,16 @@ def test_a_new_strategy_better_than_all_is_ranked_first(capability_model, probed
     best = SCORES.groupby("scenario", as_index=False)["score"].max().eval("score = score + 0.05").assign(strategy="007")
     placed = mgce_ray.profile(capability_model, scores=best.head(probed))
     assert placed["rank"].tolist() == [1] * 4 and set(placed["strategy"]) == {"007"}
+
+
+@pytest.mark.parametrize("more", [{}, {"stderr": 0.05}, {"episodes": 3}, {"episodes": 30, "stderr": 0.05}])
+def test_probes_as_rows_give_the_same_profile_as_a_table(capability_model, more):
+    probes = SCORES.head(5).assign(strategy="new", **more)
+    rows = probes.to_dict("records")
+    quick = new_strategy_profile(capability_model, probes_from_rows(capability_model, rows), "scores")
+    pd.testing.assert_frame_equal(pd.DataFrame(quick), capability_model.profile(scores=probes))
+    for needs_a_table in ([], rows * 2, [rows[0] | {"run": "1"}], [rows[0] | {"environment": "fog"}]):
+        assert probes_from_rows(capability_model, needs_a_table) is None
 
 
 def test_bad_probes_are_refused(capability_model):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import mgce_ray
 from mgce_ray import UserError
-from mgce_ray.tables import table_files as tables
+from mgce_ray.tables import table_files
 from mgce_ray.tables.score_tables import read_scores
 
 ROWS = [["007", "pong", 1.5], ["007", "1e3", -2.0], ["DQN (noop)", "pong", 30.0], ["DQN (noop)", "1e3", 4.0]]
@@ -52,7 +52,7 @@ def test_other_layouts_give_the_long_table(tmp_path, text, layout):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("name,a,b\nx,1,2\n", "say what its rows are with --wide"),
+        ("name,a,b\nx,1,2\n", "say what its rows are with `wide`"),
         ("algorithm,seed,reward\nx,1,2\n", "Name its columns"),
         ("game,a,b\nx,1,2\nMean,1,2\n", "line 3.* looks like a summary"),
         ("game,a,b,Average\nx,1,2,1.5\n", "'average' does not look"),
@@ -96,7 +96,8 @@ def test_seeds_are_training_runs_unless_episodes_are_counted_and_an_outcome_is_n
     table = table.reset_index(drop=True)
     pd.testing.assert_frame_equal(read_scores(table), read_scores(table.rename(columns={"seed": "run"})))
     assert read_scores(table)["runs"].notna().all()
-    assert read_scores(table.assign(episode=table["seed"]))["runs"].isna().all()
+    for counter in ("episode", "episode_number"):
+        assert read_scores(table.assign(**{counter: table["seed"]}))["runs"].isna().all()
     assert read_scores(table.assign(score=table["won"] * 1))["runs"].isna().all()
 
 
@@ -174,6 +175,6 @@ def test_rliables_file_and_its_refusal_of_gaps(tmp_path):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(tables.MAX_BYTES + 1)
+        file.truncate(table_files.MAX_BYTES + 1)
     with pytest.raises(UserError, match="over the limit"):
         mgce_ray.convert(tmp_path / "huge.csv")

@@ -105,3 +105,12 @@ def test_written_tables_read_back_and_hold_no_formula(rows):
 def test_the_direction_holds_for_a_score_column_of_any_name():
     rows = pd.DataFrame({"strategy": ["a"], "scenario": "b", "time": 1, "lower_is_better": True})
     assert read_scores(rows, "time")["lower_is_better"].item() == 1
+
+
+def test_a_frame_is_named_by_its_attrs_or_else_by_its_role():
+    frame = pd.DataFrame({"a": [1]})
+    with pytest.raises(UserError, match="^the trials table: no column 'b'"):
+        read_table(frame, ["b"], "trials")
+    frame.attrs["name"] = "body.trials"
+    with pytest.raises(UserError, match=r"^body\.trials: no column 'b'"):
+        read_table(frame, ["b"], "trials")

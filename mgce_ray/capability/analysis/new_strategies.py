@@ -1,47 +1,72 @@
-"""New strategies, placed among the known ones by a few probe scores. There is no DataFrame here, for speed."""
+"""New strategies, placed among the known ones by their probes: scores in a few scenarios.
+
+A tuning loop asks for a profile at every step, so nothing here builds a DataFrame unless it is given a table.
+"""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import expit
 
-from mgce_ray.capability.analysis.profiles import Field, Standing, field_of
-from mgce_ray.capability.gp.new_strategy_scores import Placed
-from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.capability.ability_protocols import Placement, methods_for
+from mgce_ray.capability.analysis.profiles import Ranking, StrategyProfile, ranking_of
 from mgce_ray.capability.model import Ability, CapabilityModel
 from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.common.intervals import Z
-from mgce_ray.tables.score_tables import MANY
+from mgce_ray.tables.score_tables import read_scores, stated_freedom
+from mgce_ray.tables.table_files import TableSource
 
-MAX_PROBES = 2500
+# The columns strategy, scenario, score, stderr, episodes and freedom, with one entry per cell.
+Probes: TypeAlias = Mapping[str, Any]
+
+MAX_PROBES = 2500  # for one strategy: conditioning on them takes cubic time
+DOMINANCE_MARGIN = 0.01  # in logits of θ: just enough to settle a rank
 
 
-class Newcomer(NamedTuple):
+class NewStrategy(NamedTuple):
     name: str
-    rows: np.ndarray  # of the probes
-    j: np.ndarray
-    placed: Placed
-    scores: np.ndarray  # normalised, in every scenario
+    probed: np.ndarray  # scenario numbers
+    placement: Placement
 
 
-def probes_from_rows(model: CapabilityModel, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """Validated rows as the columns that `new_strategy_profile` takes, or None if they must be read as a table."""
-    if not (model.can(Ability.NEW_STRATEGIES) and 0 < len(rows) == len({(r["strategy"], r["scenario"]) for r in rows})):
+def probes_from_table(model: CapabilityModel, table: TableSource, score: str | None) -> tuple[Probes, str]:
+    """The probes in any score table, pooled by cell; and the table's name for messages."""
+    dataset = model.dataset
+    cells = read_scores(table, score or dataset.column, dataset.base)
+    source = cells.attrs["source"]
+    if shifts := sorted(set(cells["environment"]) - {dataset.base}):
+        raise UserError(
+            f"{source}: it has scores in {shifts[0]!r}, but probes are played in {dataset.base!r}. Remove them."
+        )
+    return _as_probes(model, dict(cells), cells.attrs["counted"]), source
+
+
+def probes_from_rows(model: CapabilityModel, rows: list[dict[str, Any]]) -> Probes | None:
+    """The probes in rows whose types are already validated. Reading them as a table takes fifty times a profile's time.
+
+    Returns None if they need `probes_from_table`, to be pooled or refused.
+    """
+    one_per_cell = 0 < len(rows) == len({(row["strategy"], row["scenario"]) for row in rows})
+    if not (model.can(Ability.NEW_STRATEGIES) and one_per_cell):
         return None
     if any(row.get("run") or row.get("environment") not in (None, model.dataset.base) for row in rows):
         return None
-    columns: dict[str, Any] = {
-        key: [row.get(key) for row in rows] for key in ("strategy", "scenario", "score", "stderr")
-    }
+    columns = {key: [row.get(key) for row in rows] for key in ("strategy", "scenario", "score", "stderr")}
     episodes = np.array([row.get("episodes") or 1 for row in rows])
-    counted, freedom = any(row.get("episodes") for row in rows), np.where(episodes > 1, episodes - 1, MANY)
-    return columns | {"episodes": episodes if counted else episodes * model.dataset.episodes, "freedom": freedom}
+    counts = {"episodes": episodes, "freedom": stated_freedom(episodes - 1)}
+    return _as_probes(model, {**columns, **counts}, any(row.get("episodes") for row in rows))
 
 
-def place(model: MgceGp, probes: Mapping[str, Any], source: str) -> Iterator[Newcomer]:
-    """`probes` has a column for each of strategy, scenario, score, stderr, episodes and freedom, and a row per cell."""
-    dataset, ground, numbers = model.dataset, model.ground, model.dataset.scenario_numbers
+def _as_probes(model: CapabilityModel, columns: dict[str, Any], counted: bool) -> Probes:
+    """Scores that come with no count are taken to rest on as many episodes as the model's own."""
+    return columns if counted else columns | {"episodes": np.full(len(columns["score"]), model.dataset.episodes)}
+
+
+def place(model: CapabilityModel, probes: Probes, source: str) -> Iterator[NewStrategy]:
+    """Each strategy in the probes, placed as if it were the only new one."""
+    methods = methods_for(model, Ability.NEW_STRATEGIES)
+    dataset, numbers = model.dataset, model.dataset.scenario_numbers
     try:
         j = np.array([numbers[name] for name in probes["scenario"]])
     except KeyError as error:
@@ -50,37 +75,37 @@ def place(model: MgceGp, probes: Mapping[str, Any], source: str) -> Iterator[New
     score, stderr, episodes, freedom = (
         np.asarray(probes[key], float) for key in ("score", "stderr", "episodes", "freedom")
     )
-    y, usual = dataset.normalised(score, j), ground.episode_variance
-    own = (stderr / dataset.span(j)) ** 2 * episodes
+    y, episode_variance = dataset.normalised(score, j), (stderr / dataset.span(j)) ** 2 * episodes
     by_strategy: dict[str, list[int]] = {}
     for row, name in enumerate(probes["strategy"]):
         by_strategy.setdefault(name, []).append(row)
-    for name, listed in by_strategy.items():
-        if len(listed) > MAX_PROBES:
+    for name, row_numbers in by_strategy.items():
+        if len(row_numbers) > MAX_PROBES:
             raise UserError(f"{source}: {name!r} has over {MAX_PROBES:,} probes. Use fewer, or fit it with the rest.")
-        rows = np.array(listed)
-        noise = ground.noise(None if usual is None else usual[1, 0, j[rows]], own[rows], episodes[rows], freedom[rows])
-        placed = model.newcomers.place(j[rows], y[rows], noise)
-        yield Newcomer(name, rows, j[rows], placed, dataset.clipped(placed.mean, slice(None)))
+        rows = np.array(row_numbers)
+        placement = methods.place_strategy(j[rows], y[rows], episode_variance[rows], episodes[rows], freedom[rows])
+        yield NewStrategy(name, j[rows], placement)
 
 
-def new_strategy_profile(model: MgceGp, probes: Mapping[str, Any], source: str) -> list[dict[str, Any]]:
+def new_strategy_profile(model: CapabilityModel, probes: Probes, source: str) -> list[dict[str, Any]]:
     """The rows of a profile, for the new strategies alone. Each is ranked among the known ones."""
-    field = field_of(model)
-    return [row for new in place(model, probes, source) for row in field.rows(new.name, _standing(model, field, new))]
+    ranking = ranking_of(model)
+    return [row for new in place(model, probes, source) for row in ranking.rows(new.name, _profile(ranking, new))]
 
 
-def _standing(model: MgceGp, field: Field, new: Newcomer) -> Standing:
-    sums, variance = model.reading.read(new.placed, new.scores)
-    count, tags = len(sums) // 2, field.tags
-    logits, reach = sums[:count], Z * np.sqrt(variance)
-    # The map is linear, and the network is not: whoever is better in all of a capability's scenarios has more of it.
-    margin = new.scores - model.ground.table.mean
-    floor = np.where((margin <= 0) @ tags == 0, field.logits, -np.inf).max(0)
-    ceiling = np.where((margin >= 0) @ tags == 0, field.logits, np.inf).min(0)
-    logits = np.maximum(np.minimum(logits, ceiling - 0.01), floor + 0.01)
-    apart = np.abs(field.logits - logits) > np.sqrt(reach[:count] ** 2 + Z**2 * field.logit_variance)
-    theta, low, high = expit([logits, logits - reach[:count], logits + reach[:count]])
-    return Standing(
-        theta, low, high, sums[count:], reach[count:], tags[new.j].sum(0), new.scores, ~apart, field.rivals(new.j)
-    )
+def _profile(ranking: Ranking, new: NewStrategy) -> StrategyProfile:
+    (logits, expected), variances = new.placement.capabilities()
+    logit_half_width, expected_half_width = Z * np.sqrt(variances)
+    # Estimates of θ are approximate. A strategy that beats a known one in all of a capability's scenarios must
+    # rank above it, and one that loses in all must rank below.
+    lead = new.placement.scores - ranking.estimated_scores
+    floor = np.where((lead <= 0) @ ranking.tags == 0, ranking.logits, -np.inf).max(0)
+    ceiling = np.where((lead >= 0) @ ranking.tags == 0, ranking.logits, np.inf).min(0)
+    logits = np.maximum(np.minimum(logits, ceiling - DOMINANCE_MARGIN), floor + DOMINANCE_MARGIN)
+    distinct = np.abs(ranking.logits - logits) > np.sqrt(logit_half_width**2 + Z**2 * ranking.logit_variance)
+    theta, low, high = expit([logits, logits - logit_half_width, logits + logit_half_width])
+    return StrategyProfile(
+        theta=theta, low=low, high=high, expected=expected, expected_half_width=expected_half_width,
+        scenario_counts=ranking.tags[new.probed].sum(0), scores=new.placement.scores, tied=~distinct,
+        comparable=ranking.comparable_with(new.probed),
+    )  # fmt: skip

@@ -1,4 +1,4 @@
-"""What each strategy is good at."""
+"""Capability profiles: each strategy's θ, rank and weak spots by capability, and the caveats of a ranking."""
 
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -7,110 +7,129 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from mgce_ray.capability.ability_protocols import methods_for
 from mgce_ray.capability.gp.kernels import Cells
-from mgce_ray.capability.mgce import Mgce
-from mgce_ray.capability.model import CapabilityModel
+from mgce_ray.capability.model import Ability, CapabilityModel
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import listing
 from mgce_ray.common.intervals import Z
 
-FEW_SCENARIOS = 3
-WEAKEST = 2
+FEW_SCENARIOS = 3  # a capability measured in fewer gets a note
+WEAKEST_LISTED = 2
+_FIGURES = ("theta", "low", "high", "expected", "expected_low", "expected_high")
 
 
-class Standing(NamedTuple):
-    """One strategy, by capability unless said."""
+class StrategyProfile(NamedTuple):
+    """One strategy's figures, each by capability unless its comment says otherwise."""
 
     theta: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    expected: np.ndarray
-    reach: np.ndarray  # of the expected score's interval
-    covered: np.ndarray
+    expected: np.ndarray  # the mean normalised score in the capability's scenarios
+    expected_half_width: np.ndarray
+    scenario_counts: np.ndarray  # of those measured
     scores: np.ndarray  # by scenario
     tied: np.ndarray  # [known strategy, capability]
-    rivals: np.ndarray  # by known strategy: whether the two can be compared
+    comparable: np.ndarray  # by known strategy: whether shared scenarios link the two
 
 
-class Field:
+class Ranking:
     """The known strategies, against which any strategy is ranked."""
 
-    def __init__(self, model: Mgce) -> None:
-        self.dataset, self.members = model.dataset, model.theta()
-        self.theta, self.tags = self.members.mean(0), model.dataset.tags.astype(float)
-        self.logits, self.logit_variance = special.logit(self.theta), special.logit(self.members).var(0, ddof=1)
-        self.groups, self._measured, self._best = (
-            model.dataset.groups,
-            model.measured,
-            model.base_scores.max(0),
-        )
-        self._covered = model.measured @ self.tags > 0
-        self._tested = [np.flatnonzero(tagged) for tagged in self.tags.T]
+    def __init__(self, model: CapabilityModel) -> None:
+        self.dataset, self.samples = model.dataset, methods_for(model, Ability.PROFILES).theta()
+        self.theta, self.tags = self.samples.mean(0), model.dataset.tags.astype(float)
+        self.logits, self.logit_variance = special.logit(self.theta), special.logit(self.samples).var(0, ddof=1)
+        self.groups, self._measured = model.dataset.groups, model.measured
+        if model.can(Ability.NEW_STRATEGIES):  # whose estimated scores are compared with estimates, not measurements
+            every_cell = Cells.where(np.ones(model.measured.shape))
+            self.estimated_scores = model.estimate(every_cell)[0].reshape(model.measured.shape)
+        self._best_scores = model.base_scores.max(0)
+        self._has_scores = model.measured @ self.tags > 0
+        self._tagged_scenarios = [np.flatnonzero(tagged) for tagged in self.tags.T]
         self._names = np.array(model.dataset.strategies, object)
-        same = self.tags.T @ self.tags == np.maximum.outer(*[self.tags.sum(0)] * 2)
-        np.fill_diagonal(same, False)
-        self._twins = [listing(np.array(model.dataset.capabilities, object)[row]) for row in same]
+        counts = self.tags.sum(0)
+        same_scenarios = self.tags.T @ self.tags == np.maximum.outer(counts, counts)
+        np.fill_diagonal(same_scenarios, False)
+        self._duplicates = [listing(np.array(model.dataset.capabilities, object)[row]) for row in same_scenarios]
         self._bounds = (0, 1) if model.dataset.declared.all() else (-np.inf, np.inf)
 
-    def rivals(self, j: np.ndarray) -> np.ndarray:
-        """The strategies that shared scenarios link to one that played these."""
+    def comparable_with(self, j: np.ndarray) -> np.ndarray:
+        """By known strategy: whether shared scenarios link it to a strategy that played the scenarios `j`."""
         if not self.groups.any():
             return self.groups == 0
         return np.isin(self.groups, self.groups[self._measured[:, j].any(1)])
 
-    def rows(self, name: str, own: Standing) -> list[dict[str, Any]]:
-        rivals = own.rivals[:, None] & self._covered
-        rank = 1 + ((self.theta > own.theta) & rivals).sum(0)
-        tied, behind = (own.tied & rivals).T, own.scores - self._best
-        ends = np.clip([own.expected - own.reach, own.expected + own.reach], *self._bounds)
-        figures = np.vstack([own.theta, own.low, own.high, own.expected, ends]).T.tolist()
-        apart = [] if own.rivals.all() else [f"comparable only within group {self.groups[own.rivals][0] + 1}"]
+    def rows(self, name: str, profile: StrategyProfile) -> list[dict[str, Any]]:
+        """The strategy's rows of the profile table, one for each capability."""
+        rivals = profile.comparable[:, None] & self._has_scores
+        rank = 1 + ((self.theta > profile.theta) & rivals).sum(0)
+        tied, gap_to_best = (profile.tied & rivals).T, profile.scores - self._best_scores
+        expected, half_width = profile.expected, profile.expected_half_width
+        expected_ends = np.clip([expected - half_width, expected + half_width], *self._bounds)
+        figures = np.vstack([profile.theta, profile.low, profile.high, expected, expected_ends]).T.tolist()
+        group = None if profile.comparable.all() else self.groups[profile.comparable][0] + 1
         rows = []
         for k, capability in enumerate(self.dataset.capabilities):
-            count, tested, twins = int(own.covered[k]), self._tested[k], self._twins[k]
-            notes = ["not measured"] * (count == 0) + ["few scenarios"] * (0 < count < FEW_SCENARIOS)
-            weakest = [j for j in tested[behind[tested].argsort()[:WEAKEST]].tolist() if behind[j] < 0]
+            count, tagged = int(profile.scenario_counts[k]), self._tagged_scenarios[k]
+            weakest = tagged[gap_to_best[tagged].argsort()[:WEAKEST_LISTED]].tolist()
             rows.append(
-                {"strategy": name, "capability": capability}
-                | dict(
-                    zip(("theta", "low", "high", "expected", "expected_low", "expected_high"), figures[k], strict=True)
-                )
-                | {
+                {
+                    "strategy": name,
+                    "capability": capability,
+                    **dict(zip(_FIGURES, figures[k], strict=True)),
                     "rank": int(rank[k]),
                     "scenarios": count,
                     "tied_with": listing(self._names[tied[k]]),
-                    "weakest": ", ".join(self.dataset.scenarios[j] for j in weakest),
-                    "note": "; ".join(notes + [f"same scenarios as {twins}"] * bool(twins) + apart),
+                    "weakest": ", ".join(self.dataset.scenarios[j] for j in weakest if gap_to_best[j] < 0),
+                    "note": _note(count, self._duplicates[k], group),
                 }
             )
         return rows
 
 
-_FIELDS: WeakKeyDictionary[Mgce, Field] = WeakKeyDictionary()
+def _note(scenario_count: int, duplicates: str, group: int | None) -> str:
+    notes = []
+    if scenario_count < FEW_SCENARIOS:
+        notes.append("few scenarios" if scenario_count else "not measured")
+    if duplicates:
+        notes.append(f"same scenarios as {duplicates}")
+    if group is not None:
+        notes.append(f"comparable only within group {group}")
+    return "; ".join(notes)
 
 
-def field_of(model: Mgce) -> Field:
-    return _FIELDS.get(model) or _FIELDS.setdefault(model, Field(model))
+_RANKINGS: WeakKeyDictionary[CapabilityModel, Ranking] = WeakKeyDictionary()
 
 
-def capability_profile(model: Mgce) -> pd.DataFrame:
+def ranking_of(model: CapabilityModel) -> Ranking:
+    """Built once for each model."""
+    return _RANKINGS.get(model) or _RANKINGS.setdefault(model, Ranking(model))
+
+
+def capability_profile(model: CapabilityModel) -> pd.DataFrame:
     """One row per strategy and capability."""
-    field, shares = field_of(model), model.dataset.tags / model.dataset.tags.sum(0)
-    t, variance = special.stdtrit(len(field.members) - 1, 0.95), base_variance(model)
+    ranking, dataset = ranking_of(model), model.dataset
+    shares, samples = dataset.tags / dataset.tags.sum(0), ranking.samples
+    t, variance = special.stdtrit(len(samples) - 1, 0.95), base_variance(model)
     rows = []
-    for i, name in enumerate(model.dataset.strategies):
-        theta, covered, scores = field.theta[i], model.measured[i] @ field.tags, model.base_scores[i]
-        # With no measurement, θ is only the strategy's general level, and the ensemble's agreement means nothing.
-        reach = np.where(covered > 0, t * field.members[:, i].std(0, ddof=1), 1)
-        tied = np.abs(field.theta - theta) <= t * (field.members - field.members[:, [i]]).std(0, ddof=1)
-        tied |= covered == 0
+    for i, name in enumerate(dataset.strategies):
+        theta, counts, scores = ranking.theta[i], model.measured[i] @ ranking.tags, model.base_scores[i]
+        # With no measurement, θ is only the strategy's general level, and the samples' agreement means nothing.
+        half_width = np.where(counts > 0, t * samples[:, i].std(0, ddof=1), 1)
+        low, high = np.clip([theta - half_width, theta + half_width], 0, 1)
+        tied = np.abs(ranking.theta - theta) <= t * (samples - samples[:, [i]]).std(0, ddof=1)
+        tied |= counts == 0
         tied[i] = False
-        # The errors of predicted cells are taken to go together, and those of measured ones not.
-        guessed = (np.sqrt(variance[i]) * ~model.measured[i]) @ shares
-        error = np.sqrt((variance[i] * model.measured[i]) @ shares**2 + guessed**2 + model.dataset.run_errors[i] ** 2)
-        ends = np.clip([theta - reach, theta + reach], 0, 1)
-        own = Standing(theta, *ends, scores @ shares, Z * error, covered, scores, tied, field.groups == field.groups[i])  # type: ignore[call-arg]
-        rows += field.rows(name, own)
+        # The errors of predicted cells are taken to be fully correlated, and those of measured ones independent.
+        predicted_error = (np.sqrt(variance[i]) * ~model.measured[i]) @ shares
+        measured_variance = (variance[i] * model.measured[i]) @ shares**2
+        error = np.sqrt(measured_variance + predicted_error**2 + dataset.run_errors[i] ** 2)
+        profile = StrategyProfile(
+            theta=theta, low=low, high=high, expected=scores @ shares, expected_half_width=Z * error,
+            scenario_counts=counts, scores=scores, tied=tied, comparable=ranking.groups == ranking.groups[i],
+        )  # fmt: skip
+        rows += ranking.rows(name, profile)
     return pd.DataFrame(rows)
 
 
@@ -118,8 +137,8 @@ def base_variance(model: CapabilityModel) -> np.ndarray:
     """[strategy, scenario]: of the normalised base scores. A cell whose noise is unknown gets the held-out error."""
     dataset, variance = model.dataset, np.zeros(model.measured.shape)
     cells = dataset.standard_errors(dataset.cells_in(dataset.base))
-    own = (cells["stderr"] / dataset.span(cells["j"].to_numpy())).fillna(model.validation.get("error_90", np.nan) / Z)
-    variance[cells["i"], cells["j"]] = own**2
+    stderr = cells["stderr"] / dataset.span(cells["j"].to_numpy())
+    variance[cells["i"], cells["j"]] = stderr.fillna(model.validation.get("error_90", np.nan) / Z) ** 2
     if not model.measured.all():
         variance[~model.measured] = model.estimate(Cells.where(~model.measured))[1]
     return variance
@@ -137,9 +156,9 @@ def caveats(model: CapabilityModel) -> list[str]:
         notes.append(
             "Many strategies share no scenario, and are compared only through chains of others, as in a ladder. Trust "
             "the expected scores more than θ, and measure a few cells between the far ends."
-            + f" If the scores have limits, give {argument('bounds')}, or the far cells may pass them."
-            * (not dataset.declared.all())
         )
+        if not dataset.declared.all():
+            notes[-1] += f" If the scores have limits, give {argument('bounds')}, or the far cells may pass them."
     if flat := list(np.array(dataset.scenarios, object)[~dataset.informative()]):
         notes.append(f"Uninformative scenarios, where no two strategies scored differently: {listing(flat)}.")
     return notes

@@ -1,6 +1,6 @@
-"""The base table: every cell's score, from the cells that were measured.
+"""The Gaussian process that estimates every cell of the base environment from the measured ones.
 
-The kernel sums, over the ways in which scenarios can be alike, a learnt covariance between strategies.
+The kernel is a sum of products: a kernel between scenarios, times a learnt covariance between strategies.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from mgce_ray.capability.gp.inference import Posterior
 from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
-from mgce_ray.capability.gp.scenario_kernels import likenesses, scenario_order
+from mgce_ray.capability.gp.scenario_kernels import scenario_kernels, scenario_order
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.common.intervals import Z
 from mgce_ray.common.svd import main_axes
@@ -30,15 +30,15 @@ GAINS = (1.0, 1.05, 1.1, 1.15, 1.2)
 
 
 @dataclass(frozen=True)
-class Table:
-    """[strategy, scenario] normalised scores, less their noise, and how far off each may be."""
+class ScoreEstimates:
+    """[strategy, scenario] normalised scores, with the noise taken out, and the variance of each."""
 
     mean: np.ndarray
     variance: np.ndarray
 
 
 class Covariances(Learner):
-    """For each likeness: what all strategies share, what follows the table's main directions, and one's own."""
+    """For each scenario kernel, a covariance between strategies: shared, along the table's main axes, and private."""
 
     def __init__(self, likenesses: int, rank: int, cells: int) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class Member:
     def __init__(self, dataset: ScoreDataset, cells: pd.DataFrame, own: bool) -> None:
         self.dataset, self.order = dataset, scenario_order(dataset)
         count, self.seen = len(dataset.scenarios), Cells(cells["i"].to_numpy(), cells["j"].to_numpy())
-        self.alike = [Factor("same", "j", np.zeros(count)), *likenesses(dataset), identity("j", count)]
+        self.scenario_kernels = [Factor("same", "j", np.zeros(count)), *scenario_kernels(dataset), identity("j", count)]
         self.centre, self.unit = _scale(dataset, cells, own)
         self.y = (cells["score"].to_numpy() - self.centre[self.seen.j]) / self.unit[self.seen.j]
         # Any shrinking of these would add up along a chain, so they are taken out first, at their full size.
@@ -93,7 +93,7 @@ class Member:
             for directions, alike, *by_cell in rows
         ]
         columns = (torch.tensor(np.stack(column)) for column in zip(*padded, strict=True))
-        self.learner = Covariances(len(self.alike), self.directions.shape[1], len(self.y))
+        self.learner = Covariances(len(self.scenario_kernels), self.directions.shape[1], len(self.y))
         tensors = tuple(column.float() if column.is_floating_point() else column for column in columns)
         return FitJob(self.learner, tensors, steps=STEPS if len(rows) > 1 else 60, batch_size=1, peak_rate=0.1)
 
@@ -105,7 +105,9 @@ class Member:
         """[mean and variance, cell], normalised, under the mean of the `learnt` covariances."""
         loadings = np.concatenate([part for part, _ in learnt], 2) / np.sqrt(len(learnt))
         itself, terms = identity("i", loadings.shape[1]), []
-        for alike, features, own in zip(self.alike, loadings, np.mean([own for _, own in learnt], 0), strict=True):
+        for alike, features, own in zip(
+            self.scenario_kernels, loadings, np.mean([own for _, own in learnt], 0), strict=True
+        ):
             terms += [Term(1.0, (Factor("dot", "i", features), alike)), Term(own, (itself, alike))]
         # Held-out cells lie among the measured ones, so they cannot tell how large these are.
         terms += [Term(DRIFT, (Factor("dot", "ij", pattern),)) for pattern in self.dataset.drifts]
@@ -130,12 +132,12 @@ class Member:
         place = rng.permutation(runs.max() + 1)[runs] * len(self.order) + self.order
         rows = rows[np.argsort(place[self.seen.j[rows]], kind="stable")[:SAMPLE_CELLS]]
         scenarios, j = np.unique(self.seen.j[rows], return_inverse=True)
-        alike = np.stack([factor.compare(*[factor.values[scenarios]] * 2) for factor in self.alike])
+        alike = np.stack([factor.compare(*[factor.values[scenarios]] * 2) for factor in self.scenario_kernels])
         i = np.searchsorted(chosen, self.seen.i[rows])
         return self.directions[chosen], alike.astype(float), i, j, self.y[rows], self.noise[rows]
 
 
-class TableFit:
+class BaseScoreFit:
     """`jobs` are for a fitter, and `finish` takes their weights."""
 
     def __init__(self, dataset: ScoreDataset, seed: int) -> None:
@@ -148,7 +150,7 @@ class TableFit:
         }
         self.jobs = [member.job(rng) for members in self.members.values() for member in members]
 
-    def finish(self, weights: list[Weights]) -> tuple[Table, np.ndarray]:
+    def finish(self, weights: list[Weights]) -> tuple[ScoreEstimates, np.ndarray]:
         """The table, and the errors of held-out cells."""
         dataset, cells, remaining = self.dataset, self.cells, iter(weights)
         learnt = {own: [member.terms(next(remaining)) for member in members] for own, members in self.members.items()}
@@ -169,7 +171,7 @@ class TableFit:
         table[1] = stretch**2 * (table[1] + np.bincount(j, noise) / np.bincount(j))
         # Strategies meet the same starts, so much of a cell's noise is shared, and cannot be averaged away.
         table[1, i, j] = np.maximum(own, 0.7 * noise)
-        return Table(*table), errors
+        return ScoreEstimates(*table), errors
 
     def _blend(self, learnt: dict[bool, list]) -> tuple[dict[bool, float], float, float, np.ndarray]:
         """By the held-out cells: each scale's share, the gain, the factor that makes 90% intervals hold 90%, and the

@@ -1,4 +1,4 @@
-"""Conditioning on measured cells, and weighing a kernel's terms by them."""
+"""Gaussian process inference: the posterior given measured cells, and the fit of a kernel's term weights."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Posterior:
     def at(self, cells: Cells, kernel: Kernel | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance. Another `kernel` must agree on the cells seen, and may know more strategies."""
         kernel = kernel or self.kernel
-        mean, variance = np.zeros(len(cells.i)), kernel.own(cells)
+        mean, variance = np.zeros(len(cells.i)), kernel.diagonal(cells)
         for wanted, given, inverse_root in self._blocks(cells):
             whitened_y, seen = inverse_root @ self.y[given], self.seen.take(given)
             for rows in np.array_split(wanted, len(wanted) // 2000 + 1):
@@ -87,16 +87,17 @@ class Sample:
     noise: np.ndarray
 
 
-def weigh(samples: list[Sample], scaled: np.ndarray, leeway: np.ndarray) -> tuple[np.ndarray, float]:
+def fit_hyperparameters(samples: list[Sample], scaled: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, float]:
     """The most probable multiplier of each term, and the log of that probability.
 
-    The terms that are `scaled` share one free factor. Beyond that, a term's log multiplier has the deviation `leeway`:
-    what the measurements cannot show, such as how strategies differ when only one was tried, follows what they do show.
+    The terms that are `scaled` share one free factor. Beyond that, a term's log multiplier has the deviation
+    `prior_sd`. So what the measurements cannot show, such as how strategies differ when only one was tried, follows
+    what they do show.
     """
-    spread = np.append(leeway, 2.5)
+    spread = np.append(prior_sd, 2.5)
 
     def multipliers(x: np.ndarray) -> np.ndarray:
-        return np.exp(x[:-1] * leeway + scaled * x[-1] * spread[-1])
+        return np.exp(x[:-1] * prior_sd + scaled * x[-1] * spread[-1])
 
     def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
         weights, total, slope = multipliers(x), 0.5 * x @ x, np.zeros(len(scaled))

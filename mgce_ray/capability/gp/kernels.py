@@ -1,4 +1,4 @@
-"""Covariances between cells: weighted sums of terms, each a product of simple factors."""
+"""Kernels between cells: weighted sums of terms, each a product of delta, linear and RBF factors."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -51,7 +51,7 @@ class Factor:
         left, right = left.reshape(len(left), -1), right.reshape(len(right), -1)
         return left @ right.T if self.kind == "dot" else np.exp(-0.5 * cdist(left, right, "sqeuclidean"))
 
-    def own(self, cells: Cells) -> np.ndarray | float:
+    def diagonal(self, cells: Cells) -> np.ndarray | float:
         if self.kind != "dot":
             return 1.0
         by_cell = self.axis == "ij" or self.values.ndim == 1
@@ -94,12 +94,12 @@ class Kernel:
             own[where] = part
         return parts
 
-    def own(self, cells: Cells) -> np.ndarray:
+    def diagonal(self, cells: Cells) -> np.ndarray:
         total = np.zeros(len(cells.i))
         for term in self.terms:
             part = term.weight * (not term.of_noise)
             for factor in term.factors:
-                part = part * factor.own(cells)
+                part = part * factor.diagonal(cells)
             total += part
         return total
 

@@ -1,4 +1,4 @@
-"""A new strategy's scores in every scenario, from its scores in a few."""
+"""The Gaussian process that estimates a new strategy's scores in every scenario from its probes."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy.linalg import lapack
 
-from mgce_ray.capability.gp.inference import JITTER, Sample, weigh
+from mgce_ray.capability.gp.inference import JITTER, Sample, fit_hyperparameters
 from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
 from mgce_ray.capability.gp.shift_prior import ShiftPrior
 from mgce_ray.common.svd import main_axes
@@ -18,34 +18,34 @@ TRUST = 6
 
 
 @dataclass(frozen=True)
-class Placed:
+class StrategyPosterior:
     mean: np.ndarray  # by scenario, normalised
     explained: np.ndarray  # [probe, scenario]: its square is the variance that the probes removed
     stretch: float
 
 
-class Newcomers:
+class NewStrategyGp:
     """A new strategy differs from the mean as the known ones do, and in ways of its own among like scenarios."""
 
-    def __init__(self, ground: ShiftPrior, multipliers: np.ndarray | None = None) -> None:
-        self.ground, self.mean = ground, ground.table.mean.mean(0)
+    def __init__(self, prior: ShiftPrior, multipliers: np.ndarray | None = None) -> None:
+        self.prior, self.mean = prior, prior.base.mean.mean(0)
         self.multipliers = self._learn() if multipliers is None else multipliers
         self._towards = lru_cache(8)(lambda probes: self.between(np.frombuffer(probes, np.int64), self._everywhere))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Newcomers, (self.ground, self.multipliers)
+        return NewStrategyGp, (self.prior, self.multipliers)
 
-    def place(self, j: np.ndarray, y: np.ndarray, noise: np.ndarray) -> Placed:
+    def place(self, j: np.ndarray, y: np.ndarray, noise: np.ndarray) -> StrategyPosterior:
         towards = self._towards(j.astype(np.int64).tobytes())  # a tuning loop asks about the same probes
         root = lapack.dpotrf(towards[:, j] + np.diag(noise + JITTER), lower=True)[0]
         inverse = lapack.dtrtri(root, lower=True)[0]
         explained, z = inverse @ towards, inverse @ (y - self.mean[j])
-        return Placed(self.mean + z @ explained, explained, max((TRUST + z @ z) / (TRUST + len(z)), 1.0))
+        return StrategyPosterior(self.mean + z @ explained, explained, max((TRUST + z @ z) / (TRUST + len(z)), 1.0))
 
-    def variance(self, placed: Placed) -> np.ndarray:
-        unexplained = np.maximum(self._kernel.own(_row(self._everywhere)) - (placed.explained**2).sum(0), 0)
+    def variance(self, posterior: StrategyPosterior) -> np.ndarray:
+        unexplained = np.maximum(self._kernel.diagonal(_row(self._everywhere)) - (posterior.explained**2).sum(0), 0)
         # The known strategies met the same starts, so what they teach has a common error.
-        return placed.stretch * unexplained + np.median(self.ground.table.variance, 0)
+        return posterior.stretch * unexplained + np.median(self.prior.base.variance, 0)
 
     def between(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return self._kernel.between(_row(a), _row(b))
@@ -61,7 +61,7 @@ class Newcomers:
 
     @cached_property
     def _kernel(self) -> Kernel:
-        kernel = self._prior(self.ground.table.mean)
+        kernel = self._prior(self.prior.base.mean)
         return kernel.weighted(kernel.weights * self.multipliers)
 
     def _prior(self, known: np.ndarray) -> Kernel:
@@ -69,7 +69,7 @@ class Newcomers:
         _, strength, axes = main_axes(differences, RANK)
         variance = np.square(differences).sum(0)
         size = Factor("dot", "j", np.sqrt(0.7 * variance + 0.3 * variance.mean() + 1e-6))
-        alike = self.ground.alike
+        alike = self.prior.scenario_kernels
         return Kernel(
             [
                 Term(0.6, (Factor("dot", "j", axes.T * strength),)),
@@ -80,18 +80,18 @@ class Newcomers:
         )
 
     def _learn(self) -> np.ndarray:
-        """Each known strategy in turn is the newcomer."""
-        table, rng, samples = self.ground.table, np.random.default_rng(0), []
+        """The terms' multipliers, by leaving out each known strategy in turn."""
+        table, rng, samples = self.prior.base, np.random.default_rng(0), []
         for i in rng.permutation(len(table.mean))[:SAMPLES]:
             others = np.delete(table.mean, i, 0)
-            own = self.ground.dataset.cells_in(self.ground.dataset.base).query("i == @i")
-            own = self.ground.dataset.standard_errors(own.sample(min(len(own), SAMPLE_SCENARIOS), random_state=0))
+            own = self.prior.dataset.cells_in(self.prior.dataset.base).query("i == @i")
+            own = self.prior.dataset.standard_errors(own.sample(min(len(own), SAMPLE_SCENARIOS), random_state=0))
             j = own["j"].to_numpy()
-            y = self.ground.dataset.normalised(own["score"].to_numpy(), j) - others.mean(0)[j]
-            noise = np.nan_to_num(own["stderr"].to_numpy() / self.ground.dataset.span(j)) ** 2
+            y = self.prior.dataset.normalised(own["score"].to_numpy(), j) - others.mean(0)[j]
+            noise = np.nan_to_num(own["stderr"].to_numpy() / self.prior.dataset.span(j)) ** 2
             samples.append(Sample(self._prior(others).parts(_row(j)), y, noise))
         terms = len(samples[0].parts)
-        return weigh(samples, np.zeros(terms), np.ones(terms))[0]
+        return fit_hyperparameters(samples, np.zeros(terms), np.ones(terms))[0]
 
 
 def _row(j: np.ndarray) -> Cells:

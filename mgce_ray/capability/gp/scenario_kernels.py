@@ -1,4 +1,4 @@
-"""The ways in which two scenarios can be alike."""
+"""Kernels between scenarios, by family, game, tags and embedding."""
 
 import numpy as np
 import pandas as pd
@@ -7,11 +7,11 @@ from mgce_ray.capability.gp.kernels import Factor, typical_distance
 from mgce_ray.capability.score_dataset import ScoreDataset
 
 
-def likenesses(dataset: ScoreDataset) -> list[Factor]:
+def scenario_kernels(dataset: ScoreDataset) -> list[Factor]:
     """Family, game, tags and embedding: those that group some scenarios and not all, without repeats."""
     factors, groupings = [], [np.arange(len(dataset.scenarios)), np.zeros(len(dataset.scenarios), int)]
     for column in ("family", "game"):
-        labels = pd.factorize(dataset.about[column])[0]
+        labels = pd.factorize(dataset.scenario_info[column])[0]
         if not any(np.array_equal(labels, earlier) for earlier in groupings):
             groupings.append(labels)
             factors.append(Factor("same", "j", labels))
@@ -20,7 +20,7 @@ def likenesses(dataset: ScoreDataset) -> list[Factor]:
     if dataset.tags.sum(1).max() > 1 or not any(np.array_equal(labels, earlier) for earlier in groupings):
         factors.append(Factor("dot", "j", tags))
     features = dataset.features[dataset.base].reshape(len(tags), -1).astype(float)
-    if len(np.unique(features.round(4), axis=0)) > dataset.about["game"].nunique():
+    if len(np.unique(features.round(4), axis=0)) > dataset.scenario_info["game"].nunique():
         factors.append(Factor("near", "j", 2 * features / typical_distance(features)))
     return factors
 
@@ -28,6 +28,6 @@ def likenesses(dataset: ScoreDataset) -> list[Factor]:
 def scenario_order(dataset: ScoreDataset) -> np.ndarray:
     """Each scenario's place in a line on which like ones are neighbours."""
     tags = np.unique(dataset.tags, axis=0, return_inverse=True)[1]
-    family = pd.factorize(dataset.about["family"])[0]
+    family = pd.factorize(dataset.scenario_info["family"])[0]
     family_tags = pd.Series(tags).groupby(family).transform("first")
-    return np.argsort(np.lexsort((tags, family, family_tags, pd.factorize(dataset.about["game"])[0])))
+    return np.argsort(np.lexsort((tags, family, family_tags, pd.factorize(dataset.scenario_info["game"])[0])))

@@ -1,4 +1,4 @@
-"""What is known of a shift before any trial: how large its changes may be, how they go together, and the noise."""
+"""The Gaussian process prior over how a shift changes each score, and the noise of its trials."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mgce_ray.capability.gp.base_scores import Table
+from mgce_ray.capability.gp.base_scores import ScoreEstimates
 from mgce_ray.capability.gp.kernels import Factor, Kernel, Term, identity, typical_distance
-from mgce_ray.capability.gp.scenario_kernels import likenesses, scenario_order
+from mgce_ray.capability.gp.scenario_kernels import scenario_kernels, scenario_order
 from mgce_ray.capability.score_dataset import ScoreDataset
 
 # How large a cell's change is likely to be: powers of its scenario's range, its height, and its room to improve.
@@ -21,19 +21,20 @@ PRIOR_CHANGE = 0.25  # of a typical scenario's range
 
 @dataclass(frozen=True)
 class ShiftPrior:
-    """`table` may have more strategies than the dataset, after those."""
+    """`base` may hold new strategies, after those of the dataset."""
 
     dataset: ScoreDataset
-    table: Table
+    base: ScoreEstimates
 
-    def joined_by(self, more: Table) -> "ShiftPrior":
-        """A newcomer's doubt counts in full."""
+    def with_strategies(self, more: ScoreEstimates) -> "ShiftPrior":
+        """A new strategy's base scores are estimates, so their whole variance is added."""
         mean, variance = (
-            np.vstack([self.table.mean, more.mean]),
-            np.vstack([self.table.variance, more.variance / DOUBT]),
+            np.vstack([self.base.mean, more.mean]),
+            np.vstack([self.base.variance, more.variance / DOUBT]),
         )
-        joined = ShiftPrior(self.dataset, Table(mean, variance))
-        vars(joined).update(order=self.order, alike=self.alike)  # these depend on the dataset alone
+        joined = ShiftPrior(self.dataset, ScoreEstimates(mean, variance))
+        # These two depend on the dataset alone.
+        vars(joined).update(order=self.order, scenario_kernels=self.scenario_kernels)
         return joined
 
     def sizes(self, sizing: int) -> np.ndarray:
@@ -42,9 +43,9 @@ class ShiftPrior:
         sizes = common * np.exp(np.tensordot(SIZINGS[sizing], parts, 1))
         return sizes / np.median(sizes[: self._count]) * typical
 
-    def kernel(self, sizing: int, unrest: np.ndarray | None = None) -> Kernel:
-        """Of the change divided by the cell's size. `unrest` scales what each scenario does alone."""
-        mean, count, sizes = self.table.mean, self._count, self.sizes(sizing)
+    def kernel(self, sizing: int, outlier_scale: np.ndarray | None = None) -> Kernel:
+        """Of the change divided by the cell's size. `outlier_scale` scales what each scenario does alone."""
+        mean, count, sizes = self.base.mean, self._count, self.sizes(sizing)
         comparable = mean if SIZINGS[sizing][0] == 1 else self._comparable
         level = self._standardised(comparable - comparable[:count].mean())
         standing = self._standardised((mean - mean[:count].mean(0)) / np.median(sizes[:count], 0))
@@ -53,7 +54,7 @@ class ShiftPrior:
         near = Factor("near", "ij", standing)
         similar = Factor("near", "i", 1.5 * profile / typical_distance(profile[:count]))
         strategy, scenario = identity("i", len(mean)), identity("j", mean.shape[1])
-        alone = (scenario,) if unrest is None else (scenario, Factor("dot", "j", unrest))
+        alone = (scenario,) if outlier_scale is None else (scenario, Factor("dot", "j", outlier_scale))
         # Where scenarios move all strategies together, a shift is likely to as well.
         between, within = level[:count].mean(0).var(), level[:count].var(0).mean()
         apart = np.clip(2 * within / (between + 1e-9), 0.5, 20) ** 0.5
@@ -78,11 +79,11 @@ class ShiftPrior:
             (0.03 * lone * apart, (*alone, similar)),
             (0.08 * lone * apart, (*alone, strategy)),
         ]
-        for alike in self.alike:
+        for alike in self.scenario_kernels:
             among = [(0.12, ()), (0.06, (near,)), (0.04, (similar,)), (0.02, (strategy,))]
-            shares += [(share / len(self.alike), (alike, *more)) for share, more in among]
+            shares += [(share / len(self.scenario_kernels), (alike, *more)) for share, more in among]
         # What is not known of a base score is not known of the shifted one either, until a trial shows it.
-        doubt = Term(DOUBT, (scenario, strategy, Factor("dot", "ij", np.sqrt(self.table.variance) / sizes)))
+        doubt = Term(DOUBT, (scenario, strategy, Factor("dot", "ij", np.sqrt(self.base.variance) / sizes)))
         return Kernel([*(Term(share * PRIOR_CHANGE**2, factors) for share, factors in shares), doubt])
 
     @cached_property
@@ -114,14 +115,14 @@ class ShiftPrior:
         return scenario_order(self.dataset)
 
     @cached_property
-    def alike(self) -> list[Factor]:
-        return likenesses(self.dataset)
+    def scenario_kernels(self) -> list[Factor]:
+        return scenario_kernels(self.dataset)
 
     @cached_property
     def _unlike_variants(self) -> float:
         """Variants that score alike are likely to change alike: this scales what each does apart from its family."""
         scores = pd.DataFrame(self._comparable[: self._count].T)
-        families = scores.groupby(self.dataset.about["family"].to_numpy())
+        families = scores.groupby(self.dataset.scenario_info["family"].to_numpy())
         if not 1 < families.ngroups <= len(scores) / 2:
             return 1.0
         return float(np.clip(2 * (families.var().mean(axis=None) / (scores.var().mean() + 1e-12)) ** 0.5, 0.3, 1) ** 2)
@@ -131,8 +132,8 @@ class ShiftPrior:
         """The scores on one scale, rising with quality: shares of the declared bounds, or else the table's units."""
         dataset, everywhere = self.dataset, np.arange(len(self.order))
         span = dataset.span(everywhere)
-        raw = dataset.in_units(self.table.mean, everywhere) * np.sign(span) / np.median(np.abs(span))
-        return np.where(dataset.declared, self.table.mean, raw)
+        raw = dataset.in_units(self.base.mean, everywhere) * np.sign(span) / np.median(np.abs(span))
+        return np.where(dataset.declared, self.base.mean, raw)
 
     @cached_property
     def _size_parts(self) -> tuple[np.ndarray, np.ndarray, float]:

@@ -1,4 +1,4 @@
-"""What a report leads with: plain sentences, each worked out from the data."""
+"""The findings at the top of a report: plain sentences, each worked out from the data."""
 
 from collections.abc import Sequence
 
@@ -10,54 +10,57 @@ from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.common.errors import listing
 from mgce_ray.tables.score_tables import more_is_better
 
-MOST_CAPABILITIES = 8
+MAX_CAPABILITIES = 8  # that get a sentence
+NEGLIGIBLE_LOSS = 0.005  # it would be printed as 0.00
+NOTABLE_FALL = 0.03  # beyond the mean fall of the capabilities, in normalised scores
 WELL_MEASURED = 0.5  # of the scenarios that the best-measured strategy has
 
 
 def oriented(predictions: pd.DataFrame, lower_is_better: pd.Series) -> pd.DataFrame:
-    """With `worst` and `best`: the interval's ends, signed so that more is better."""
+    """With `merit`, `worst` and `best`: the score and its interval's ends, signed so that more is better."""
     flipped, score = predictions["scenario"].map(lower_is_better), predictions["score"]
     ends = predictions[["low", "high"]].apply(lambda end: more_is_better(end.fillna(score), flipped))
     return predictions.assign(merit=more_is_better(score, flipped), worst=ends.min(axis=1), best=ends.max(axis=1))
 
 
 def overall_findings(aggregates: pd.DataFrame) -> list[str]:
-    found = []
-    for group, own in aggregates.groupby("group") if "group" in aggregates else [(None, aggregates)]:
-        well = own[own["measured"] >= WELL_MEASURED * own["measured"].max()]
-        best, rest = well.iloc[0], own.drop(well.index[0])
+    sentences = []
+    for group, rows in aggregates.groupby("group") if "group" in aggregates else [(None, aggregates)]:
+        well_measured = rows[rows["measured"] >= WELL_MEASURED * rows["measured"].max()]
+        best, rest = well_measured.iloc[0], rows.drop(well_measured.index[0])
         rivals = rest["strategy"][~(rest["iqm_high"] < best["iqm_low"])]
-        found.append(
+        sentences.append(
             f"{'Overall' if group is None else f'Within group {group}'}, {best['strategy']} scores highest, with an "
             f"interquartile mean of {best['iqm']:.2f} in normalised scores. "
             + (f"Its lead over {listing(rivals, 4)} is not certain." if len(rivals) else "Its lead is clear.")
         )
-        if thin := list(own["strategy"].drop(well.index)):
-            found[-1] += f" Too few scenarios were measured to rank {listing(thin, 4)}."
-    return found
+        if barely_measured := list(rows["strategy"].drop(well_measured.index)):
+            sentences[-1] += f" Too few scenarios were measured to rank {listing(barely_measured, 4)}."
+    return sentences
 
 
 def capability_findings(profile: pd.DataFrame) -> list[str]:
-    """The capabilities with the most scenarios."""
-    most, found = profile.groupby("capability")["scenarios"].max().nlargest(MOST_CAPABILITIES), []
-    for capability in sorted(most.index):
-        own = profile[(profile["capability"] == capability) & (profile["scenarios"] > 0)]
-        for row in own[own["rank"] == 1].itertuples():
-            higher = own["strategy"][(own["expected_low"] > row.expected_high) & (own["scenarios"] >= row.scenarios)]
+    """Who leads in each of the capabilities that have the most scenarios."""
+    largest, sentences = profile.groupby("capability")["scenarios"].max().nlargest(MAX_CAPABILITIES), []
+    for capability in sorted(largest.index):
+        rows = profile[(profile["capability"] == capability) & (profile["scenarios"] > 0)]
+        for row in rows[rows["rank"] == 1].itertuples():
+            higher = rows["strategy"][(rows["expected_low"] > row.expected_high) & (rows["scenarios"] >= row.scenarios)]
             text = f"leads, but cannot be told from {row.tied_with}." if row.tied_with else "is clearly best."
             if len(higher) and "group" not in row.note:
                 text = f"has the highest θ, but the mean score there is higher for {listing(higher, 4)}."
-            elif row.scenarios < WELL_MEASURED * most[capability] and "group" not in row.note:
+            elif row.scenarios < WELL_MEASURED * largest[capability] and "group" not in row.note:
                 text = f"leads, on only {row.scenarios} of its scenarios."
-            found.append(f"At {capability}, {row.strategy} {text}" + f" Note: {row.note}." * bool(row.note))
-    return found
+            note = f" Note: {row.note}." if row.note else ""
+            sentences.append(f"At {capability}, {row.strategy} {text}{note}")
+    return sentences
 
 
 def by_group(cells: pd.DataFrame, model: CapabilityModel) -> dict[str, pd.DataFrame]:
-    """Strategies that no shared scenario links are told of apart, each group in its own scenarios."""
+    """The cells of each group of linked strategies, in that group's scenarios, by a suffix for headings."""
     dataset, groups = model.dataset, model.dataset.groups
     return {
-        f", group {n + 1}" * bool(groups.any()): cells[
+        (f", group {n + 1}" if groups.any() else ""): cells[
             cells["strategy"].isin(pd.Index(dataset.strategies)[groups == n])
             & cells["scenario"].isin(dataset.scale.index[model.measured[groups == n].any(0)])
         ]
@@ -76,8 +79,10 @@ def head_to_head(cells: pd.DataFrame) -> list[str]:
 
 
 def shift_effects(cells: pd.DataFrame, base: str, shift: str, dataset: ScoreDataset | None) -> pd.DataFrame:
-    """By strategy: in how many scenarios it is clearly `worse` and `better`, and with dataset, its mean normalised
-    score `before` and `after`, the mean `low` and `high` of the latter's cells, and the `reach` of its own interval.
+    """By strategy: in how many scenarios it is clearly `worse` and `better`, and whether any is `predicted`.
+
+    With a dataset, also its mean normalised score `before` and `after`, the mean `low` and `high` of the shifted
+    cells, and `reach`, the half-width of the interval of `after`.
     """
     after = cells[cells["environment"] == shift]
     both = after.merge(cells[cells["environment"] == base], on=["strategy", "scenario"], suffixes=("", "_base"))
@@ -89,10 +94,12 @@ def shift_effects(cells: pd.DataFrame, base: str, shift: str, dataset: ScoreData
         for end, side in (("low", "worst"), ("high", "best")):
             means[end] = means["after"] + (both[side] - both["merit"]) / np.abs(dataset.span(j))
         table = table.join(pd.DataFrame(means).groupby(both["strategy"]).mean())
-        # The errors of predicted cells are taken to go together, and those of measured ones not.
+        # The errors of predicted cells are taken to be fully correlated, and those of measured ones independent.
         reach, measured = (means["high"] - means["low"]) / 2, both["source"] == "measured"
-        alone, together = (part.groupby(both["strategy"]).sum() for part in (reach**2 * measured, reach * ~measured))
-        table["reach"] = np.sqrt(alone + together**2) / table["scenarios"]
+        independent, correlated = (
+            part.groupby(both["strategy"]).sum() for part in (reach**2 * measured, reach * ~measured)
+        )
+        table["reach"] = np.sqrt(independent + correlated**2) / table["scenarios"]
     return table.join((both["source"] != "measured").groupby(both["strategy"]).any().rename("predicted"))
 
 
@@ -109,18 +116,19 @@ def shift_finding(shift: str, effects: pd.DataFrame, strategies: Sequence[str]) 
     if lacking := [name for name in strategies if name not in effects.index]:
         lead += f"leaving out {listing(lacking, 4)}, with failed cells, "
     change, best = effects["after"] - effects["before"], effects.loc[effects["after"].idxmax()]
-    hit, own, rest = change.idxmin(), effects.loc[change.idxmin()], effects.drop(best.name)
+    loser, rest = change.idxmin(), effects.drop(best.name)
+    loss = effects.loc[loser]
     rivals = rest.index[~(best["after"] - rest["after"] > np.hypot(best["reach"], rest["reach"]))]
-    doubt = f", though not clearly above {listing(rivals, 4)}" * bool(len(rivals))
-    text = lead + f"the mean score moves by {change.mean():+.2f}, and {best.name} scores highest{doubt}. "
-    if change[hit] > -0.005:
+    caveat = f", though not clearly above {listing(rivals, 4)}" if len(rivals) else ""
+    text = lead + f"the mean score moves by {change.mean():+.2f}, and {best.name} scores highest{caveat}. "
+    if change[loser] > -NEGLIGIBLE_LOSS:
         return text + "No strategy loses on average."
     clear = (
-        f"and is clearly worse in {own['worse']} of {own['scenarios']} scenarios"
-        if own["worse"]
+        f"and is clearly worse in {loss['worse']} of {loss['scenarios']} scenarios"
+        if loss["worse"]
         else "though in no scenario clearly"
     )
-    return text + f"{hit} loses most, from {own['before']:.2f} to {own['after']:.2f}, {clear}."
+    return text + f"{loser} loses most, from {loss['before']:.2f} to {loss['after']:.2f}, {clear}."
 
 
 def hardest_hit(cells: pd.DataFrame, shift: str, dataset: ScoreDataset) -> str:
@@ -129,10 +137,9 @@ def hardest_hit(cells: pd.DataFrame, shift: str, dataset: ScoreDataset) -> str:
     change = (wide[shift] - wide[dataset.base]).groupby("scenario").mean().reindex(dataset.scenarios)
     tags = dataset.tags & change.notna().to_numpy()[:, None]
     falls = (change.fillna(0).to_numpy() / np.abs(dataset.span(slice(None)))) @ tags / np.maximum(tags.sum(0), 1)
-    worst = dataset.capabilities[falls.argmin()]
-    return f" The {worst} scenarios fall furthest, by {-falls.min():.2f}." * bool(
-        len(falls) > 1 and falls.min() < min(falls[tags.any(0)].mean(), 0) - 0.03
-    )
+    if len(falls) > 1 and falls.min() < min(falls[tags.any(0)].mean(), 0) - NOTABLE_FALL:
+        return f" The {dataset.capabilities[falls.argmin()]} scenarios fall furthest, by {-falls.min():.2f}."
+    return ""
 
 
 def certainty_findings(
