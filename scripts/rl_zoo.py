@@ -32,7 +32,7 @@ def published(benchmark: Path) -> pd.DataFrame:
 
 
 def played(agents: Path, game: str, episodes: int, out: Path) -> pd.DataFrame:
-    """The same from one study, whose strategies are the published folders as they are."""
+    """The mean return and its standard error from one study, whose strategies are the published folders as they are."""
     folders = {model.parts[-3]: str(model.parent) for model in sorted(agents.glob(f"*/{game}_1/{game}.zip"))}
     if not folders:
         sys.exit(f"{agents} has no ALGORITHM/{game}_1/{game}.zip. Name a clone of rl-trained-agents.")
@@ -56,13 +56,13 @@ def main() -> None:
     table = ours.join(theirs, how="inner")
     error = np.hypot(table["stderr"], table["published_stderr"]).clip(lower=ROUNDING)
     table["z"] = (table["score"] - table["published"]) / error
-    limit, sizes = stats.norm.isf(FALSE_ALARM / 2 / len(table)), table["z"].abs()  # Bonferroni's correction
+    limit, distances = stats.norm.isf(FALSE_ALARM / 2 / len(table)), table["z"].abs()  # Bonferroni's correction
     print(table.round(3).to_string())
     print(f"\n{len(table)} agents. z is the difference in standard errors of that difference.")
     print(
-        f"{(sizes <= 1.96).sum()} are within 1.96, and {(sizes <= limit).sum()} within {limit:.2f}, the limit for all."
+        f"{(distances <= 1.96).sum()} are within 1.96, and {(distances <= limit).sum()} within {limit:.2f}, the limit for all."
     )
-    sys.exit(int((sizes > limit).any()))
+    sys.exit(int((distances > limit).any()))
 
 
 if __name__ == "__main__":

@@ -11,12 +11,12 @@ from mgce_ray.core.study_file import CONFIGS
 
 for name in ("mpe", "pursuit"):
     study = yaml.safe_load((CONFIGS / f"{name}.yaml").read_text())
-    own = list(study["strategies"])
+    bundled = list(study["strategies"])
     study["strategies"]["random"] = "random"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "study.yaml").write_text(yaml.safe_dump(study))
         scores = mgce_ray.rollout(f"{folder}/study.yaml", f"{folder}/run")
-    extreme = ~scores[scores["strategy"].isin(own)]["score"].between(0.05, 0.95)
+    extreme = ~scores[scores["strategy"].isin(bundled)]["score"].between(0.05, 0.95)
     print(f"{name}: {extreme.mean():.1%} of the cells lie within 0.05 of 0 or 1")
     base = scores.query("environment == 'base'").groupby(["strategy", "game"])
     mean, error = base["score"].mean().unstack(), base["stderr"].agg(lambda e: (e**2).sum() ** 0.5 / len(e)).unstack()

@@ -1,6 +1,7 @@
-"""How a study asks for a strategy to be learnt."""
+"""The `learn` key of a strategy: the table of algorithms, their settings, and where the weights go."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import Field, model_validator
@@ -9,12 +10,36 @@ from mgce_ray.common.errors import suggest
 from mgce_ray.common.hashing import digest
 from mgce_ray.core.spec import Spec
 
-Kind = Literal["continuous", "discrete"]
-# The kinds of action that each algorithm suits. Where a game takes both, it uses the first.
-ALGORITHMS: dict[str, tuple[Kind, ...]] = {
-    **dict.fromkeys(("ppo", "ippo", "mappo"), ("continuous", "discrete")),
-    **dict.fromkeys(("sac", "isac", "masac", "td3", "matd3", "iddpg", "maddpg"), ("continuous",)),
-    **dict.fromkeys(("iql", "vdn", "qmix", "dcg", "qtran", "coma"), ("discrete",)),
+ActionType = Literal["continuous", "discrete"]
+CONTINUOUS: tuple[ActionType, ...] = ("continuous",)
+DISCRETE: tuple[ActionType, ...] = ("discrete",)
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    action_types: tuple[ActionType, ...]  # those that it suits; where a game takes both, it uses the first
+    update_rule: str  # `module:Class` in mgce_ray.learning, as text so that checking a study does not import torch
+    options: dict[str, Any] = field(default_factory=dict)  # keyword arguments of that class
+
+
+# A single-agent algorithm that each agent runs for itself is its independent form, so ppo is ippo and sac is isac.
+ALGORITHMS = {
+    "ppo": Algorithm(CONTINUOUS + DISCRETE, "policy_gradients:Ppo", {"central": False}),
+    "ippo": Algorithm(CONTINUOUS + DISCRETE, "policy_gradients:Ppo", {"central": False}),
+    "mappo": Algorithm(CONTINUOUS + DISCRETE, "policy_gradients:Ppo", {"central": True}),
+    "sac": Algorithm(CONTINUOUS, "actor_critics:Sac", {"central": False}),
+    "isac": Algorithm(CONTINUOUS, "actor_critics:Sac", {"central": False}),
+    "masac": Algorithm(CONTINUOUS, "actor_critics:Sac", {"central": True}),
+    "td3": Algorithm(CONTINUOUS, "actor_critics:Td3", {"central": False}),
+    "matd3": Algorithm(CONTINUOUS, "actor_critics:Td3", {"central": True}),
+    "iddpg": Algorithm(CONTINUOUS, "actor_critics:Ddpg", {"central": False}),
+    "maddpg": Algorithm(CONTINUOUS, "actor_critics:Ddpg", {"central": True}),
+    "iql": Algorithm(DISCRETE, "q_learning:Iql"),
+    "vdn": Algorithm(DISCRETE, "q_learning:ValueMixing", {"monotonic": False}),
+    "qmix": Algorithm(DISCRETE, "q_learning:ValueMixing", {"monotonic": True}),
+    "dcg": Algorithm(DISCRETE, "q_learning:Dcg"),
+    "qtran": Algorithm(DISCRETE, "q_learning:Qtran"),
+    "coma": Algorithm(DISCRETE, "policy_gradients:Coma"),
 }
 
 
@@ -45,6 +70,6 @@ def weights_path(strategy: str, game: str) -> str:
 
 
 def _file_name(name: str) -> str:
-    """A name that had to change gets a hash, so that two never meet."""
+    """`name`, made safe for any file system. If that changes it, a hash is added so that two names cannot collide."""
     plain = re.sub(r"[^a-z0-9_-]", "_", name.lower())[:80]
     return plain if plain == name else f"{plain}-{digest(name)[:6]}"

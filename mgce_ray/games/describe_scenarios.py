@@ -1,4 +1,4 @@
-"""A study's scenarios as parameters, words and pictures."""
+"""Describing a study's scenarios by their parameters, a text and a picture, for scenario embeddings."""
 
 import inspect
 import io
@@ -21,21 +21,22 @@ from mgce_ray.tables.scenario_descriptions import ScenarioDescription, plain_par
 
 
 def describe_scenario(scenario: Scenario) -> ScenarioDescription:
-    """All but the picture."""
+    """The scenario's parameters and text, without a picture."""
     spec = scenario.spec
-    drawn = spec.params | {f"perturb.{name}": value for name, value in scenario.perturb if name in spec.perturb}
-    own = {"game": spec.game, "scored_by": spec.score} | plain_parameters({"horizon": spec.horizon} | drawn)
+    params = spec.params | {f"perturb.{name}": value for name, value in scenario.perturb if name in spec.perturb}
+    parameters = {"game": spec.game, "scored_by": spec.score} | plain_parameters({"horizon": spec.horizon} | params)
     rules = spec.description or (spec.game in BUILT_IN and sys.modules[BUILT_IN[spec.game].__module__].__doc__)
     values = ", ".join(
-        f"{key} is {value:.2g}" if isinstance(value, float) else f"{key} is {value}" for key, value in own.items()
+        f"{key} is {value:.2g}" if isinstance(value, float) else f"{key} is {value}"
+        for key, value in parameters.items()
     )
     return ScenarioDescription(
-        scenario.name, scenario.environment, own, f"{' '.join(rules.split())} Here {values}." if rules else None
+        scenario.name, scenario.environment, parameters, f"{' '.join(rules.split())} Here {values}." if rules else None
     )
 
 
 def describe_with_images(scenarios: list[Scenario], root: str) -> Iterator[ScenarioDescription]:
-    """With pictures. It runs users' games, so it belongs in a worker."""
+    """Each scenario's description with its picture. This runs users' games, so call it in a worker."""
     for scenario in scenarios:
         with naming(scenario.place):
             if scenario.spec.image:
@@ -52,8 +53,7 @@ def _first_frame(scenario: Scenario, root: str) -> np.ndarray:
         arena = make_arena(spec, root)
         arena.reset(np.array([derive_seed(scenario.name)]))
         return draw(arena.discs())  # type: ignore[attr-defined]
-    takes = {} if GYMNASIUM.fullmatch(spec.game) else inspect.signature(import_reference(spec.game, root)).parameters
-    if GYMNASIUM.fullmatch(spec.game) or "render_mode" in takes or any(p.kind is p.VAR_KEYWORD for p in takes.values()):
+    if _takes_render_mode(spec.game, root):
         spec = spec.model_copy(update={"params": spec.params | {"render_mode": "rgb_array"}})
     remedy = "Make render() return an RGB array, or give the scenario an `image` file."
     try:
@@ -65,3 +65,10 @@ def _first_frame(scenario: Scenario, root: str) -> np.ndarray:
     if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.dtype == np.uint8):
         raise UserError(f"embed: the game's render() gave no picture. {remedy}")
     return frame
+
+
+def _takes_render_mode(game: str, root: str) -> bool:
+    if GYMNASIUM.fullmatch(game):
+        return True
+    parameters = inspect.signature(import_reference(game, root)).parameters
+    return "render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

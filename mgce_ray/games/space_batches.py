@@ -23,9 +23,9 @@ def map_leaves(function: Callable[..., Any], space: Space, *batches: Batch) -> B
 
 def leaves(space: Space, *batches: Batch) -> list[tuple[Any, ...]]:
     """(leaf space, *leaf arrays), in the space's order."""
-    found: list[tuple[Any, ...]] = []
-    map_leaves(lambda *leaf: found.append(leaf), space, *batches)
-    return found
+    collected: list[tuple[Any, ...]] = []
+    map_leaves(lambda *leaf: collected.append(leaf), space, *batches)
+    return collected
 
 
 def shape_of(space: Space) -> Any:
@@ -45,12 +45,14 @@ def choice_sizes(space: Any) -> np.ndarray:
 
 
 def stack(space: Space, samples: list[Any]) -> Batch:
+    """A batch from single observations."""
+
     def stacked(leaf: Any, *values: Any) -> np.ndarray:
         batch = np.array(values)
         if batch.shape[1:] != leaf.shape and batch[0].size != np.prod(leaf.shape):
             raise PlayError(f"the game gave an observation of shape {batch.shape[1:]}, but its space is {leaf}.")
         declared = batch.astype(leaf.dtype, copy=False)
-        # A game that declares whole numbers and gives others keeps its values.
+        # If a game declares integers but gives fractions, they are kept rather than truncated.
         exact = leaf.dtype.kind == "f" or declared is batch or np.array_equal(declared, batch)
         return (declared if exact else batch).reshape(-1, *leaf.shape)
 
@@ -58,6 +60,7 @@ def stack(space: Space, samples: list[Any]) -> Batch:
 
 
 def unstack(space: Space, batch: Batch) -> Iterable[Any]:
+    """Single actions from a batch."""
     if isinstance(space, spaces.Discrete):
         return batch.tolist()
     if isinstance(space, spaces.Dict):

@@ -1,1 +1,1 @@
-"""Reinforcement learning: sixteen algorithms as rows of a table, over a few update rules and one loop."""
+"""Reinforcement learning: a few update rules and one training loop. core/training_spec.py lists the algorithms."""

@@ -8,11 +8,14 @@ from torchrl.modules import ProbabilisticActor, TanhNormal
 from torchrl.objectives import DDPGLoss, SACLoss, TD3Loss
 
 from mgce_ray.core.training_spec import TrainingSpec
-from mgce_ray.learning.update_rule import Critic, Rule, Steps, as_tensordict, objective_followers
+from mgce_ray.learning.update_rule import Critic, Transitions, UpdateRule, as_tensordict, objective_target_pairs
 from mgce_ray.policies.learnt.team_network import Roster, TeamNetwork
 
-# On the actor's output before tanh, where a saturated action would otherwise stop learning.
-SATURATION = 1e-3
+# The weight of a penalty on the actor's squared output before tanh. A saturated action would otherwise stop learning.
+SATURATION_PENALTY = 1e-3
+LOG_STD_CENTRE, LOG_STD_RANGE = -0.7, 2.5  # SAC's log deviation is squashed to centre ± range; it starts near 0.5
+INITIAL_TEMPERATURE = 0.02  # SAC's α
+MIN_NOISE, NOISE_PER_EPSILON = 0.2, 0.8  # the deviation of DDPG's action noise starts at 1 and falls with ε
 
 
 def _critic(roster: Roster, central: bool) -> TensorDictModule:
@@ -24,33 +27,37 @@ def _critic(roster: Roster, central: bool) -> TensorDictModule:
 class LocAndScale(nn.Module):
     def forward(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         loc, log_scale = outputs.chunk(2, -1)
-        return loc, (2.5 * (log_scale / 2.5).tanh() - 0.7).exp()
+        return loc, (LOG_STD_RANGE * (log_scale / LOG_STD_RANGE).tanh() + LOG_STD_CENTRE).exp()
 
 
-class Sac(Rule):
+class Sac(UpdateRule):
+    """Soft actor-critic (Haarnoja et al., 2018), with a learnt temperature."""
+
     def __init__(self, roster: Roster, training: TrainingSpec, central: bool) -> None:
         super().__init__(roster, training)
-        self.network = TeamNetwork(roster, spread=True)
+        self.network = TeamNetwork(roster, with_log_std=True)
         self.body = nn.Sequential(self.network.head, LocAndScale())
         module = TensorDictModule(self.body, ["observation"], ["loc", "scale"])
         actor = ProbabilisticActor(module, ["loc", "scale"], distribution_class=TanhNormal, return_log_prob=True)
         self.objective = SACLoss(
-            actor, _critic(roster, central), alpha_init=0.02, target_entropy=-float(roster.outputs)
+            actor, _critic(roster, central), alpha_init=INITIAL_TEMPERATURE, target_entropy=-float(roster.outputs)
         )
         self.objective.make_value_estimator(gamma=training.discount)
 
-    def explore(self, inputs: Tensor, legal: np.ndarray, members: list[int], randomness: float) -> np.ndarray:
+    def explore(self, inputs: Tensor, legal: np.ndarray, members: list[int], epsilon: float) -> np.ndarray:
         return torch.normal(*self.body(inputs)).tanh().numpy()
 
-    def loss(self, steps: Steps, phase: int) -> Tensor:
+    def loss(self, steps: Transitions, phase: int) -> Tensor:
         losses = self.objective(as_tensordict(steps, 2))
         return losses["loss_actor"] + losses["loss_qvalue"] + losses["loss_alpha"]
 
-    def followers(self) -> list[tuple[Tensor, Tensor]]:
-        return objective_followers(self.objective)
+    def target_pairs(self) -> list[tuple[Tensor, Tensor]]:
+        return objective_target_pairs(self.objective)
 
 
-class Ddpg(Rule):
+class Ddpg(UpdateRule):
+    """Deep deterministic policy gradient (Lillicrap et al., 2016). With central critics it is MADDPG."""
+
     def __init__(self, roster: Roster, training: TrainingSpec, central: bool) -> None:
         super().__init__(roster, training)
         self.network = TeamNetwork(roster)
@@ -61,18 +68,19 @@ class Ddpg(Rule):
     def make_objective(self, actor: TensorDictModule, critic: TensorDictModule) -> DDPGLoss | TD3Loss:
         return DDPGLoss(actor, critic, delay_actor=True)
 
-    def explore(self, inputs: Tensor, legal: np.ndarray, members: list[int], randomness: float) -> np.ndarray:
-        return torch.normal(self.network.head(inputs).tanh(), 0.2 + 0.8 * randomness).clamp(-1, 1).numpy()
+    def explore(self, inputs: Tensor, legal: np.ndarray, members: list[int], epsilon: float) -> np.ndarray:
+        noise = MIN_NOISE + NOISE_PER_EPSILON * epsilon
+        return torch.normal(self.network.head(inputs).tanh(), noise).clamp(-1, 1).numpy()
 
-    def loss(self, steps: Steps, phase: int) -> Tensor:
+    def loss(self, steps: Transitions, phase: int) -> Tensor:
         losses = self.objective(as_tensordict(steps, 2))
-        return losses["loss_actor"] + losses["loss_value"] + self.saturation(steps)
+        return losses["loss_actor"] + losses["loss_value"] + self.saturation_penalty(steps)
 
-    def saturation(self, steps: Steps) -> Tensor:
-        return SATURATION * self.network.head(steps["observation"]).square().mean()
+    def saturation_penalty(self, steps: Transitions) -> Tensor:
+        return SATURATION_PENALTY * self.network.head(steps["observation"]).square().mean()
 
-    def followers(self) -> list[tuple[Tensor, Tensor]]:
-        return objective_followers(self.objective)
+    def target_pairs(self) -> list[tuple[Tensor, Tensor]]:
+        return objective_target_pairs(self.objective)
 
 
 class Td3(Ddpg):
@@ -83,7 +91,7 @@ class Td3(Ddpg):
     def make_objective(self, actor: TensorDictModule, critic: TensorDictModule) -> TD3Loss:
         return TD3Loss(actor, critic, bounds=(-1.0, 1.0))
 
-    def loss(self, steps: Steps, phase: int) -> Tensor:
+    def loss(self, steps: Transitions, phase: int) -> Tensor:
         batch = as_tensordict(steps, 2)
         loss = self.objective.value_loss(batch)[0]
-        return loss + self.objective.actor_loss(batch)[0] + self.saturation(steps) if phase else loss
+        return loss + self.objective.actor_loss(batch)[0] + self.saturation_penalty(steps) if phase else loss

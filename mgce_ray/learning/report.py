@@ -1,4 +1,4 @@
-"""Learning curves."""
+"""The HTML page of learning curves."""
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -6,18 +6,22 @@ import plotly.graph_objects as go
 from mgce_ray.reporting.charts import DASHES
 from mgce_ray.reporting.page import COLOURS, Section, label, render
 
+SMOOTHING_WINDOWS = 20  # the moving average spans one in this many of a curve's rounds
+
 
 def learning_page(curves: pd.DataFrame) -> str:
     text = ["The mean return of the episodes played while exploring, smoothed."]
-    return render("Learning curves", [Section(str(game), text, [_figure(own)]) for game, own in curves.groupby("game")])
+    return render(
+        "Learning curves", [Section(str(game), text, [_figure(of_game)]) for game, of_game in curves.groupby("game")]
+    )
 
 
 def _figure(curves: pd.DataFrame) -> go.Figure:
     figure = go.Figure(layout={"height": 440, "xaxis_title": "steps", "yaxis_title": "return", "margin": {"t": 20}})
-    for number, (strategy, own) in enumerate(curves.groupby("strategy")):
-        smooth = own["return"].rolling(max(len(own) // 20, 1), min_periods=1).mean()
+    for number, (strategy, curve) in enumerate(curves.groupby("strategy")):
+        smooth = curve["return"].rolling(max(len(curve) // SMOOTHING_WINDOWS, 1), min_periods=1).mean()
         dash = DASHES[number // len(COLOURS) % len(DASHES)]
         figure.add_scatter(
-            x=list(own["steps"]), y=list(smooth), name=label(str(strategy)), mode="lines", line_dash=dash
+            x=list(curve["steps"]), y=list(smooth), name=label(str(strategy)), mode="lines", line_dash=dash
         )
     return figure

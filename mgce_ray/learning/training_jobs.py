@@ -1,15 +1,14 @@
-"""What a study asks to be learnt: one lesson per learnt strategy and game."""
+"""Training jobs: one for each strategy that has `learn`, in each of the study's games."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from mgce_ray.common.errors import UserError, naming
 from mgce_ray.core.cells import Cell
 from mgce_ray.core.study import Study
-from mgce_ray.core.training_spec import ALGORITHMS, TrainingSpec
+from mgce_ray.core.training_spec import ALGORITHMS, ActionType, TrainingSpec
 from mgce_ray.games.arena import Arena
 from mgce_ray.games.catalog import make_arena
 from mgce_ray.policies.catalog import LEARNERS_SETUP
@@ -27,7 +26,7 @@ class TrainingJob:
     root: str
     cells: list[Cell]  # the game's variants in the base environment; shifts are never learnt from
     seed: int
-    identity: str
+    identity: str  # a hash of everything that decides the weights
 
     def arena(self, cell: Cell) -> Arena:
         """Learning follows rewards, so an episode goes on after a success unless the game ends it."""
@@ -35,7 +34,7 @@ class TrainingJob:
             return make_arena(cell.scenario.spec.model_copy(update={"score": "return"}), self.root, LEARNERS_SETUP)
 
     def roster(self) -> Roster:
-        """Refuses an algorithm that does not suit the game."""
+        """The team to train. Refuses an algorithm that does not suit the game."""
         with naming(f"strategies.{self.strategy}"):
             first, *others = (self._roster(cell) for cell in self.cells)
             if any(other != first for other in others):
@@ -46,37 +45,49 @@ class TrainingJob:
 
     def _roster(self, cell: Cell) -> Roster:
         arena = self.arena(cell)
-        agents, algorithm, wanted = roles(cell.scenario, arena)[0], self.training.algorithm, cell.spec.actions
-        seats = {agent: (n, seat) for n, seat in enumerate(arena.seats(agents)) for agent in seat.agents}
+        agents, requested = roles(cell.scenario, arena)[0], cell.spec.actions
+        seats = arena.seats(agents)
         arena.close()
-        for kind in [kind for kind in ALGORITHMS[algorithm] if wanted in (None, kind)]:
-            own = [next((s for s in seats[agent][1].action_spaces if _is(s, kind)), None) for agent in agents]
-            if all(space is not None for space in own):
-                observed = [feature_count(seats[agent][1].observation_space) for agent in agents]
-                groups = [n if arena.turn_based else seats[agent][0] for n, agent in enumerate(agents)]
-                return Roster(list(agents), observed, list(map(action_size, own)), groups, kind == "discrete")
-        given = [space for _, seat in seats.values() for space in seat.action_spaces]
-        suited = [
+        seat_number = {agent: number for number, seat in enumerate(seats) for agent in seat.agents}
+        agent_seats = [seats[seat_number[agent]] for agent in agents]
+        for action_type in ALGORITHMS[self.training.algorithm].action_types:
+            if requested not in (None, action_type):
+                continue
+            matching = [[s for s in seat.action_spaces if _has_type(s, action_type)] for seat in agent_seats]
+            if all(matching):
+                return Roster(
+                    agents=list(agents),
+                    observed=[feature_count(seat.observation_space) for seat in agent_seats],
+                    actions=[action_size(options[0]) for options in matching],
+                    groups=[n if arena.turn_based else seat_number[agent] for n, agent in enumerate(agents)],
+                    discrete=action_type == "discrete",
+                )
+        raise UserError(self._explain_mismatch([space for seat in seats for space in seat.action_spaces], requested))
+
+    def _explain_mismatch(self, action_spaces: list[Space], requested: str | None) -> str:
+        played = action_spaces[-1 if requested == "discrete" else 0]
+        suitable = [
             name
-            for name, kinds in ALGORITHMS.items()
-            if any(_is(given[-1 if wanted == "discrete" else 0], k) for k in kinds)
+            for name, algorithm in ALGORITHMS.items()
+            if any(_has_type(played, action_type) for action_type in algorithm.action_types)
         ]
-        raise UserError(
-            f"{algorithm} needs {' or '.join(ALGORITHMS[algorithm])} actions, and {self.game} is played with "
-            f"{wanted or given[0]}. "
-            + (f"Choose from: {', '.join(suited)}." if suited else "Learning needs a Discrete or a bounded Box space.")
+        remedy = (
+            f"Choose from: {', '.join(suitable)}." if suitable else "Learning needs a Discrete or a bounded Box space."
+        )
+        name = self.training.algorithm
+        return (
+            f"{name} needs {' or '.join(ALGORITHMS[name].action_types)} actions, and {self.game} is played with "
+            f"{requested or action_spaces[0]}. {remedy}"
         )
 
 
-def _is(space: Any, kind: str) -> bool:
-    return (
-        isinstance(space, spaces.Discrete)
-        if kind == "discrete"
-        else isinstance(space, spaces.Box) and space.is_bounded()
-    )
+def _has_type(space: Space, action_type: ActionType) -> bool:
+    if action_type == "discrete":
+        return isinstance(space, spaces.Discrete)
+    return isinstance(space, spaces.Box) and space.is_bounded()
 
 
-def lessons(study: Study) -> Iterator[TrainingJob]:
+def training_jobs(study: Study) -> Iterator[TrainingJob]:
     identities = Format1Identities(study)
     for strategy, spec in study.strategies.items():
         for game in dict.fromkeys(scenario.game for scenario in study.scenarios.values()):

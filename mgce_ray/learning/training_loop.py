@@ -15,46 +15,55 @@ import torch
 from mgce_ray.common.errors import PlayError
 from mgce_ray.common.hashing import derive_seed
 from mgce_ray.games.catalog import BUILT_IN
-from mgce_ray.learning.algorithms import RULES
-from mgce_ray.learning.experience import Collector, Experience, Replay, rows_of
+from mgce_ray.learning.experience import Collector, Experience, ReplayBuffer, select_rows
 from mgce_ray.learning.gradient_steps import Updater
-from mgce_ray.learning.policy_gradients import OnPolicy
+from mgce_ray.learning.policy_gradients import OnPolicyRule
 from mgce_ray.learning.training_jobs import TrainingJob
-from mgce_ray.policies.checkpoints.formats import RECORD_KEY, WEIGHTS_FORMAT
+from mgce_ray.learning.update_rule import make_update_rule
+from mgce_ray.policies.learnt.training_record import RECORD_KEY, WEIGHTS_FORMAT
 
-SAVE_SECONDS = 10
-MOST_HOSTED_EPISODES = 50
-SURVEYED_VARIANTS = 16
-LEAST_DEVIATION = 0.25  # of an input: one that barely varied at first must not be blown up when it does
+SAVE_SECONDS = 10  # between checkpoints
+MAX_HOSTED_EPISODES = 50  # in one round of a user's game, where each episode needs its own copy of the game
+EXPLORATION_DECAY = 0.3  # the share of training over which ε would fall from 1 to 0
+FINAL_RATE = 0.05  # the learning rate falls to this share of its start, linearly over about the second half
+LENGTH_SMOOTHING = 0.3  # the weight of the latest round in the running mean of episode lengths
+
+# Before training, untrained play sets the scales of inputs and rewards.
+CALIBRATION_VARIANTS = 16
+# Noise in those scales makes identical agents look different, and a built-in game's episodes cost next to nothing.
+CALIBRATION_EPISODES_BUILT_IN, CALIBRATION_EPISODES_HOSTED = 512, 32
+MIN_EPISODES_PER_VARIANT = 4
+MIN_INPUT_STD = 0.25  # an input that barely varied in calibration must not be blown up when it later does
 
 
 @dataclass(frozen=True)
 class Progress:
-    lesson: TrainingJob
+    job: TrainingJob
     curve: list[tuple[int, float]]  # steps so far, and the mean return of that round's exploring episodes
     checkpoint: bytes | None = None
     weights: bytes | None = None  # when it has finished
 
 
-def train(lesson: TrainingJob, checkpoint: bytes | None = None) -> Iterator[Progress]:
-    trainer, saved = Trainer(lesson, checkpoint), time.monotonic()
-    while trainer.steps < lesson.training.steps:
+def train(job: TrainingJob, checkpoint: bytes | None = None) -> Iterator[Progress]:
+    """Run the job, from its `checkpoint` if there is one. Yields a checkpoint now and then, and last the weights."""
+    trainer, saved = Trainer(job, checkpoint), time.monotonic()
+    while trainer.steps < job.training.steps:
         trainer.round()
         if time.monotonic() - saved > SAVE_SECONDS:
-            yield Progress(lesson, list(trainer.curve), checkpoint=trainer.checkpoint())
+            yield Progress(job, list(trainer.curve), checkpoint=trainer.checkpoint())
             saved = time.monotonic()
-    yield Progress(lesson, trainer.curve, weights=trainer.weights())
+    yield Progress(job, trainer.curve, weights=trainer.weights())
 
 
 class Trainer:
-    def __init__(self, lesson: TrainingJob, checkpoint: bytes | None = None) -> None:
-        torch.manual_seed(lesson.seed)
-        self.lesson, self.training = lesson, lesson.training
-        self.rule = RULES[self.training.algorithm](lesson.roster(), self.training)
-        self.updater, self.replay = Updater(self.rule), Replay(self.training.replay)
+    def __init__(self, job: TrainingJob, checkpoint: bytes | None = None) -> None:
+        torch.manual_seed(job.seed)
+        self.job, self.training = job, job.training
+        self.rule = make_update_rule(job.roster(), self.training)
+        self.updater, self.replay = Updater(self.rule), ReplayBuffer(self.training.replay)
         self._collectors: dict[int, Collector] = {}
         self.curve: list[tuple[int, float]] = []
-        self.reward_scale, self.usual_reward, self.mean_length = self._survey()
+        self.reward_scale, self.reward_offset, self.mean_length = self._calibrate()
         if checkpoint:
             self._restore(torch.load(io.BytesIO(checkpoint), weights_only=True))
 
@@ -63,31 +72,33 @@ class Trainer:
         return self.curve[-1][0] if self.curve else 0
 
     def round(self) -> None:
-        training, done = self.training, self.steps / self.training.steps
+        """Play one batch of episodes, and learn from it."""
+        training, progress = self.training, self.steps / self.training.steps
         # A round plays one variant, and even a short training has a round for each.
-        wanted = min(training.batch, training.steps / len(self.lesson.cells), training.steps - self.steps)
-        episodes = math.ceil(wanted / self.mean_length)
-        experience = self._collect(len(self.curve), episodes, max(1 - done / 0.3, training.exploration))
-        steps = experience.encoded(self.rule, self.reward_scale, self.usual_reward)
-        self.updater.optimiser.param_groups[0]["lr"] = training.learning_rate * min(1, 0.05 + 2 * (1 - done))
-        if isinstance(self.rule, OnPolicy):
-            steps, size = self.rule.judged(steps, torch.from_numpy(experience.live)), training.minibatch
-            order = torch.cat(
-                [torch.randperm(len(experience)) for _ in range(training.epochs + size // len(experience))]
-            )
+        round_steps = min(training.batch, training.steps / len(self.job.cells), training.steps - self.steps)
+        episodes = math.ceil(round_steps / self.mean_length)
+        experience = self._collect(
+            len(self.curve), episodes, max(1 - progress / EXPLORATION_DECAY, training.exploration)
+        )
+        steps = experience.encoded(self.rule, self.reward_scale, self.reward_offset)
+        self.updater.optimiser.param_groups[0]["lr"] = training.learning_rate * min(1, FINAL_RATE + 2 * (1 - progress))
+        if isinstance(self.rule, OnPolicyRule):
+            steps, size = self.rule.with_advantages(steps, torch.from_numpy(experience.live)), training.minibatch
+            passes = training.epochs + size // len(experience)  # more, if the batch is smaller than a minibatch
+            order = torch.cat([torch.randperm(len(experience)) for _ in range(passes)])
             for rows in order.split(size)[: max(training.epochs * len(experience) // size, 1)]:
-                self.updater.update(rows_of(steps, rows))
+                self.updater.update(select_rows(steps, rows))
         else:
             self.replay.add(steps)
             while self.updater.updates * training.steps_per_update < self.steps + len(experience):
                 self.updater.update(self.replay.sample(training.minibatch))
-        self.mean_length += 0.3 * (len(experience) / len(experience.returns) - self.mean_length)
+        self.mean_length += LENGTH_SMOOTHING * (len(experience) / len(experience.returns) - self.mean_length)
         self.curve.append((self.steps + len(experience), float(experience.returns.mean())))
 
     def checkpoint(self) -> bytes:
         """The replay buffer is left out; it fills again."""
         state = {
-            "parameters": [p.detach() for p in [*self.updater.parameters, *(t for t, _ in self.rule.followers())]],
+            "parameters": [parameter.detach() for parameter in self._all_parameters()],
             "optimiser": self.updater.optimiser.state_dict(),
             "counts": (self.updater.updates, self.mean_length, self.curve),
         }
@@ -100,54 +111,59 @@ class Trainer:
             raise PlayError("training diverged. Lower its learning_rate.")
         record = {
             "format_version": WEIGHTS_FORMAT,
-            "game": self.lesson.game,
-            "seed": self.lesson.seed,
+            "game": self.job.game,
+            "seed": self.job.seed,
             "steps": self.steps,
             "training": self.training.model_dump(),
-            "identity": self.lesson.identity,
+            "identity": self.job.identity,
             "roster": self.rule.roster.to_json(),
         }
         return safetensors.torch.save(weights, {RECORD_KEY: json.dumps(record)})
 
+    def _all_parameters(self) -> list[torch.Tensor]:
+        return [*self.updater.parameters, *(target for target, _ in self.rule.target_pairs())]
+
     @torch.no_grad()
     def _restore(self, state: dict[str, Any]) -> None:
-        own = [*self.updater.parameters, *(target for target, _ in self.rule.followers())]
-        for parameter, saved in zip(own, state["parameters"], strict=True):
+        for parameter, saved in zip(self._all_parameters(), state["parameters"], strict=True):
             parameter.copy_(saved)
         self.updater.optimiser.load_state_dict(state["optimiser"])
         self.updater.updates, self.mean_length, self.curve = state["counts"]
 
-    def _collect(self, number: int, episodes: int, randomness: float) -> Experience:
+    def _collect(self, number: int, episodes: int, epsilon: float) -> Experience:
         """Round `number` plays one variant, on seeds that are unrelated to any evaluation's."""
-        cells, hosted = self.lesson.cells, self.lesson.game not in BUILT_IN
+        cells, hosted = self.job.cells, self.job.game not in BUILT_IN
         variant = number % len(cells)
         if variant not in self._collectors:
             self._collectors[variant] = Collector(
-                cells[variant], self.lesson.arena(cells[variant]), self.rule, self.lesson.root
+                cells[variant], self.job.arena(cells[variant]), self.rule, self.job.root
             )
-        count = min(episodes, MOST_HOSTED_EPISODES) if hosted else episodes
-        seeds = (derive_seed(self.lesson.seed, "learn", number) + np.arange(count)) % 2**31
-        experience = self._collectors[variant].collect(seeds, randomness)
+        count = min(episodes, MAX_HOSTED_EPISODES) if hosted else episodes
+        seeds = (derive_seed(self.job.seed, "learn", number) + np.arange(count)) % 2**31
+        experience = self._collectors[variant].collect(seeds, epsilon)
         if not all(np.isfinite(experience.steps[key]).all() for key in ("observation", "reward")):
             raise PlayError("the game gave NaN or infinity as an observation or a reward.")
         return experience
 
-    def _survey(self) -> tuple[float, float, float]:
-        """Standardise the inputs on untrained play; and return the rewards' scale and level, and the mean length."""
-        count = min(len(self.lesson.cells), SURVEYED_VARIANTS)
-        # Noise in the statistics makes like agents unalike, and a built-in game's episodes cost next to nothing.
-        episodes = 512 if self.lesson.game in BUILT_IN else 32
-        found = [
-            self._collect(-1 - n * len(self.lesson.cells) // count, max(episodes // count, 4), 1.0)
+    def _calibrate(self) -> tuple[float, float, float]:
+        """Set the input scaling from untrained play, and return the reward scale, reward offset and episode length."""
+        count = min(len(self.job.cells), CALIBRATION_VARIANTS)
+        episodes = CALIBRATION_EPISODES_BUILT_IN if self.job.game in BUILT_IN else CALIBRATION_EPISODES_HOSTED
+        # Negative round numbers give seeds that training does not use, spread evenly over the variants.
+        experiences = [
+            self._collect(-1 - n * len(self.job.cells) // count, max(episodes // count, MIN_EPISODES_PER_VARIANT), 1.0)
             for n in range(count)
         ]
-        observed = np.concatenate([experience.steps["observation"] for experience in found])
+        observed = np.concatenate([experience.steps["observation"] for experience in experiences])
         self.rule.network.mean.copy_(torch.from_numpy(observed.mean(0)))
-        self.rule.network.scale.copy_(torch.from_numpy(1 / np.maximum(observed.std(0), LEAST_DEVIATION)))
-        rewards = np.concatenate([experience.steps["reward"] for experience in found])
-        length = len(rewards) / sum(len(experience.returns) for experience in found)
-        ends = any(experience.steps["terminated"].any() for experience in found)
-        usual = 0.0 if ends else float(rewards.mean())  # where episodes end by themselves, values are near 0 as it is
+        self.rule.network.scale.copy_(torch.from_numpy(1 / np.maximum(observed.std(0), MIN_INPUT_STD)))
+        rewards = np.concatenate([experience.steps["reward"] for experience in experiences])
+        length = len(rewards) / sum(len(experience.returns) for experience in experiences)
+        terminates = any(experience.steps["terminated"].any() for experience in experiences)
+        offset = (
+            0.0 if terminates else float(rewards.mean())
+        )  # where episodes end by themselves, values are near 0 as it is
         # Values then spread over a few units, whatever the game pays in.
-        reach = min(length, 1 / (1 - self.training.discount))
-        return float(1 / ((rewards.std() or np.abs(rewards).max() or 1) * math.sqrt(reach))), usual, length
+        effective_horizon = min(length, 1 / (1 - self.training.discount))
+        reward_size = rewards.std() or np.abs(rewards).max() or 1
+        return float(1 / (reward_size * math.sqrt(effective_horizon))), offset, length

@@ -1,4 +1,4 @@
-"""Users' actions are checked before a game sees them, so a broken policy is never scored."""
+"""Checking and converting a policy's actions before a game sees them, so that a broken policy is never scored."""
 
 from typing import Any
 
@@ -41,25 +41,27 @@ def rescaled(leaf: Space, actions: np.ndarray) -> np.ndarray:
 
 
 def matching_action_space(trained: Space, seat: Seat, rescale: bool) -> Space:
-    """The game's action space that a checkpoint's own is."""
+    """The one of the seat's action spaces that matches the space that a checkpoint was `trained` on."""
     for space in seat.action_spaces:
         if shape_of(space) == shape_of(trained):
-            for (own,), (given,) in zip(leaves(trained), leaves(space), strict=True):
-                low, high = (-1, 1) if rescale else (getattr(given, "low", 0), getattr(given, "high", 0))
-                if isinstance(own, spaces.Box) and not (np.allclose(own.low, low) and np.allclose(own.high, high)):
+            for (trained_leaf,), (game_leaf,) in zip(leaves(trained), leaves(space), strict=True):
+                low, high = (-1, 1) if rescale else (getattr(game_leaf, "low", 0), getattr(game_leaf, "high", 0))
+                if isinstance(trained_leaf, spaces.Box) and not (
+                    np.allclose(trained_leaf.low, low) and np.allclose(trained_leaf.high, high)
+                ):
                     raise UserError(
-                        f"it was trained on actions in {own}, but the game takes {given}. "
+                        f"it was trained on actions in {trained_leaf}, but the game takes {game_leaf}. "
                         "Set `rescale: true` if, and only if, training mapped [-1, 1] to the game's range."
                     )
             return space
     raise UserError(f"it was trained on the actions {trained}, but the game takes {seat.action_spaces[-1]}.")
 
 
-def _checked(leaf: Any, given: Any, rows: int) -> np.ndarray:
-    values, shape = as_array(given), (rows, *leaf.shape)
+def _checked(leaf: Any, actions: Any, rows: int) -> np.ndarray:
+    values, shape = as_array(actions), (rows, *leaf.shape)
     if values.dtype.kind not in "biuf":
-        raise PlayError(f"the policy returned {given!r:.60}, not an array of numbers.")
-    # One number a row may come as a column, or without one.
+        raise PlayError(f"the policy returned {actions!r:.60}, not an array of numbers.")
+    # An action that is a single number may have the shape (rows,) or (rows, 1).
     if values.shape != shape and not (np.prod(leaf.shape) == 1 and values.shape in [(rows,), (rows, 1)]):
         raise PlayError(f"the policy returned shape {values.shape} for {rows} observations; {leaf} needs {shape}.")
     values = values.reshape(shape)

@@ -1,4 +1,4 @@
-"""Where neural policies run."""
+"""Choosing the device, CPU or GPU, that neural policies run on."""
 
 import os
 

@@ -11,11 +11,11 @@ from mgce_ray.common.errors import UserError
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.space_batches import map_leaves
 from mgce_ray.policies.policy import Policy
-from mgce_ray.policies.recurrent_state import Memory
+from mgce_ray.policies.recurrent_state import RecurrentState
 
 
 def with_frame_stack(load: Callable[[Seat], Policy], frames: int | None, seat: Seat) -> Policy:
-    """A policy for `seat`.
+    """A policy for `seat` that sees its last `frames` observations.
 
     Args:
         load: makes the policy for a seat, whose observations will be the stacked ones.
@@ -37,21 +37,22 @@ class FrameStackPolicy(Policy):
 
     def start(self, seeds: np.ndarray) -> None:
         slots, space = len(seeds) * len(self.seat.agents), self._policy.seat.observation_space
-        self._stacks = Memory(map_leaves(lambda leaf: np.zeros((slots, *leaf.shape), leaf.dtype), space), slots)
+        self._stacks = RecurrentState(map_leaves(lambda leaf: np.zeros((slots, *leaf.shape), leaf.dtype), space), slots)
         self._policy.start(seeds)
 
     def act(self, turn: Turn) -> Batch:
-        stacks = map_leaves(_pushed, self.seat.observation_space, self._stacks.read(turn.slots), turn.observations)
+        stacks = map_leaves(_push_frame, self.seat.observation_space, self._stacks.read(turn.slots), turn.observations)
         self._stacks.write(turn.slots, stacks)
         return self._policy.act(turn._replace(observations=stacks))
 
 
-def _pushed(leaf: Any, stacks: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    axis = _axis(leaf) + 1  # after the rows
+def _push_frame(leaf: Any, stacks: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """The stacks without their oldest frame, and with the new one."""
+    axis = _stacking_axis(leaf) + 1  # after the rows
     return np.concatenate([np.split(stacks, [frames.shape[axis]], axis)[1], frames], axis)
 
 
-def _axis(leaf: Any) -> int:
+def _stacking_axis(leaf: Any) -> int:
     """The channels of an image, whether first or last; otherwise the last axis."""
     is_image = len(leaf.shape) == 3 and leaf.dtype == np.uint8 and (leaf.low == 0).all() and (leaf.high == 255).all()
     return 0 if is_image and np.argmin(leaf.shape) == 0 else len(leaf.shape) - 1
@@ -62,5 +63,5 @@ def _stacked_space(space: Space, frames: int) -> Space:
         return spaces.Dict([(key, _stacked_space(part, frames)) for key, part in space.items()])
     if not (isinstance(space, spaces.Box) and space.shape):
         raise UserError(f"frame_stack: only arrays, or a Dict of them, can be stacked, and the game observes {space}.")
-    low, high = (np.concatenate([bound] * frames, _axis(space)) for bound in (space.low, space.high))
+    low, high = (np.concatenate([bound] * frames, _stacking_axis(space)) for bound in (space.low, space.high))
     return spaces.Box(low, high, dtype=space.dtype.type)

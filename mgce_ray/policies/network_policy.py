@@ -1,5 +1,6 @@
 """Any feed-forward network as a policy: feeding it observations, and reading its outputs as actions."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,8 +18,10 @@ from mgce_ray.policies.policy import Policy
 from mgce_ray.policies.random_and_idle import best_choices, random_actions
 
 # The most rows in one call. A small network's calls cost more than its cache misses, so this is large.
-CHUNK = 8192
-TRIAL_ROWS = 32
+MAX_BATCH_ROWS = 8192
+CHECK_ROWS = 32  # random observations that a network is tried on when it is loaded
+CHECK_RANGE = 3  # their values are clipped to ± this, so that a space with huge bounds does not overflow it
+TINY = 1e-300  # keeps the logarithm of 0 finite
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,12 @@ class Input:
 
 @dataclass(frozen=True)
 class Network:
+    """A network of any framework, as a function from input arrays to output arrays."""
+
     run: Callable[[list[np.ndarray]], list[np.ndarray]]
     inputs: list[Input]
     fixed_rows: int | None = None  # the only batch size that it takes, if it was exported with one
-    most_rows: int = CHUNK
+    max_rows: int = MAX_BATCH_ROWS
 
 
 class OutputPolicy(Policy):
@@ -50,7 +55,7 @@ class OutputPolicy(Policy):
         if not np.isfinite(logits.max()):  # −inf is how a network rules an action out
             require_finite(logits)
         if self.spec.sample:  # the Gumbel-max trick
-            logits = logits - np.log(-np.log(uniforms(self._streams, turn.slots, logits.shape[1]) + 1e-300))
+            logits = logits - np.log(-np.log(uniforms(self._streams, turn.slots, logits.shape[1]) + TINY))
         return best_choices(leaf, logits, turn.mask)
 
     def from_gaussian(self, mean: np.ndarray, log_std: np.ndarray, turn: Turn) -> np.ndarray:
@@ -58,27 +63,31 @@ class OutputPolicy(Policy):
 
 
 class NetworkPolicy(OutputPolicy):
+    """It tries the network on random observations first, to refuse a faulty one and to see what its outputs mean."""
+
     def __init__(self, network: Network, spec: StrategySpec, seat: Seat) -> None:
         super().__init__(spec, seat)
         self._network, self._feeds = network, _feeds(network.inputs, seat.observation_space)
         samples = random_actions(
-            seat.observation_space, start_streams(np.arange(TRIAL_ROWS)), Turn(None, np.arange(TRIAL_ROWS))
+            seat.observation_space, start_streams(np.arange(CHECK_ROWS)), Turn(None, np.arange(CHECK_ROWS))
         )
         samples = map_leaves(
-            lambda leaf, v: v.clip(-3, 3) if v.dtype.kind == "f" else v, seat.observation_space, samples
+            lambda _, values: values.clip(-CHECK_RANGE, CHECK_RANGE) if values.dtype.kind == "f" else values,
+            seat.observation_space,
+            samples,
         )
         try:
-            outputs, again = self._outputs(samples), self._outputs(samples)
-            fewer = self._outputs(map_leaves(lambda _, values: values[:2], seat.observation_space, samples))
+            outputs, repeated = self._outputs(samples), self._outputs(samples)
+            first_two = self._outputs(map_leaves(lambda _, values: values[:2], seat.observation_space, samples))
         except Exception as error:
             cause = str(error).strip().splitlines()[-1]
             raise UserError(
                 f"the network rejects a batch of observations of shape {shape_of(seat.observation_space)}: {cause}"
             ) from error
-        is_random = not np.array_equal(outputs[0], again[0], equal_nan=True)
+        is_random = not np.array_equal(outputs[0], repeated[0], equal_nan=True)
         if is_random and not spec.sample:
             raise UserError("its answers are random. Save it after eval(), or set `sample: true` if it samples.")
-        if not is_random and not np.allclose(outputs[0][:2], fewer[0], atol=1e-3, rtol=1e-3, equal_nan=True):
+        if not is_random and not np.allclose(outputs[0][:2], first_two[0], atol=1e-3, rtol=1e-3, equal_nan=True):
             raise UserError(
                 "its answer to one row depends on the others in the batch. Look for a softmax over dimension 0."
             )
@@ -86,25 +95,27 @@ class NetworkPolicy(OutputPolicy):
 
     def act(self, turn: Turn) -> Batch:
         outputs = iter(self._outputs(turn.observations))
-        return map_leaves(lambda leaf: self._read(leaf, next(outputs), turn), self._space)
+        return map_leaves(lambda leaf: self._to_actions(leaf, next(outputs), turn), self._space)
 
     def _outputs(self, observations: Batch) -> list[np.ndarray]:
         arrays = [values for _, values in leaves(self.seat.observation_space, observations)]
         inputs, fixed = [feed(arrays) for feed in self._feeds], self._network.fixed_rows
         rows = len(inputs[0])
-        size = fixed or -(-rows // -(-rows // self._network.most_rows))
-        if fixed and rows % fixed:
-            inputs = [np.resize(values, (rows - rows % -fixed, *values.shape[1:])) for values in inputs]
-        parts = [self._network.run([values[at : at + size] for values in inputs]) for at in range(0, rows, size)]
-        return [np.concatenate([np.atleast_1d(p) for p in part])[:rows] for part in zip(*parts, strict=True)]
+        # As few calls as possible, of nearly equal size.
+        size = fixed or math.ceil(rows / math.ceil(rows / self._network.max_rows))
+        if fixed and rows % fixed:  # pad the last call
+            padded_rows = math.ceil(rows / fixed) * fixed
+            inputs = [np.resize(values, (padded_rows, *values.shape[1:])) for values in inputs]
+        calls = [self._network.run([values[at : at + size] for values in inputs]) for at in range(0, rows, size)]
+        return [np.concatenate([np.atleast_1d(part) for part in parts])[:rows] for parts in zip(*calls, strict=True)]
 
-    def _read(self, leaf: Any, output: np.ndarray, turn: Turn) -> np.ndarray:
-        form, flat = _form(leaf, output), output.reshape(len(output), -1)
+    def _to_actions(self, leaf: Any, output: np.ndarray, turn: Turn) -> np.ndarray:
+        form, flat = _output_form(leaf, output), output.reshape(len(output), -1)
         if form == "logits":
             if isinstance(leaf, spaces.MultiBinary):
                 flat = np.stack([np.zeros_like(flat), flat], axis=2).reshape(len(flat), -1)
             elif self.spec.sample and flat.min() >= 0 and np.allclose(flat.sum(1), len(choice_sizes(leaf))):
-                flat = np.log(flat + 1e-300)  # probabilities
+                flat = np.log(flat + TINY)  # probabilities
             return self.from_logits(leaf, flat, turn)
         if form == "gaussian":
             flat = self.from_gaussian(flat[:, : flat.shape[1] // 2], flat[:, flat.shape[1] // 2 :], turn)
@@ -123,20 +134,26 @@ def flattened(leaf: Any, values: np.ndarray) -> np.ndarray:
     return np.hstack([offsets[:, [n]] == np.arange(size) for n, size in enumerate(choice_sizes(leaf))])
 
 
-def _form(leaf: Any, output: np.ndarray) -> str | None:
+def _output_form(leaf: Any, output: np.ndarray) -> str | None:
     """What an output holds for this space: actions, logits, or a Gaussian's means and log deviations."""
-    width, size, real = output[0].size, np.prod(leaf.shape), output.dtype.kind == "f"
+    width, size, is_float = output[0].size, np.prod(leaf.shape), output.dtype.kind == "f"
     if isinstance(leaf, spaces.Box):
-        return {size: "actions", 2 * size: "gaussian"}.get(width) if real or leaf.dtype.kind != "f" else None
-    if real and width == (size if isinstance(leaf, spaces.MultiBinary) else choice_sizes(leaf).sum()):
+        if leaf.dtype.kind == "f" and not is_float:
+            return None
+        return {size: "actions", 2 * size: "gaussian"}.get(width)
+    if is_float and width == (size if isinstance(leaf, spaces.MultiBinary) else choice_sizes(leaf).sum()):
         return "logits"
     return "actions" if width == size else None
 
 
-def _action_space(seat: Seat, outputs: list[np.ndarray], sampled: bool) -> Space:
+def _action_space(seat: Seat, outputs: list[np.ndarray], must_sample: bool) -> Space:
+    """The one action space of the seat that the network's outputs fit."""
+
     def forms(space: Space) -> list[str | None]:
         parts = [leaf for (leaf,) in leaves(space)]
-        return [_form(*pair) for pair in zip(parts, outputs, strict=False)] + [None] * (len(parts) > len(outputs))
+        if len(outputs) < len(parts):
+            return [None]
+        return [_output_form(leaf, output) for leaf, output in zip(parts, outputs, strict=False)]
 
     fitting = [space for space in seat.action_spaces if all(forms(space))]
     shapes = ", ".join(str(output.shape[1:]) for output in outputs)
@@ -149,7 +166,7 @@ def _action_space(seat: Seat, outputs: list[np.ndarray], sampled: bool) -> Space
             f"the network's output of shape {shapes} could be logits or a continuous action, and the game takes both. "
             "Say which with `actions: discrete` or `actions: continuous`."
         )
-    if sampled and set(forms(fitting[0])) == {"actions"}:
+    if must_sample and set(forms(fitting[0])) == {"actions"}:
         raise UserError("sample: the network returns actions, not a distribution to sample. Remove `sample`.")
     for (leaf,), output in zip(leaves(fitting[0]), outputs, strict=False):
         if isinstance(leaf, spaces.MultiBinary) and ((output > 0) & (output < 1)).all():
@@ -159,6 +176,7 @@ def _action_space(seat: Seat, outputs: list[np.ndarray], sampled: bool) -> Space
     return fitting[0]
 
 
+# Makes one input of a network from the arrays of a batch of observations.
 Feed = Callable[[list[np.ndarray]], np.ndarray]
 
 
@@ -166,13 +184,13 @@ def _feeds(inputs: list[Input], space: Space) -> list[Feed]:
     """How to make each input from the observation's arrays: one each, or all but the mask flattened into one."""
     parts = [leaf for (leaf,) in leaves(space)]
     names = list(space) if isinstance(space, spaces.Dict) and len(space) == len(parts) else [""] * len(parts)
-    numbers = [n for n in range(len(parts)) if len(inputs) == len(parts) or names[n] != "action_mask"]
-    if len(inputs) == len(numbers):
-        if sorted(wanted.name for wanted in inputs) == sorted(names[n] for n in numbers):
-            numbers = [names.index(wanted.name) for wanted in inputs]
-        return [_feed(wanted, {n: parts[n]}) for wanted, n in zip(inputs, numbers, strict=True)]
+    indices = [n for n in range(len(parts)) if len(inputs) == len(parts) or names[n] != "action_mask"]
+    if len(inputs) == len(indices):
+        if sorted(network_input.name for network_input in inputs) == sorted(names[n] for n in indices):
+            indices = [names.index(network_input.name) for network_input in inputs]
+        return [_feed(network_input, {n: parts[n]}) for network_input, n in zip(inputs, indices, strict=True)]
     if len(inputs) == 1:
-        return [_feed(inputs[0], {n: parts[n] for n in numbers})]
+        return [_feed(inputs[0], {n: parts[n] for n in indices})]
     raise UserError(
         f"the network takes {len(inputs)} inputs, but the observation has {len(parts)}: {shape_of(space)}. "
         "If it is recurrent, wrap it in an object with initial_state."
@@ -180,23 +198,27 @@ def _feeds(inputs: list[Input], space: Space) -> list[Feed]:
 
 
 def _cast(values: np.ndarray, dtype: Any) -> np.ndarray:
-    """By the values' type rather than their space's, since normalising turns whole numbers into floats."""
+    """Without a `dtype`, go by the values' type and not their space's, since normalising turns integers to floats."""
     return values.astype(dtype or (np.float32 if values.dtype.kind == "f" else values.dtype), copy=False)
 
 
-def _feed(wanted: Input, parts: dict[int, Any]) -> Feed:
-    (number, leaf), *more = parts.items()
-    shape = wanted.shape
-    if not more and (
-        shape is None
-        or (len(shape) == len(leaf.shape) and all(a in (None, b) for a, b in zip(shape, leaf.shape, strict=True)))
-    ):
-        return lambda arrays: _cast(arrays[number], wanted.dtype)
-    if not more and len(shape or ()) == len(leaf.shape) - 1 and shape in ((), leaf.shape[1:]):
+def _accepts(declared: tuple[int | None, ...] | None, shape: tuple[int, ...]) -> bool:
+    if declared is None:
+        return True
+    return len(declared) == len(shape) and all(a in (None, b) for a, b in zip(declared, shape, strict=True))
+
+
+def _feed(network_input: Input, parts: dict[int, Any]) -> Feed:
+    """Pass one part of the observation as it is if its shape fits the input; otherwise flatten `parts` into one."""
+    (index, leaf), *other_parts = parts.items()
+    shape = network_input.shape
+    if not other_parts and _accepts(shape, leaf.shape):
+        return lambda arrays: _cast(arrays[index], network_input.dtype)
+    if not other_parts and len(shape or ()) == len(leaf.shape) - 1 and shape in ((), leaf.shape[1:]):
         raise UserError("the network has no batch dimension. Export it with an example of shape (rows, ...).")
     width = sum(spaces.flatdim(part) for part in parts.values())
     if shape not in (None, (None,), (width,)):
-        given = leaf.shape if not more else (width,)
-        raise UserError(f"the network takes observations of shape {shape}, but the game's have shape {given}.")
-    dtype = wanted.dtype or np.float32
+        observed = leaf.shape if not other_parts else (width,)
+        raise UserError(f"the network takes observations of shape {shape}, but the game's have shape {observed}.")
+    dtype = network_input.dtype or np.float32
     return lambda arrays: np.hstack([flattened(part, arrays[n]) for n, part in parts.items()]).astype(dtype)

@@ -42,8 +42,8 @@ class Statistics:
         return {**observations, **{key: part.normalise(observations[key]) for key, part in self.parts.items()}}
 
     def fits(self, space: Space) -> bool:
-        given: dict[Any, Space] = dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
-        return all(key in given and part.mean.shape == given[key].shape for key, part in self.parts.items())
+        observed: dict[Any, Space] = dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
+        return all(key in observed and part.mean.shape == observed[key].shape for key, part in self.parts.items())
 
     def checked_for(self, space: Space) -> "Statistics":
         if not self.fits(space):
@@ -80,7 +80,7 @@ def normalised(policy: Policy, file: Path) -> Policy:
 def read_statistics(file: Path) -> Statistics:
     """Reads a `VecNormalize` file, a pickled `RunningMeanStd`, or a mean and variance in a pickle, npz or JSON file."""
     try:
-        return Statistics(file.name, _parts(_fields(_contents(file))))
+        return Statistics(file.name, _mean_stds(_fields(_read_file(file))))
     except ModuleNotFoundError as error:
         raise UserError(f"statistics: reading {file.name} needs the module {error.name!r}. Install it.") from error
     except Exception as error:
@@ -90,7 +90,7 @@ def read_statistics(file: Path) -> Statistics:
         ) from error
 
 
-def _contents(file: Path) -> Any:
+def _read_file(file: Path) -> Any:
     if file.suffix == ".npz":
         with np.load(file) as arrays:
             return dict(arrays)
@@ -101,22 +101,22 @@ def _fields(saved: Any) -> Mapping[str, Any]:
     return saved if isinstance(saved, Mapping) else vars(saved)
 
 
-def _parts(saved: Mapping[str, Any]) -> dict[str | None, MeanStd]:
+def _mean_stds(saved: Mapping[str, Any]) -> dict[str | None, MeanStd]:
     if not saved.get("norm_obs", True):  # a VecNormalize of rewards alone
         return {}
     epsilon, clip = float(saved.get("epsilon", EPSILON)), float(saved.get("clip_obs", saved.get("clip", np.inf)))
-    running = _fields(saved.get("obs_rms", saved))
-    by_key = {k: _fields(part) for k, part in running.items() if isinstance(part, Mapping) or hasattr(part, "__dict__")}
-    if "mean" in running or not by_key:
-        return {None: _mean_std(running, epsilon, clip)}
+    moments = _fields(saved.get("obs_rms", saved))
+    by_key = {k: _fields(part) for k, part in moments.items() if isinstance(part, Mapping) or hasattr(part, "__dict__")}
+    if "mean" in moments or not by_key:
+        return {None: _mean_std(moments, epsilon, clip)}
     return {key: _mean_std(by_key[key], epsilon, clip) for key in saved.get("norm_obs_keys") or by_key}
 
 
-def _mean_std(running: Mapping[str, Any], epsilon: float, clip: float) -> MeanStd:
-    mean = np.asarray(running["mean"])
-    has_only_std = "std" in running and "var" not in running
+def _mean_std(moments: Mapping[str, Any], epsilon: float, clip: float) -> MeanStd:
+    mean = np.asarray(moments["mean"])
+    has_only_std = "std" in moments and "var" not in moments
     with np.errstate(invalid="ignore"):
-        std = np.asarray(running["std"]) if has_only_std else np.sqrt(np.asarray(running["var"]) + epsilon)
+        std = np.asarray(moments["std"]) if has_only_std else np.sqrt(np.asarray(moments["var"]) + epsilon)
     if mean.shape != std.shape or not (np.isfinite(mean).all() and (std > 0).all()):
-        raise ValueError("it needs a finite mean and a positive spread for each value")
+        raise ValueError("it needs a finite mean and a positive variance for each value")
     return MeanStd(mean, std, clip)

@@ -13,6 +13,7 @@ from mgce_ray.policies.random_and_idle import are_legal, idle_actions, random_ac
 
 
 def perturbed(policy: Policy, perturb: Perturbations) -> Policy:
+    """`policy` inside each perturbation that `perturb` turns on."""
     for wrapper, amount in (
         (ObservationNoise, perturb.observation_noise),
         (ActionDelay, perturb.action_delay),
@@ -24,6 +25,8 @@ def perturbed(policy: Policy, perturb: Perturbations) -> Policy:
 
 
 class Perturbed(Policy):
+    """A subclass's name seeds its random streams, so renaming one changes its episodes."""
+
     def __init__(self, inner: Policy, amount: float) -> None:
         super().__init__(inner.seat)
         self.inner, self.amount = inner, amount
@@ -38,12 +41,12 @@ class ObservationNoise(Perturbed):
 
     def __init__(self, inner: Policy, amount: float) -> None:
         super().__init__(inner, amount)
-        if not any(_is_measurement(leaf) for (leaf,) in leaves(self.seat.observation_space)):
+        if not any(_takes_noise(leaf) for (leaf,) in leaves(self.seat.observation_space)):
             raise UserError("perturb.observation_noise: the game observes no real numbers or pixels. Remove it.")
 
     def act(self, turn: Turn) -> Batch:
-        def blur(leaf: Space, values: np.ndarray) -> np.ndarray:
-            if not _is_measurement(leaf):
+        def add_noise(leaf: Space, values: np.ndarray) -> np.ndarray:
+            if not _takes_noise(leaf):
                 return values
             noise = normals(self.streams, turn.slots, values[0].size).reshape(values.shape)
             noisy = np.add(values, noise * np.float32(self.amount), out=np.empty_like(values, float))
@@ -51,7 +54,7 @@ class ObservationNoise(Perturbed):
                 noisy = np.clip(noisy.round(), leaf.low, leaf.high)  # type: ignore[attr-defined]
             return noisy.astype(values.dtype)
 
-        observations = map_leaves(blur, self.seat.observation_space, turn.observations)
+        observations = map_leaves(add_noise, self.seat.observation_space, turn.observations)
         if isinstance(observations, dict) and "action_mask" in observations:
             observations["action_mask"] = turn.observations["action_mask"]
         return self.inner.act(turn._replace(observations=observations))
@@ -70,6 +73,7 @@ class ActionDelay(Perturbed):
         space = self.space_of(actions)
         if self._queue is None:
             self._queue = idle_actions(space, len(self._turns) * delay, None)
+        # Each slot has a ring buffer of `delay` actions.
         places = turn.slots * delay + self._turns[turn.slots] % delay
         self._turns[turn.slots] += 1
 
@@ -89,9 +93,9 @@ class ActionNoise(Perturbed):
     def act(self, turn: Turn) -> Batch:
         actions = self.inner.act(turn)
         space = self.space_of(actions)
-        slipped = uniforms(self.streams, turn.slots, 1)[:, 0] < self.amount
-        return where_rows(space, slipped, random_actions(space, self.streams, turn), actions)
+        replaced = uniforms(self.streams, turn.slots, 1)[:, 0] < self.amount
+        return where_rows(space, replaced, random_actions(space, self.streams, turn), actions)
 
 
-def _is_measurement(leaf: Space) -> bool:
+def _takes_noise(leaf: Space) -> bool:
     return isinstance(leaf, spaces.Box) and (np.dtype(leaf.dtype).kind == "f" or leaf.dtype == np.uint8)

@@ -22,10 +22,10 @@ class Policy(ABC):
     def act(self, turn: Turn) -> Batch: ...
 
     def agent_streams(self, seeds: np.ndarray, purpose: str) -> np.ndarray:
-        """One random stream per slot."""
+        """One random stream per slot, that is, per agent and episode. Each `purpose` gives unrelated streams."""
         return np.concatenate([start_streams(seeds, purpose, agent) for agent in self.seat.agents])
 
     def space_of(self, actions: Batch) -> Space:
-        """Where a game takes either kind of action, one number a row is discrete."""
-        options = self.seat.action_spaces
-        return options[-1] if len(options) > 1 and np.ndim(actions) == 1 else options[0]
+        """The action space that `actions` are in. If the seat has two, one number per row means the discrete one."""
+        action_spaces = self.seat.action_spaces
+        return action_spaces[-1] if len(action_spaces) > 1 and np.ndim(actions) == 1 else action_spaces[0]

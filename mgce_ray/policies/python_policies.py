@@ -19,9 +19,9 @@ from mgce_ray.games.space_batches import map_leaves
 from mgce_ray.policies.action_checks import as_array, checked_actions, rescaled
 from mgce_ray.policies.frame_stack import with_frame_stack
 from mgce_ray.policies.policy import Policy
-from mgce_ray.policies.recurrent_state import Memory
+from mgce_ray.policies.recurrent_state import RecurrentState
 
-EXTRAS = ("action_mask", "action_space", "agents", "sample")
+OPTIONAL_ARGUMENTS = ("action_mask", "action_space", "agents", "sample")
 
 
 def load_python(reference: str, spec: StrategySpec, seat: Seat, root: str) -> Policy:
@@ -29,19 +29,20 @@ def load_python(reference: str, spec: StrategySpec, seat: Seat, root: str) -> Po
 
 
 def python_policy(target: Any, spec: StrategySpec, seat: Seat, reference: str) -> Policy:
-    """The policy that `target`, a function, class or object called `reference`, is under the strategy's options."""
+    """A function, class or object as a policy, with the strategy's options. Messages call it `reference`."""
     return with_frame_stack(lambda stacked: object_policy(target, spec, stacked, reference), spec.frame_stack, seat)
 
 
 def object_policy(target: Any, spec: StrategySpec, seat: Seat, reference: str) -> Policy:
-    """The same for a seat whose frames are already stacked."""
+    """As `python_policy`, for a seat whose frames are already stacked."""
     if inspect.ismethod(target) and target.__name__ == "act":
         target = target.__self__
     is_class = inspect.isclass(target)
     if is_class:
         _require_callable(reference, target, 0, "without arguments. Give them defaults, or name an instance")
         target = target()
-    is_module = (torch := sys.modules.get("torch")) and isinstance(target, torch.nn.Module)
+    torch = sys.modules.get("torch")  # if nothing has imported it, then the target is no torch module
+    is_module = torch and isinstance(target, torch.nn.Module)
     if is_module:
         target.eval()
     if hasattr(target, "initial_state"):
@@ -59,30 +60,34 @@ def object_policy(target: Any, spec: StrategySpec, seat: Seat, reference: str) -
     return FunctionPolicy(target, spec, seat, reference)
 
 
-def _require_callable(reference: str, function: Any, arguments: int, how: str, **extras: Any) -> None:
+def _require_callable(reference: str, function: Any, arguments: int, expectation: str, **optional: Any) -> None:
     try:
-        inspect.signature(function).bind(*[None] * arguments, **extras)
+        inspect.signature(function).bind(*[None] * arguments, **optional)
     except TypeError as error:
-        raise UserError(f"{reference} cannot be called {how} ({error}).") from error
+        raise UserError(f"{reference} cannot be called {expectation} ({error}).") from error
     except ValueError:
         pass  # a built-in function has no signature to check
 
 
-def _method(target: Any) -> Callable[..., Any]:
+def _act_function(target: Any) -> Callable[..., Any]:
     return getattr(target, "act", target)
 
 
 class FunctionPolicy(Policy):
-    """`act(observations)`, which may also take any of `EXTRAS` by name."""
+    """`act(observations)`, which may also take any of `OPTIONAL_ARGUMENTS` by name."""
 
     ARGUMENTS: tuple[str, ...] = ("observations",)
 
     def __init__(self, target: Any, spec: StrategySpec, seat: Seat, reference: str) -> None:
         super().__init__(seat)
         self.target, self._sample, self._rescale = target, spec.sample, spec.rescale
-        self._extras = [name for name in EXTRAS if name in _parameters(_method(target))]
-        how = f"as act({', '.join(self.ARGUMENTS)}). Make it take those, and if it likes {', '.join(EXTRAS)}"
-        _require_callable(reference, _method(target), len(self.ARGUMENTS), how, **dict.fromkeys(self._extras))
+        self._optional = [name for name in OPTIONAL_ARGUMENTS if name in _parameters(_act_function(target))]
+        expectation = (
+            f"as act({', '.join(self.ARGUMENTS)}). Make it take those, and optionally {', '.join(OPTIONAL_ARGUMENTS)}"
+        )
+        _require_callable(
+            reference, _act_function(target), len(self.ARGUMENTS), expectation, **dict.fromkeys(self._optional)
+        )
 
     def start(self, seeds: np.ndarray) -> None:
         self._agents = np.repeat(self.seat.agents, len(seeds))
@@ -108,8 +113,8 @@ class FunctionPolicy(Policy):
         # A copy, because built-in games reuse their buffers and the policy may keep what it saw.
         observations = map_leaves(lambda _, values: values.copy(), self.seat.observation_space, turn.observations)
         offered = {"action_mask": turn.mask, "action_space": self.seat.action_spaces[0], "sample": self._sample}
-        extras = {name: offered[name] if name != "agents" else self._agents[turn.slots] for name in self._extras}
-        return _method(target)(observations, *state, **extras)
+        optional = {name: offered[name] if name != "agents" else self._agents[turn.slots] for name in self._optional}
+        return _act_function(target)(observations, *state, **optional)
 
 
 class RecurrentPolicy(FunctionPolicy):
@@ -119,13 +124,13 @@ class RecurrentPolicy(FunctionPolicy):
 
     def start(self, seeds: np.ndarray) -> None:
         super().start(seeds)
-        self._memory = Memory(self.target.initial_state(len(self._agents)), len(self._agents))
+        self._state = RecurrentState(self.target.initial_state(len(self._agents)), len(self._agents))
 
     def _choose(self, turn: Turn) -> Batch:
-        result = self._call(self.target, turn, self._memory.read(turn.slots))
+        result = self._call(self.target, turn, self._state.read(turn.slots))
         if not (isinstance(result, tuple) and len(result) == 2):
             raise PlayError("a policy with initial_state must return (actions, state).")
-        self._memory.write(turn.slots, result[1])
+        self._state.write(turn.slots, result[1])
         return result[0]
 
 
@@ -140,12 +145,15 @@ class PerEpisodePolicy(FunctionPolicy):
     def _choose(self, turn: Turn) -> Batch:
         actions = [self._choose_one(turn, row) for row in range(len(turn.slots))]
         space = self.space_of(actions[0])
-        return map_leaves(lambda leaf, *parts: np.stack([_only_row(leaf, part) for part in parts]), space, *actions)
+        return map_leaves(
+            lambda leaf, *parts: np.stack([_without_batch_axis(leaf, part) for part in parts]), space, *actions
+        )
 
     def _choose_one(self, turn: Turn, row: int) -> Batch:
         slot, rows = int(turn.slots[row]), slice(row, row + 1)
         if slot not in self._copies:
-            self._copies[slot] = _fresh_copy(self.target, int(self._streams[slot] >> np.uint64(33)))
+            seed = int(self._streams[slot] >> np.uint64(33))  # 31 bits, which every generator accepts
+            self._copies[slot] = _fresh_copy(self.target, seed)
         observations = map_leaves(lambda _, values: values[rows], self.seat.observation_space, turn.observations)
         return self._call(
             self._copies[slot], Turn(observations, turn.slots[rows], None if turn.mask is None else turn.mask[rows])
@@ -153,21 +161,23 @@ class PerEpisodePolicy(FunctionPolicy):
 
 
 def _fresh_copy(target: Any, seed: int) -> Any:
-    """Its own generators are reseeded, or every episode would draw the same numbers."""
-    parts: dict[int, Any] = {}
-    fresh, torch = copy.deepcopy(target, parts), sys.modules.get("torch")
-    for number, part in enumerate(parts.values()):
-        if isinstance(part, np.random.Generator):
-            part.bit_generator.state = type(part.bit_generator)([seed, number]).state
-        elif isinstance(part, np.random.RandomState | random.Random | Space):
-            part.seed(seed + number)
-        elif torch and isinstance(part, torch.Generator):
-            part.manual_seed(seed + number)
-    getattr(getattr(fresh, "__self__", fresh), "reset", lambda: None)()
+    """A deep copy, reset, with its random generators reseeded so that episodes do not all draw the same numbers."""
+    copied: dict[int, Any] = {}
+    fresh, torch = copy.deepcopy(target, copied), sys.modules.get("torch")
+    for number, value in enumerate(copied.values()):
+        if isinstance(value, np.random.Generator):
+            value.bit_generator.state = type(value.bit_generator)([seed, number]).state
+        elif isinstance(value, np.random.RandomState | random.Random | Space):
+            value.seed(seed + number)
+        elif torch and isinstance(value, torch.Generator):
+            value.manual_seed(seed + number)
+    owner = getattr(fresh, "__self__", fresh)  # `target` may be a bound method
+    if hasattr(owner, "reset"):
+        owner.reset()
     return fresh
 
 
-def _only_row(leaf: Any, action: Any) -> np.ndarray:
+def _without_batch_axis(leaf: Any, action: Any) -> np.ndarray:
     values = as_array(action)
     return values.reshape(leaf.shape) if values.size == np.prod(leaf.shape) else values
 

@@ -11,6 +11,8 @@ from mgce_ray.games.rng import kernel, normals, uniforms
 from mgce_ray.games.space_batches import choice_sizes, map_leaves
 from mgce_ray.policies.policy import Policy
 
+LOWEST_LEGAL = -1e30  # a legal option still beats a masked one, at −inf, when its own preference is −inf
+
 
 class RandomPolicy(Policy):
     """Uniform over the legal actions."""
@@ -34,7 +36,7 @@ def best_choices(space: Any, preferences: np.ndarray, mask: np.ndarray | None) -
     if mask is None and isinstance(space, spaces.Discrete):
         return first_largest(preferences, space.start)
     if mask is not None:
-        preferences = np.where(mask, np.maximum(preferences, -1e30), -np.inf)
+        preferences = np.where(mask, np.maximum(preferences, LOWEST_LEGAL), -np.inf)
     parts = np.split(preferences, np.cumsum(choice_sizes(space))[:-1], axis=1)
     if mask is not None and any(np.isneginf(part).all(axis=1).any() for part in parts):
         raise PlayError("the game's action mask allows no action.")
@@ -47,11 +49,11 @@ def first_largest(values: np.ndarray, start: int) -> np.ndarray:
     """argmax along rows, which numpy does slowly for short ones."""
     best = np.zeros(len(values), np.int64)
     for row in range(len(values)):
-        largest, place = values[row, 0], 0
+        largest, best_column = values[row, 0], 0
         for column in range(1, values.shape[1]):
-            place = column if values[row, column] > largest else place
+            best_column = column if values[row, column] > largest else best_column
             largest = max(largest, values[row, column])
-        best[row] = start + place
+        best[row] = start + best_column
     return best
 
 
@@ -63,16 +65,18 @@ def are_legal(space: Any, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 
 def random_actions(space: Space, streams: np.ndarray, turn: Turn) -> Batch:
+    """Uniform over the legal actions; for an unbounded Box, standard normal and clipped."""
+
     def draw(leaf: Space) -> np.ndarray:
         if not isinstance(leaf, spaces.Box):
             return best_choices(leaf, uniforms(streams, turn.slots, choice_sizes(leaf).sum()), turn.mask)
         low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
-        whole = leaf.dtype.kind != "f"
+        is_integer = leaf.dtype.kind != "f"
         if leaf.is_bounded():
-            values = low + (high + whole - low) * uniforms(streams, turn.slots, len(low))
+            values = low + (high + is_integer - low) * uniforms(streams, turn.slots, len(low))
         else:
             values = np.clip(normals(streams, turn.slots, len(low)) + np.clip(0, low, high), low, high)
-        return (np.floor(values) if whole else values).astype(leaf.dtype).reshape(-1, *leaf.shape)
+        return (np.floor(values) if is_integer else values).astype(leaf.dtype).reshape(-1, *leaf.shape)
 
     return map_leaves(draw, space)
 
@@ -89,4 +93,5 @@ def idle_actions(space: Space, rows: int, mask: np.ndarray | None) -> Batch:
 
 
 def where_rows(space: Space, condition: np.ndarray, chosen: Batch, otherwise: Batch) -> Batch:
+    """The rows of `chosen` where `condition` holds, and those of `otherwise` elsewhere."""
     return map_leaves(lambda _, a, b: np.where(condition, a.T, b.T).T, space, chosen, otherwise)

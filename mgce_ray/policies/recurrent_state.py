@@ -16,16 +16,16 @@ def map_nested(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
     return function(first, *rest)
 
 
-class Memory:
+class RecurrentState:
     """Arrays or tensors with one row per slot, or dicts and tuples of them."""
 
     def __init__(self, initial: Any, slots: int) -> None:
-        def own(values: Any) -> Any:
+        def checked_copy(values: Any) -> Any:
             if getattr(values, "shape", ())[:1] != (slots,):
                 raise PlayError(f"the initial state must hold arrays with one row per observation, {slots} here.")
             return values.detach().clone() if hasattr(values, "detach") else values.copy()
 
-        self._state = map_nested(own, initial)
+        self._state = map_nested(checked_copy, initial)
 
     def read(self, slots: np.ndarray) -> Any:
         return map_nested(lambda values: values[slots], self._state)
@@ -34,7 +34,7 @@ class Memory:
         def store(values: Any, new: Any) -> Any:
             if hasattr(new, "detach"):
                 values, new = values.to(new.dtype), new.detach()
-            else:  # whole zeros to start with must not round what follows
+            else:  # an initial state of integer zeros must not round later states
                 values = values.astype(np.result_type(values, new), copy=False)
             values[slots] = new
             return values

@@ -6,8 +6,8 @@ from helpers import write_study
 
 import mgce_ray
 from mgce_ray import CampaignError, UserError
-from mgce_ray.core.study_file import find_study, read_study
-from mgce_ray.learning.training_jobs import lessons
+from mgce_ray.core.study_file import load_play_study
+from mgce_ray.learning.training_jobs import training_jobs
 from mgce_ray.learning.training_loop import Trainer
 
 pytestmark = pytest.mark.usefixtures("ray_running")
@@ -41,12 +41,12 @@ def test_an_interrupted_training_goes_on_from_its_checkpoint(tmp_path):
     file = write_study(
         tmp_path, scenarios={"s": {"game": "spread"}}, strategies={"a": {"learn": {"algorithm": "vdn", "steps": 6000}}}
     )
-    [lesson] = lessons(read_study(find_study(file)))
-    trainer = Trainer(lesson)
+    [job] = training_jobs(load_play_study(file))
+    trainer = Trainer(job)
     trainer.round()
     trainer.curve[0] = (trainer.steps, 123.0)  # no fresh start could have this return
     (tmp_path / "learned/a").mkdir(parents=True)
-    (tmp_path / f"learned/a/spread.{lesson.identity[:12]}.checkpoint").write_bytes(trainer.checkpoint())
+    (tmp_path / f"learned/a/spread.{job.identity[:12]}.checkpoint").write_bytes(trainer.checkpoint())
     curves = mgce_ray.learn(file)
     assert curves["return"][0] == 123 and len(curves) == 2 and not list(tmp_path.glob("learned/a/*.checkpoint"))
 

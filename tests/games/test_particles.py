@@ -30,19 +30,19 @@ def test_whole_episodes_match_mpe2(game, ours, theirs, continuous):
         env.action_space(agent).seed(len(agent) + int(agent[-1]))
     for seed in range(30):
         expected, world = reference.reset(seed=seed), reference.unwrapped.world
-        start = {kind: [thing.state.p_pos for thing in getattr(world, kind)] for kind in ("agents", "landmarks")}
+        start = {group: [thing.state.p_pos for thing in getattr(world, group)] for group in ("agents", "landmarks")}
         if game == "speaker_listener":
             start["goal"] = world.landmarks.index(world.agents[0].goal_b)
-        found = env.reset(options={"start": start})
-        assert_same(found[:1], expected[:1])
+        actual = env.reset(options={"start": start})
+        assert_same(actual[:1], expected[:1])
         while reference.agents:
             actions = {agent: env.action_space(agent).sample() for agent in env.agents}
             assert_same(env.step(actions)[:4], reference.step(actions)[:4])
         assert not env.agents
 
 
-def assert_same(found, expected):
-    for ours, theirs in zip(found, expected, strict=True):
+def assert_same(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
         assert list(ours) == list(theirs)
         for agent in theirs:
             np.testing.assert_allclose(ours[agent], theirs[agent], atol=1e-4, rtol=0)

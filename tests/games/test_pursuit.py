@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from helpers import play_cell
@@ -5,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgce_ray.core.cells import expand
-from mgce_ray.core.study_file import find_study, read_study
+from mgce_ray.core.study_file import load_play_study
 from mgce_ray.games.built_in import pursuit
 from mgce_ray.games.built_in.ray_sensors import RAY_RANGE
 from mgce_ray.games.catalog import built_in
@@ -13,9 +15,13 @@ from mgce_ray.games.catalog import built_in
 EVADERS = ["flee", "dodge", "patrol", "hide"]
 
 
+@cache
+def bundled_cells():
+    return expand(load_play_study("pursuit"))
+
+
 def family(name, **changes):
-    cells = expand(read_study(find_study("pursuit")))
-    return next(c for c in cells if c.scenario.family == name).scenario.spec.model_dump() | changes
+    return next(c for c in bundled_cells() if c.scenario.family == name).scenario.spec.model_dump() | changes
 
 
 @pytest.mark.parametrize(
@@ -65,8 +71,8 @@ def test_obstacles_show_on_rays_and_block_sight():
     arena.state[[0, 6, 12], 0], arena.state[18, 0] = -0.5, 0.5  # the obstacle lies between, at the origin
     arena.step()
     seen = arena.observe(arena.agents).observations[0]
-    assert seen[pursuit.RAYS_AT : pursuit.RAYS_AT + 6] == pytest.approx([1 - 0.2 / RAY_RANGE, 0, 0, 0, 0, 0])
-    assert not seen[pursuit.EVADER_AT : pursuit.MATES_AT].any()
+    assert seen[pursuit.RAY_READINGS : pursuit.RAY_READINGS + 6] == pytest.approx([1 - 0.2 / RAY_RANGE, 0, 0, 0, 0, 0])
+    assert not seen[pursuit.EVADER_POSITION : pursuit.MATE_POSITIONS].any()
 
 
 @pytest.mark.parametrize("strategy", ["random", "tracker", "sweeper"])

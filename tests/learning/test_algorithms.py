@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,41 +10,67 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgce_ray import UserError
+from mgce_ray.common import torch_internals
 from mgce_ray.core.study import Study
 from mgce_ray.core.training_spec import ALGORITHMS
-from mgce_ray.learning.algorithms import RULES
-from mgce_ray.learning.experience import rows_of
-from mgce_ray.learning.training_jobs import lessons
+from mgce_ray.learning.experience import select_rows
+from mgce_ray.learning.gradient_steps import MAX_GRADIENT_NORM, TARGET_TAU
+from mgce_ray.learning.training_jobs import training_jobs
 from mgce_ray.learning.training_loop import Trainer, train
 from mgce_ray.learning.update_rule import Critic
 from mgce_ray.policies.learnt.max_plus import max_plus
 
 QUICK = {"steps": 2500, "minibatch": 64, "steps_per_update": 6, "epochs": 4, "learning_rate": 3e-3}
+# ppo is ippo, and sac is isac. Each is trained only under its other name.
+SYNONYMS = {"ppo": "ippo", "sac": "isac"}
+DISTINCT = {name: row for name, row in ALGORITHMS.items() if name not in SYNONYMS}
 
 
-def lesson(scenario, algorithm, actions=None, **training):
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """As in a worker. Networks this small only lose time to more."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def training_job(scenario, algorithm, actions=None, **training):
     strategy = {"learn": {"algorithm": algorithm} | QUICK | training, "actions": actions}
-    [found] = lessons(
+    [job] = training_jobs(
         Study.model_validate({"root": str(TESTS), "scenarios": {"s": scenario}, "strategies": {"p": strategy}})
     )
-    return found
+    return job
 
 
 def learnt_score(folder, scenario, algorithm, **training):
-    *_, last = train(lesson(scenario, algorithm, **training))
+    *_, last = train(training_job(scenario, algorithm, **training))
     (folder / "policy.safetensors").write_bytes(last.weights)
     return play_cell(scenario, str(folder / "policy.safetensors"), range(50))[1].mean()
 
 
-def test_every_algorithm_is_a_row_of_the_table():
-    assert set(RULES) == set(ALGORITHMS) and len(RULES) == 16
+def test_checking_a_study_against_the_table_of_algorithms_needs_no_torch():
+    script = """
+import sys
+from mgce_ray.core.study import Study
+Study.model_validate({"scenarios": {"s": {"game": "spread"}}, "strategies": {"p": {"learn": "mappo"}}})
+print("torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 
-@pytest.mark.parametrize(("algorithm", "kind"), [(name, kind) for name, kinds in ALGORITHMS.items() for kind in kinds])
-def test_it_learns_a_tiny_task(tmp_path, algorithm, kind):
+def test_synonyms_are_the_same_row():
+    assert len(ALGORITHMS) == 16 and all(ALGORITHMS[name] == ALGORITHMS[other] for name, other in SYNONYMS.items())
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "action_type"), [(name, t) for name, row in DISTINCT.items() for t in row.action_types]
+)
+def test_it_learns_a_tiny_task(tmp_path, algorithm, action_type):
     """Ignoring the cue scores 0 at best, and following it 1."""
     assert (
-        learnt_score(tmp_path, {"game": "toys:Cue", "params": {"continuous": kind == "continuous"}}, algorithm) > 0.75
+        learnt_score(tmp_path, {"game": "toys:Cue", "params": {"continuous": action_type == "continuous"}}, algorithm)
+        > 0.75
     )
 
 
@@ -51,7 +79,7 @@ def test_a_non_monotonic_game_separates_the_factorisations(tmp_path, algorithm, 
     assert learnt_score(tmp_path, {"game": "toys:Matrix"}, algorithm, exploration=1, steps=4000) == payoff
 
 
-@pytest.mark.parametrize("algorithm", [name for name, kinds in ALGORITHMS.items() if "discrete" in kinds])
+@pytest.mark.parametrize("algorithm", [name for name, row in DISTINCT.items() if "discrete" in row.action_types])
 def test_later_rewards_reach_earlier_choices(tmp_path, algorithm):
     assert learnt_score(tmp_path, {"game": "toys:Patience"}, algorithm, steps=4000) == 2
 
@@ -67,25 +95,52 @@ def test_agents_that_come_and_go_with_their_own_spaces_can_train(tmp_path):
 
 @pytest.mark.parametrize("algorithm", ["mappo", "masac", "matd3", "maddpg", "iql", "qmix", "dcg", "qtran", "coma"])
 def test_the_traced_graph_gives_the_objectives_own_gradients_as_the_weights_move(algorithm):
-    trainer = Trainer(lesson({"game": "spread"}, algorithm, batch=300))
+    trainer = Trainer(training_job({"game": "spread"}, algorithm, batch=300))
     trainer.round(), trainer.round()
     experience = trainer._collect(9, 10, 0.5)
     steps = experience.encoded(trainer.rule, 1.0)
-    steps = trainer.rule.judged(steps, torch.from_numpy(experience.live)) if trainer.rule.on_policy else steps
-    steps, results = trainer.rule.prepared(rows_of(steps, torch.arange(64))), []
+    steps = trainer.rule.with_advantages(steps, torch.from_numpy(experience.live)) if trainer.rule.on_policy else steps
+    steps, results = trainer.rule.prepare(select_rows(steps, torch.arange(64))), []
     for gradients in (trainer.updater.gradients, trainer.updater.traced_gradients):
         torch.manual_seed(0)
         results.append([g for g in gradients(steps, trainer.rule.phases - 1) if g is not None])
     torch.testing.assert_close(*results)
-    assert trainer.rule.on_policy or any((target - own).abs().max() > 0 for target, own in trainer.rule.followers())
+    assert all(trainer.updater._traced.values())
+    assert trainer.rule.on_policy or any(
+        (target - online).abs().max() > 0 for target, online in trainer.rule.target_pairs()
+    )
+
+
+def test_large_gradients_are_clipped_and_targets_follow_by_tau():
+    trainer = Trainer(training_job({"game": "spread"}, "iql"))
+    steps = select_rows(trainer._collect(0, 4, 1.0).encoded(trainer.rule, reward_scale=1e4), torch.arange(64))
+    target, online = trainer.rule.target_pairs()[0]
+    before = target.detach().clone()
+    trainer.updater.update(steps)
+    norm = torch.cat([parameter.grad.flatten() for parameter in trainer.updater.parameters]).norm()
+    assert norm.item() == pytest.approx(MAX_GRADIENT_NORM, rel=1e-4)
+    assert not torch.equal(target, before) and torch.equal(target, before.lerp(online, TARGET_TAU))
+
+
+@pytest.mark.parametrize(("name", "answer"), [("trace_operators", None), ("has_onednn_linear", False)])
+def test_training_is_the_same_without_torchs_private_optimisations(monkeypatch, name, answer):
+    def trained():
+        trainer = Trainer(training_job({"game": "spread"}, "iql", batch=100, minibatch=256, steps_per_update=50))
+        trainer.round()
+        return trainer.rule.network.state_dict()
+
+    expected = trained()
+    monkeypatch.setattr(torch_internals, name, lambda *arguments: answer)
+    monkeypatch.delattr(torch_internals, "onednn_linear")
+    torch.testing.assert_close(trained(), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("algorithm", ["mappo", "masac", "qmix"])
 def test_a_checkpoint_restores_the_learner(algorithm):
-    wanted = lesson({"game": "spread"}, algorithm, batch=300)
-    first = Trainer(wanted)
+    job = training_job({"game": "spread"}, algorithm, batch=300)
+    first = Trainer(job)
     first.round()
-    second = Trainer(wanted, first.checkpoint())
+    second = Trainer(job, first.checkpoint())
     assert (second.weights(), second.curve) == (first.weights(), first.curve)
     second.round()
     assert second.steps > first.steps and second.updater.updates > first.updater.updates
@@ -93,7 +148,7 @@ def test_a_checkpoint_restores_the_learner(algorithm):
 
 def test_central_critics_see_the_others_and_local_ones_do_not():
     for algorithm, central in [("ippo", False), ("mappo", True)]:
-        critic = Trainer(lesson({"game": "spread"}, algorithm)).rule.critic
+        critic = Trainer(training_job({"game": "spread"}, algorithm)).rule.critic
         inputs = torch.randn(1, 3, 21)
         moved = inputs + torch.tensor([0.0, 1.0, 1.0])[:, None]
         assert (critic(inputs)[0, 0] != critic(moved)[0, 0]).item() == central
@@ -109,7 +164,7 @@ def test_central_critics_see_the_others_and_local_ones_do_not():
 )
 def test_an_algorithm_that_does_not_suit_the_actions_is_refused(game, algorithm, actions, message):
     with pytest.raises(UserError, match=message):
-        lesson({"game": game}, algorithm, actions).roster()
+        training_job({"game": game}, algorithm, actions).roster()
 
 
 @given(st.integers(0, 2**31))
@@ -131,7 +186,7 @@ def test_a_prize_on_the_last_step_counts_once(tmp_path):
 
 def test_a_central_critic_teaches_only_its_own_agents_action():
     torch.manual_seed(0)
-    critic = Critic(lesson({"game": "spread"}, "maddpg").roster(), 21 + 5, central=True)
+    critic = Critic(training_job({"game": "spread"}, "maddpg").roster(), 21 + 5, central=True)
     inputs, actions = torch.randn(1, 3, 21), torch.randn(1, 3, 5, requires_grad=True)
     critic(inputs, actions)[0, 0].backward()
     nudge = torch.zeros(1, 3, 5).index_put_((torch.tensor(0),) * 3, torch.tensor(1e-3))
@@ -140,4 +195,4 @@ def test_a_central_critic_teaches_only_its_own_agents_action():
 
 
 def test_agents_that_take_turns_share_no_edge():
-    assert not len(lesson({"game": "toys:Nim"}, "dcg").roster().edges([0, 1]))
+    assert not len(training_job({"game": "toys:Nim"}, "dcg").roster().edges([0, 1]))

@@ -1,6 +1,7 @@
 """Files that torch and ONNX really wrote, against the network that they were written from."""
 
 import io
+import shutil
 import sys
 import zipfile
 
@@ -8,12 +9,16 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+import toys
 from helpers import play_cell
 from torch import nn
 
 from mgce_ray import UserError
+from mgce_ray.common import torch_internals
 from mgce_ray.core.study import StrategySpec
+from mgce_ray.games.arena import Seat, Turn
 from mgce_ray.policies.checkpoints.formats import checkpoint_files
+from mgce_ray.policies.checkpoints.torch_networks import module_policy
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -25,22 +30,23 @@ def mlp(inputs, outputs, activation=nn.Tanh):
     return nn.Sequential(nn.Linear(inputs, 16), activation(), nn.Linear(16, outputs)).eval()
 
 
-def saved(network, examples, folder, kind="export"):
-    file = folder / ("net.onnx" if kind == "onnx" else "net.pt")
-    shapes = torch.utils._pytree.tree_map(lambda _: {0: torch.export.Dim.DYNAMIC}, examples)
-    if kind == "torchscript":
+def saved(network, examples, folder, file_format="export"):
+    file = folder / ("net.onnx" if file_format == "onnx" else "net.pt")
+    batch = {0: torch.export.Dim.DYNAMIC}
+    shapes = tuple(dict.fromkeys(example, batch) if isinstance(example, dict) else batch for example in examples)
+    if file_format == "torchscript":
         torch.jit.trace(network, examples).save(file)
-    elif kind == "onnx":
+    elif file_format == "onnx":
         torch.onnx.export(network, examples, file, dynamic_shapes=shapes, verbose=False)
     else:
         torch.export.save(
-            torch.export.export(network, examples, dynamic_shapes=shapes if kind == "export" else None), file
+            torch.export.export(network, examples, dynamic_shapes=shapes if file_format == "export" else None), file
         )
     return str(file)
 
 
-@pytest.mark.parametrize("kind", FORMATS)
-def test_returns_match_a_plain_loop(tmp_path, kind):
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_returns_match_a_plain_loop(tmp_path, file_format):
     network, env, expected = mlp(4, 2, nn.ReLU), gymnasium.make("CartPole-v1"), []
     for seed in episode_seeds(0, "s", range(20)).tolist():
         seen, over, steps = env.reset(seed=seed)[0], False, 0
@@ -48,19 +54,48 @@ def test_returns_match_a_plain_loop(tmp_path, kind):
             seen, _, over, _, _ = env.step(network(torch.tensor(seen)).argmax().item())
             steps += 1
         expected.append(steps)
-    file = saved(network, (torch.zeros(3, 4),), tmp_path, kind)
+    file = saved(network, (torch.zeros(3, 4),), tmp_path, file_format)
     assert play_cell({"game": "gymnasium:CartPole-v1"}, file, range(20))[1].tolist() == expected
 
 
 def test_fused_layers_and_chunks_give_the_networks_own_actions(tmp_path):
     strategies = []
-    for kind in ("export", "torchscript", "onnx"):
-        (tmp_path / kind).mkdir()
+    for file_format in ("export", "torchscript", "onnx"):
+        (tmp_path / file_format).mkdir()
         strategies.append(
-            {"policy": saved(mlp(18, 5), (torch.zeros(3, 18),), tmp_path / kind, kind), "actions": "continuous"}
+            {
+                "policy": saved(mlp(18, 5), (torch.zeros(3, 18),), tmp_path / file_format, file_format),
+                "actions": "continuous",
+            }
         )
     fused, *others = (play_cell({"game": "spread", "horizon": 3}, s, range(1500))[1] for s in strategies)
     assert all(fused == pytest.approx(other, abs=1e-4) for other in others)
+
+
+def test_an_exported_network_plays_the_same_without_onednn(tmp_path, monkeypatch):
+    file = saved(mlp(18, 5), (torch.zeros(3, 18),), tmp_path)
+    copy = shutil.copy(file, tmp_path / "copy.pt")  # so that it is loaded again
+
+    def returns(policy):
+        return play_cell(
+            {"game": "spread", "horizon": 3}, {"policy": str(policy), "actions": "continuous"}, range(200)
+        )[1]
+
+    fused = returns(file)
+    monkeypatch.setattr(torch_internals, "has_onednn_linear", lambda: False)
+    monkeypatch.delattr(torch_internals, "onednn_linear_operator")
+    assert returns(copy) == pytest.approx(fused, abs=1e-4)
+
+
+class NestedOutputs(nn.Module):
+    def forward(self, seen):
+        return {"state": None, "heads": (seen[:, :1] * 0 + torch.tensor([0.0, 0.0, 1.0]), [seen.sum(1)])}
+
+
+def test_the_first_tensor_of_a_nested_result_is_the_action():
+    seat = Seat(("agent",), toys.Toy.observation_space, (toys.Toy.action_space,))
+    policy = module_policy(NestedOutputs(), StrategySpec(policy="net"), seat)
+    assert policy.act(Turn(np.zeros((2, 2), np.float32), np.arange(2))).tolist() == [2, 2]
 
 
 class Constant(nn.Module):
@@ -152,10 +187,10 @@ def test_traced_networks_that_would_mislead_are_refused(tmp_path, layer, message
         play_cell({"game": "gymnasium:CartPole-v1"}, file)
 
 
-@pytest.mark.parametrize("kind", ["export", "onnx"])
-def test_an_overwritten_file_plays_its_new_weights(tmp_path, kind):
+@pytest.mark.parametrize("file_format", ["export", "onnx"])
+def test_an_overwritten_file_plays_its_new_weights(tmp_path, file_format):
     for outputs, pay in (([0.0, 1.0, 0.0], 5), ([0.0, 0.0, 1.0], 10)):
-        file = saved(Constant(*outputs), (torch.zeros(3, 2),), tmp_path, kind)
+        file = saved(Constant(*outputs), (torch.zeros(3, 2),), tmp_path, file_format)
         assert set(play_cell({"game": "toys:Toy"}, file, range(4))[1]) == {pay}
 
 
@@ -184,15 +219,15 @@ def as_if_from_a_gpu(content):
     return copy.getvalue()
 
 
-@pytest.mark.parametrize("kind", ["export", "torchscript"])
-def test_a_file_from_a_gpu_plays_on_a_cpu(tmp_path, kind):
-    file, other = saved(MakesTensors(), (torch.zeros(3, 4),), tmp_path, kind), tmp_path / "gpu.pt2"
+@pytest.mark.parametrize("file_format", ["export", "torchscript"])
+def test_a_file_from_a_gpu_plays_on_a_cpu(tmp_path, file_format):
+    file, other = saved(MakesTensors(), (torch.zeros(3, 4),), tmp_path, file_format), tmp_path / "gpu.pt2"
     other.write_bytes(as_if_from_a_gpu((tmp_path / "net.pt").read_bytes()))
     if not torch.cuda.is_available():
         with pytest.raises((AssertionError, RuntimeError, NotImplementedError)):
-            torch.export.load(other) if kind == "export" else torch.jit.load(other, "cpu")(torch.zeros(3, 4))
-    own, moved = (play_cell({"game": "gymnasium:CartPole-v1"}, str(one), range(20))[1] for one in (file, other))
-    assert moved.tolist() == own.tolist()
+            torch.export.load(other) if file_format == "export" else torch.jit.load(other, "cpu")(torch.zeros(3, 4))
+    original, moved = (play_cell({"game": "gymnasium:CartPole-v1"}, str(one), range(20))[1] for one in (file, other))
+    assert moved.tolist() == original.tolist()
 
 
 class CallsCuda(nn.Module):

@@ -1,14 +1,21 @@
 """Checkpoints that RLlib wrote, against its own env runner and connectors."""
 
+import pickle
 import shutil
 
 import numpy as np
 import pytest
 from helpers import play_cell
 from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter, PrevActionsPrevRewards
+from ray.rllib.connectors.env_to_module import (
+    EnvToModulePipeline,
+    FlattenObservations,
+    MeanStdFilter,
+    PrevActionsPrevRewards,
+)
 
 from mgce_ray import UserError
+from mgce_ray.policies.checkpoints import rllib
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 pytestmark = [pytest.mark.usefixtures("ray_running"), pytest.mark.filterwarnings("ignore")]
@@ -30,7 +37,7 @@ def trained(game, folder, connector=None, remote=False, **model):
     return algorithm
 
 
-def own_return(algorithm, seed):
+def runner_return(algorithm, seed):
     runner = algorithm.env_runner
     for connector in runner._env_to_module.connectors:
         connector._update_stats = False
@@ -50,19 +57,27 @@ def own_return(algorithm, seed):
 def test_returns_match_the_env_runner(tmp_path, game, connector, model):
     algorithm = trained(game, tmp_path / "algorithm", connector, **model)
     algorithm.get_module().save_to_path(tmp_path / "module")
-    expected = [own_return(algorithm, seed) for seed in episode_seeds(0, "s", range(8)).tolist()]
+    expected = [runner_return(algorithm, seed) for seed in episode_seeds(0, "s", range(8)).tolist()]
     algorithm.stop()
     inner = "algorithm/learner_group/learner/rl_module/default_policy"
     for path in ["algorithm", inner] + ["module"] * (connector is not MeanStdFilter):
-        found = play_cell({"game": f"gymnasium:{game}"}, str(tmp_path / path), range(8))[1]
-        np.testing.assert_allclose(found, expected, rtol=2e-3)
+        returns = play_cell({"game": f"gymnasium:{game}"}, str(tmp_path / path), range(8))[1]
+        np.testing.assert_allclose(returns, expected, rtol=2e-3)
     shutil.rmtree(tmp_path / "algorithm/env_runner")  # as an offline algorithm writes it
     if connector is MeanStdFilter:
         with pytest.raises(UserError, match="MeanStdFilter, whose statistics it lacks"):
             play_cell({"game": f"gymnasium:{game}"}, str(tmp_path / "algorithm"))
     else:
-        found = play_cell({"game": f"gymnasium:{game}"}, str(tmp_path / "algorithm"), range(8))[1]
-        np.testing.assert_allclose(found, expected, rtol=2e-3)
+        returns = play_cell({"game": f"gymnasium:{game}"}, str(tmp_path / "algorithm"), range(8))[1]
+        np.testing.assert_allclose(returns, expected, rtol=2e-3)
+
+
+def test_the_private_names_that_loading_uses_are_in_a_checkpoint(tmp_path):
+    trained("CartPole-v1", tmp_path, MeanStdFilter).stop()
+    (config,), _ = pickle.loads((tmp_path / rllib.CONSTRUCTOR_FILE).read_bytes())[rllib.CONSTRUCTOR_KEY]
+    assert isinstance(config[rllib.TO_MODULE_FACTORY](), MeanStdFilter) and config[rllib.TO_ENV_FACTORY] is None
+    connectors = EnvToModulePipeline.from_checkpoint(tmp_path / "env_runner/env_to_module_connector").connectors
+    assert list(getattr(connectors[0], rllib.FILTERS_ATTRIBUTE)) == [None]
 
 
 def test_an_algorithm_with_only_remote_env_runners_keeps_its_filter(tmp_path):

@@ -18,6 +18,7 @@ from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from mgce_ray import UserError
+from mgce_ray.policies.checkpoints.sb3_models import PRIVATE_NAMES
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 PENDULUM = {"game": "gymnasium:Pendulum-v1", "horizon": 30}
@@ -72,6 +73,12 @@ def test_returns_match_predict(tmp_path, algorithm, policy, scenario):
         model.policy.action_net.weight.data *= 100  # as initialised, its actions hardly depend on its input
     model.save(tmp_path / "model.zip")
     assert ours(scenario, tmp_path / "model.zip") == pytest.approx(plain_returns(model, scenario), abs=1e-3)
+
+
+@pytest.mark.parametrize("algorithm", [A2C, DQN])
+def test_the_private_names_that_loading_uses_exist(algorithm):
+    model = algorithm("MlpPolicy", make(CARTPOLE))
+    assert [name for name in PRIVATE_NAMES if not hasattr(model, name)] == []
 
 
 def test_statistics_are_found_applied_and_frozen(tmp_path):

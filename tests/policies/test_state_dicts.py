@@ -15,7 +15,7 @@ from helpers import play_cell, write_study
 
 from mgce_ray import UserError
 from mgce_ray.common.user_code import import_reference
-from mgce_ray.core.study_file import find_study, read_study
+from mgce_ray.core.study_file import load_play_study
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 HERE = Path(__file__).parent
@@ -24,8 +24,12 @@ CARTPOLE, PENDULUM = "CartPole-v1", "Pendulum-v1"
 
 def built(name, game=CARTPOLE, seed=0):
     torch.manual_seed(seed)
-    kind = import_reference(f"weight_classes:{name}", str(HERE))
-    return kind(4, gymnasium.make(game).action_space) if name == "Values" else kind(gymnasium.make_vec(game))
+    network_class = import_reference(f"weight_classes:{name}", str(HERE))
+    return (
+        network_class(4, gymnasium.make(game).action_space)
+        if name == "Values"
+        else network_class(gymnasium.make_vec(game))
+    )
 
 
 @torch.no_grad()
@@ -55,8 +59,8 @@ def test_cleanrls_classes_play_greedily_unless_asked_to_sample(tmp_path, name, g
 
 
 def test_a_method_that_samples_is_masked(tmp_path):
-    kind = import_reference("weight_classes:Discrete", str(HERE))
-    torch.save(kind(gymnasium.vector.SyncVectorEnv([toys.Toy])).state_dict(), tmp_path / "agent.pt")
+    network_class = import_reference("weight_classes:Discrete", str(HERE))
+    torch.save(network_class(gymnasium.vector.SyncVectorEnv([toys.Toy])).state_dict(), tmp_path / "agent.pt")
     strategy = {"policy": str(tmp_path / "agent.pt"), "network": "weight_classes:Discrete"}
     assert set(play_cell({"game": "toys:Masked", "params": {"where": "info"}}, strategy, root=HERE)[1]) == {5}
 
@@ -108,9 +112,9 @@ def test_a_pattern_gives_each_file_the_class(tmp_path):
         torch.save(built("Discrete", seed=seed).state_dict(), tmp_path / f"step_{seed}.pt")
     scenario = {"game": f"gymnasium:{CARTPOLE}", "horizon": 40}
     strategies = {"ppo": {"policy": str(tmp_path / "*.pt"), "network": "weight_classes:Discrete"}}
-    study = read_study(find_study(write_study(tmp_path, scenarios={"s": scenario}, strategies=strategies)))
-    found = [play_cell(scenario, spec, range(8), HERE)[1].tolist() for spec in study.strategies.values()]
-    assert found == [plain_returns(built("Discrete", seed=seed)) for seed in (0, 1)]
+    study = load_play_study(write_study(tmp_path, scenarios={"s": scenario}, strategies=strategies))
+    returns = [play_cell(scenario, spec, range(8), HERE)[1].tolist() for spec in study.strategies.values()]
+    assert returns == [plain_returns(built("Discrete", seed=seed)) for seed in (0, 1)]
 
 
 def test_a_method_that_takes_no_batch_can_be_passed_over(tmp_path):

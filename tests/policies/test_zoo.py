@@ -1,14 +1,15 @@
 import subprocess
 import sys
+from functools import cache
 
 import pandas as pd
 import pytest
 from helpers import TESTS, play_cell
 
 from mgce_ray.core.cells import expand
-from mgce_ray.core.study_file import find_study, read_study
+from mgce_ray.core.study_file import load_play_study
 from mgce_ray.policies.catalog import ZOO
-from mgce_ray.policies.checkpoints.formats import training_record
+from mgce_ray.policies.learnt.training_record import training_record
 
 FILES = sorted(ZOO.glob("*/*.safetensors"))
 
@@ -20,14 +21,21 @@ def test_the_zoo_is_whole_small_and_trained_on_equal_budgets():
     assert (records.groupby("game")["steps"].nunique() == 1).all() and sum(f.stat().st_size for f in FILES) < 5e6
 
 
+@cache
+def first_scenarios(game):
+    """The first scenario of each of the game's families in its bundled study."""
+    cells = expand(load_play_study("pursuit" if game == "pursuit" else "mpe"))
+    return {c.scenario.family: c.scenario.spec for c in reversed(cells) if c.scenario.spec.game == game}.values()
+
+
+@cache
+def scores(game, policy):
+    return pd.concat(pd.Series(play_cell(spec.model_dump(), policy, range(100))[1]) for spec in first_scenarios(game))
+
+
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}-{file.stem}")
 def test_every_policy_beats_random(file):
-    cells = expand(read_study(find_study("pursuit" if file.stem == "pursuit" else "mpe")))
-    families = {c.scenario.family: c.scenario.spec for c in reversed(cells) if c.scenario.spec.game == file.stem}
-    zoo, random = (
-        pd.concat(pd.Series(play_cell(spec.model_dump(), policy, range(100))[1]) for spec in families.values())
-        for policy in (f"zoo:{file.parent.name}", "random")
-    )
+    zoo, random = scores(file.stem, f"zoo:{file.parent.name}"), scores(file.stem, "random")
     assert zoo.mean() - 2 * zoo.sem() > random.mean() + 2 * random.sem()
 
 

@@ -1,6 +1,7 @@
 """What the built-in games share: buffers, action decoding, and dropping finished episodes.
 
 Arrays are [feature, episode], so that loops over episodes vectorise. The first `live` columns are in play.
+In every kernel, `e` is such a column.
 """
 
 from abc import abstractmethod
@@ -24,7 +25,7 @@ class GameParams(Spec):
 
 @dataclass(frozen=True, eq=False)
 class Team:
-    """Agents with the same body and senses."""
+    """Agents with the same spaces. Their actions are decoded to controls, such as forces, which the rules read."""
 
     agents: Agents
     observation_size: int
@@ -35,11 +36,13 @@ class Team:
     @cached_property
     def spaces(self) -> tuple[Space, tuple[Space, ...]]:
         continuous = spaces.Box(self.low, 1.0, (len(self.effects),), np.float32)
-        seen = spaces.Box(-np.inf, np.inf, (self.observation_size,), np.float32)
-        return seen, (continuous, spaces.Discrete(len(self.moves)))
+        observed = spaces.Box(-np.inf, np.inf, (self.observation_size,), np.float32)
+        return observed, (continuous, spaces.Discrete(len(self.moves)))
 
 
 class Disc(NamedTuple):
+    """A circle in a picture of the game."""
+
     x: float
     y: float
     radius: float
@@ -47,16 +50,20 @@ class Disc(NamedTuple):
 
 
 class KernelArena(Arena):
-    """A game whose rules are numba kernels over `state`."""
+    """A game whose rules are numba kernels over `state`.
+
+    A subclass's module docstring is the game's description in scenario embeddings, so rewording it changes them.
+    """
 
     Params: ClassVar[type[GameParams]]
+    truncates_at_horizon = True
 
     def __init__(self, params: GameParams, teams: list[Team], state_size: int) -> None:
         self.teams, self.horizon, self.live = teams, params.horizon, 0
         self.agents = tuple(agent for team in teams for agent in team.agents)
         self._team_of = {agent: team for team in teams for agent in team.agents}
         self._numbers = {agent: n for n, agent in enumerate(self.agents)}
-        self._seated: dict[Agents, np.ndarray] = {}
+        self._seat_numbers: dict[Agents, np.ndarray] = {}
         self.stop_on_success, self._state_size = params.stop_on_success, state_size
         self.state = np.empty((state_size, 0))
 
@@ -89,23 +96,23 @@ class KernelArena(Arena):
         self.state[:] = 0
         self.streams = start_streams(seeds, "game")
         self.live, self.clock = episodes, 0
-        self._episodes = np.arange(episodes)
-        self._earned, self._won = np.zeros((agents, episodes)), np.zeros(episodes, np.bool_)
-        self._results = np.zeros((agents + 2, episodes))
+        self._episodes = np.arange(episodes)  # the episode in each column
+        self._earned, self._succeeded = np.zeros((agents, episodes)), np.zeros(episodes, np.bool_)
+        self._results = np.zeros((agents + 2, episodes))  # each agent's return, then the steps and the success
         self._turns: dict[Agents, Turn] = {}
         self._place()
 
     def observe(self, agents: Agents) -> Turn:
-        turn = self._turns.get(agents) or self._lay_out(agents)
+        turn = self._turns.get(agents) or self._allocate_turn(agents)
         columns = turn.observations.T
         for n, agent in enumerate(agents):
             self._sense(self._numbers[agent], columns, n * self.live)
         return turn
 
     def submit(self, agents: Agents, actions: np.ndarray) -> None:
-        if agents not in self._seated:
-            self._seated[agents] = np.array([self._numbers[agent] for agent in agents])
-        team, numbers = self._team_of[agents[0]], self._seated[agents]
+        if agents not in self._seat_numbers:
+            self._seat_numbers[agents] = np.array([self._numbers[agent] for agent in agents])
+        team, numbers = self._team_of[agents[0]], self._seat_numbers[agents]
         if actions.ndim == 1:
             _decode_discrete(actions, numbers, team.moves, self.controls)
         else:
@@ -118,11 +125,11 @@ class KernelArena(Arena):
     def settle(self) -> None:
         """Count the step's rewards, and retire the episodes that it ended."""
         self.clock += 1
-        _accumulate(self.rewards, self.solved, self._earned, self._won, self.live)
-        over = self.clock == self.horizon
-        if over or self.stop_on_success:
-            tallies = (self._episodes, self._earned, self._won, self._results)
-            live = _retire(self.state, self.streams, *tallies, self.live, self.clock, over)
+        _accumulate(self.rewards, self.solved, self._earned, self._succeeded, self.live)
+        at_horizon = self.clock == self.horizon
+        if at_horizon or self.stop_on_success:
+            records = (self._episodes, self._earned, self._succeeded, self._results)
+            live = _retire(self.state, self.streams, *records, self.live, self.clock, at_horizon)
             if live != self.live:
                 self.live, self._turns = live, {}
 
@@ -138,7 +145,7 @@ class KernelArena(Arena):
         earned[:, self._episodes[: self.live]] = self._earned[numbers, : self.live]
         return earned
 
-    def _lay_out(self, agents: Agents) -> Turn:
+    def _allocate_turn(self, agents: Agents) -> Turn:
         size, capacity = self._team_of[agents[0]].observation_size, self.state.shape[1]
         if agents not in self._buffers:
             self._buffers[agents] = np.empty(size * len(agents) * capacity, np.float32)
@@ -152,55 +159,55 @@ class KernelArena(Arena):
 def _decode_discrete(actions: np.ndarray, agents: np.ndarray, moves: np.ndarray, controls: np.ndarray) -> None:
     live = len(actions) // len(agents)
     for n, agent in enumerate(agents):
-        given = actions[n * live :]
+        chosen = actions[n * live :]
         for control in range(moves.shape[1]):
             out = controls[agent, control]
             for e in range(live):
-                out[e] = moves[np.uint64(given[e]), control]
+                out[e] = moves[np.uint64(chosen[e]), control]
 
 
 @kernel
 def _decode_continuous(
     actions: np.ndarray, agents: np.ndarray, low: float, effects: np.ndarray, controls: np.ndarray
 ) -> None:
-    live, least, most = actions.shape[1] // len(agents), np.float32(low), np.float32(1)
+    live, lowest, highest = actions.shape[1] // len(agents), np.float32(low), np.float32(1)
     for n, agent in enumerate(agents):
         for control in range(effects.shape[1]):
             out = controls[agent, control]
             for e in range(live):
                 out[e] = 0.0
             for component in range(len(effects)):
-                effect, given = effects[component, control], actions[component, n * live :]
+                effect, chosen = effects[component, control], actions[component, n * live :]
                 for e in range(live if effect else 0):
-                    out[e] += effect * min(max(given[e], least), most)
+                    out[e] += effect * min(max(chosen[e], lowest), highest)
 
 
 @kernel
-def _accumulate(rewards: np.ndarray, solved: np.ndarray, earned: np.ndarray, won: np.ndarray, live: int) -> None:
+def _accumulate(rewards: np.ndarray, solved: np.ndarray, earned: np.ndarray, succeeded: np.ndarray, live: int) -> None:
     for agent in range(len(rewards)):
         total, reward = earned[agent], rewards[agent]
         for e in range(live):
             total[e] += reward[e]
     for e in range(live):
-        won[e] |= solved[e]
+        succeeded[e] |= solved[e]
 
 
 @kernel
 def _retire(
-    state: np.ndarray, streams: np.ndarray, episodes: np.ndarray, earned: np.ndarray, won: np.ndarray,
-    results: np.ndarray, live: int, clock: int, over: bool,
+    state: np.ndarray, streams: np.ndarray, episodes: np.ndarray, earned: np.ndarray, succeeded: np.ndarray,
+    results: np.ndarray, live: int, clock: int, at_horizon: bool,
 ) -> int:  # fmt: skip
     """Record the finished episodes, and fill each gap with the last live one."""
     for e in range(live - 1, -1, -1):
-        if over or won[e]:
+        if at_horizon or succeeded[e]:
             for agent in range(len(earned)):
                 results[agent, episodes[e]] = earned[agent, e]
-            results[-2, episodes[e]], results[-1, episodes[e]] = clock, won[e]
+            results[-2, episodes[e]], results[-1, episodes[e]] = clock, succeeded[e]
             live -= 1
             if e != live:
                 for row in range(len(state)):
                     state[row, e] = state[row, live]
                 for agent in range(len(earned)):
                     earned[agent, e] = earned[agent, live]
-                streams[e], episodes[e], won[e] = streams[live], episodes[live], won[live]
+                streams[e], episodes[e], succeeded[e] = streams[live], episodes[live], succeeded[live]
     return live

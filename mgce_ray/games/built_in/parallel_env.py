@@ -11,13 +11,38 @@ from PIL import Image, ImageDraw
 from mgce_ray.games.built_in.kernel_arena import Disc
 from mgce_ray.games.catalog import built_in
 
-PIXELS = 448
+PIXELS = 448  # the side of a picture: twice the 224 that most image encoders take
+MIN_EXTENT = 1.2  # a picture shows at least ± this, a little more than the square within ±1
 
 
 def parallel_env(
     game: str, continuous_actions: bool = False, render_mode: str | None = "rgb_array", **params: Any
 ) -> ParallelEnv:
-    """A built-in game, with the parameters that a study would give it."""
+    """A built-in game as a PettingZoo `ParallelEnv`, for training or watching with other tools.
+
+    Args:
+        game: `pursuit`, `spread`, `speaker_listener` or `tag`.
+        continuous_actions: whether each agent's action space is a `Box`, rather than `Discrete`.
+        render_mode: reported as the environment's `render_mode`. `render()` always returns an RGB array.
+        **params: the game's own parameters, as a scenario's `params` would give them.
+
+    Returns:
+        The environment. `reset(seed=...)` with the seed of one of a run's episodes gives that episode's start. On the
+        last step, each agent's info has `is_success`.
+
+    Raises:
+        UserError: if there is no such game, or a parameter is unknown or out of range.
+
+    Example:
+        >>> import mgce_ray
+        >>> env = mgce_ray.parallel_env("spread", agents=2)
+        >>> observations, infos = env.reset(seed=0)
+        >>> env.agents, observations["agent_0"].shape
+        (['agent_0', 'agent_1'], (12,))
+        >>> observations, rewards, terminated, truncated, infos = env.step({"agent_0": 1, "agent_1": 0})
+        >>> terminated
+        {'agent_0': False, 'agent_1': False}
+    """
     return BuiltInEnv(game, continuous_actions, render_mode, params)
 
 
@@ -28,8 +53,11 @@ class BuiltInEnv(ParallelEnv):
         self.possible_agents = list(self.arena.agents)
         self.agents: list[str] = []
         spaces = {agent: copy.deepcopy(self.arena.spaces(agent)) for agent in self.possible_agents}
-        self.observation_spaces = {agent: seen for agent, (seen, _) in spaces.items()}
-        self.action_spaces = {agent: kinds[not continuous_actions] for agent, (_, kinds) in spaces.items()}
+        self.observation_spaces = {agent: observed for agent, (observed, _) in spaces.items()}
+        self.action_spaces = {
+            agent: continuous if continuous_actions else discrete
+            for agent, (_, (continuous, discrete)) in spaces.items()
+        }
         self._seeds = np.random.default_rng()
 
     def observation_space(self, agent: str) -> Space:
@@ -62,13 +90,14 @@ class BuiltInEnv(ParallelEnv):
             arena.submit((agent,), action)
         arena.advance()
         observations, rewards = self._observations(), dict(zip(agents, arena.rewards[:, 0].tolist(), strict=True))
-        won = bool(arena.solved[0]) and arena.stop_on_success
+        terminated = bool(arena.solved[0]) and arena.stop_on_success
         arena.settle()
         infos: dict[str, Any] = {agent: {} for agent in agents}
         if not arena.live:
             self.agents = []
             infos = {agent: {"is_success": bool(arena.outcomes((agent,)).success[0])} for agent in agents}
-        return observations, rewards, dict.fromkeys(agents, won), dict.fromkeys(agents, not (arena.live or won)), infos
+        truncated = not (arena.live or terminated)
+        return observations, rewards, dict.fromkeys(agents, terminated), dict.fromkeys(agents, truncated), infos
 
     def render(self) -> np.ndarray:
         """An RGB image, seen from above."""
@@ -79,7 +108,8 @@ class BuiltInEnv(ParallelEnv):
 
 
 def draw(discs: list[Disc]) -> np.ndarray:
-    extent = max(1.2, *(max(abs(disc.x), abs(disc.y)) + disc.radius for disc in discs))
+    """An RGB image of the discs, zoomed out until all of them fit."""
+    extent = max(MIN_EXTENT, *(max(abs(disc.x), abs(disc.y)) + disc.radius for disc in discs))
     image = Image.new("RGB", (PIXELS, PIXELS), "white")
     canvas, middle, zoom = ImageDraw.Draw(image), PIXELS / 2, PIXELS / 2 / extent
     canvas.rectangle([middle - zoom, middle - zoom, middle + zoom, middle + zoom], outline="lightgray", width=2)

@@ -38,8 +38,12 @@ FLEE, DODGE, PATROL, HIDE = range(4)
 PURSUERS = EVADER = 3  # the evader is the body after the pursuers
 SPEED = 0.05  # a pursuer's, per step
 AGILITY = 0.5  # the share of the gap to the commanded velocity that a step closes
-ALARM = 0.4  # the distance at which a hiding or dodging evader reacts
-START_GAP = 0.9
+ALARM_DISTANCE = 0.4  # the distance at which a hiding or dodging evader reacts
+START_GAP = 0.9  # the least distance between a pursuer and the evader at the start
+EVADER_RANGE = 0.8  # the evader's start and its waypoints lie within ± this
+WAYPOINT_RADIUS, NEW_WAYPOINT_CHANCE = 0.2, 0.02  # it picks a new waypoint on arriving, or by chance in any step
+TERRAIN_SALT = 0x5851F42D4C957F2D  # any constant would do, but another would move every obstacle
+DRAWN_RADIUS = 0.04  # of a body in pictures; the rules treat bodies as points
 AXES = np.concatenate([np.eye(3), -np.eye(3)])
 CORNERS = np.array([(x, y, z) for x in (1, -1) for y in (1, -1) for z in (1, -1)]) / math.sqrt(3)
 RAYS = np.concatenate([AXES, CORNERS])
@@ -47,7 +51,15 @@ RAYS = np.concatenate([AXES, CORNERS])
 # Rows of the state. Body b's position starts at row 6b, and its velocity at 6b + 3.
 WAYPOINT, SEEN, OBSTACLES = 24, 27, 28
 # Rows of an observation. Other bodies' positions are relative; velocities are in units of SPEED.
-OWN_AT, OWN_VELOCITY, EVADER_AT, EVADER_VELOCITY, EVADER_SEEN, MATES_AT, RAYS_AT = 0, 3, 6, 9, 12, 13, 19
+SELF_POSITION, SELF_VELOCITY, EVADER_POSITION, EVADER_VELOCITY, EVADER_SEEN, MATE_POSITIONS, RAY_READINGS = (
+    0,
+    3,
+    6,
+    9,
+    12,
+    13,
+    19,
+)
 
 
 class PursuitParams(GameParams):
@@ -64,6 +76,8 @@ class PursuitParams(GameParams):
 
 
 class Rules(NamedTuple):
+    """The parameters in a form that kernels can take."""
+
     horizon: int
     evader: int
     evader_speed: float
@@ -80,15 +94,17 @@ class Pursuit(KernelArena):
 
     def __init__(self, params: PursuitParams) -> None:
         agents = tuple(f"pursuer_{n}" for n in range(PURSUERS))
-        team = Team(agents, RAYS_AT + len(RAYS), -1.0, np.eye(3), np.concatenate([np.zeros((1, 3)), AXES]))
+        team = Team(agents, RAY_READINGS + len(RAYS), -1.0, np.eye(3), np.concatenate([np.zeros((1, 3)), AXES]))
         super().__init__(params, [team], OBSTACLES + 3 * params.obstacles)
         values = params.model_dump(include=set(Rules._fields))
         self.rules = Rules(**values | {"evader": get_args(Evader).index(params.evader)})
 
     def discs(self) -> list[Disc]:
-        things = [(row, self.rules.obstacle_radius, "dimgray") for row in range(OBSTACLES, len(self.state), 3)]
-        things += [(6 * n, 0.04, "royalblue") for n in range(PURSUERS)] + [(6 * EVADER, 0.04, "orangered")]
-        return [Disc(self.state[row, 0], self.state[row + 1, 0], radius, colour) for row, radius, colour in things]
+        circles = [(row, self.rules.obstacle_radius, "dimgray") for row in range(OBSTACLES, len(self.state), 3)]
+        circles += [(6 * n, DRAWN_RADIUS, "royalblue") for n in range(PURSUERS)] + [
+            (6 * EVADER, DRAWN_RADIUS, "orangered")
+        ]
+        return [Disc(self.state[row, 0], self.state[row + 1, 0], radius, colour) for row, radius, colour in circles]
 
     def _place(self) -> None:
         _place(self.state, self.streams, self.rules)
@@ -104,16 +120,16 @@ class Pursuit(KernelArena):
 @kernel
 def _place(state: np.ndarray, streams: np.ndarray, rules: Rules) -> None:
     for e in range(state.shape[1]):
-        evader = random_point(streams, e, 0.8)
+        evader = random_point(streams, e, EVADER_RANGE)
         store(state, 6 * EVADER, e, evader)
-        store(state, WAYPOINT, e, random_point(streams, e, 0.8))
+        store(state, WAYPOINT, e, random_point(streams, e, EVADER_RANGE))
         for pursuer in range(PURSUERS):
             start = evader
             while length(sub(start, evader)) < START_GAP:
                 start = random_point(streams, e, 1.0)
             store(state, 6 * pursuer, e, start)
         # Obstacles have a stream of their own, so that adding them changes nothing else about an episode.
-        terrain = streams[e : e + 1] ^ np.uint64(0x5851F42D4C957F2D)
+        terrain = streams[e : e + 1] ^ np.uint64(TERRAIN_SALT)
         for obstacle in range(rules.obstacles):
             store(state, OBSTACLES + 3 * obstacle, e, random_point(terrain, 0, 1 - rules.obstacle_radius))
         for body in range(PURSUERS + 1):
@@ -153,6 +169,7 @@ def _move(state: np.ndarray, e: int, body: int, command: Vector, rules: Rules) -
 
 @kernel
 def _pushed_out(state: np.ndarray, e: int, position: Vector, rules: Rules) -> Vector:
+    """`position`, moved to the surface of any obstacle that it lies in."""
     for obstacle in range(rules.obstacles):
         centre = load(state, OBSTACLES + 3 * obstacle, e)
         outward = sub(position, centre)
@@ -181,17 +198,17 @@ def _is_seen(state: np.ndarray, e: int, rules: Rules) -> bool:
 def _evade(state: np.ndarray, streams: np.ndarray, e: int, rules: Rules) -> Vector:
     """The evader's command: a direction, or zero."""
     here = load(state, 6 * EVADER, e)
-    if length(sub(load(state, WAYPOINT, e), here)) < 0.2 or uniform(streams, e) < 0.02:
-        store(state, WAYPOINT, e, random_point(streams, e, 0.8))
+    if length(sub(load(state, WAYPOINT, e), here)) < WAYPOINT_RADIUS or uniform(streams, e) < NEW_WAYPOINT_CHANCE:
+        store(state, WAYPOINT, e, random_point(streams, e, EVADER_RANGE))
     onward = unit(sub(load(state, WAYPOINT, e), here))
     if rules.evader == PATROL:
         return onward
-    away, threat = scale(here, 0.0), (9.0, 9.0, 9.0)
+    away, threat = scale(here, 0.0), (9.0, 9.0, 9.0)  # `threat` becomes the offset from the nearest pursuer
     for pursuer in range(PURSUERS):
         offset = sub(here, load(state, 6 * pursuer, e))
         away = add(away, unit(offset), 1 / (dot(offset, offset) + 1e-6))
         threat = offset if dot(offset, offset) < dot(threat, threat) else threat
-    alarmed = length(threat) < ALARM
+    alarmed = length(threat) < ALARM_DISTANCE
     if rules.evader == HIDE and not alarmed:
         return 0.0, 0.0, 0.0
     if rules.evader == DODGE:
@@ -203,6 +220,7 @@ def _evade(state: np.ndarray, streams: np.ndarray, e: int, rules: Rules) -> Vect
 
 @kernel
 def _wall_push(x: float) -> float:
+    """The walls' inverse-square repulsion along one axis. They act from just outside the cube, so it stays finite."""
     return 0.2 * (1 / (1.05 + x) ** 2 - 1 / (1.05 - x) ** 2)
 
 
@@ -210,17 +228,20 @@ def _wall_push(x: float) -> float:
 def _sense(state: np.ndarray, pursuer: int, out: np.ndarray, offset: int, live: int) -> None:
     end, seen = offset + live, state[SEEN]
     for axis in range(3):
-        own = state[6 * pursuer + axis]
-        at, moving = out[EVADER_AT + axis, offset:end], out[EVADER_VELOCITY + axis, offset:end]
+        position = state[6 * pursuer + axis]
+        relative, velocity = out[EVADER_POSITION + axis, offset:end], out[EVADER_VELOCITY + axis, offset:end]
         evader, evader_velocity = state[6 * EVADER + axis], state[6 * EVADER + 3 + axis]
         for e in range(live):
-            at[e], moving[e] = (evader[e] - own[e]) * seen[e], evader_velocity[e] * seen[e]
+            relative[e], velocity[e] = (evader[e] - position[e]) * seen[e], evader_velocity[e] * seen[e]
         for n in range(PURSUERS - 1):
-            at, mate = out[MATES_AT + 3 * n + axis, offset:end], state[6 * ((pursuer + 1 + n) % PURSUERS) + axis]
+            relative, mate = (
+                out[MATE_POSITIONS + 3 * n + axis, offset:end],
+                state[6 * ((pursuer + 1 + n) % PURSUERS) + axis],
+            )
             for e in range(live):
-                at[e] = mate[e] - own[e]
-    for row in range(7):
+                relative[e] = mate[e] - position[e]
+    for row in range(7):  # the pursuer's position and velocity, and then whether the evader is seen
         source = seen if row == 6 else state[6 * pursuer + row]
-        target = out[EVADER_SEEN if row == 6 else OWN_AT + row, offset:end]
+        target = out[EVADER_SEEN if row == 6 else SELF_POSITION + row, offset:end]
         for e in range(live):
             target[e] = source[e]

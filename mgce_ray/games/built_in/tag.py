@@ -14,18 +14,19 @@ from mgce_ray.games.arena import Agents, Outcomes
 from mgce_ray.games.built_in.particle_physics import (
     Body,
     Landmark,
+    ObservationTerm,
     ParticleArena,
     ParticleParams,
-    Reading,
     absolute,
     body_row,
     relative,
     squared_distances,
-)  # fmt: skip
+)
 from mgce_ray.games.rng import kernel
 
 PREY = "agent_0"
-ADVERSARY_RADIUS, PREY_RADIUS = 0.075, 0.05
+ADVERSARY_RADIUS, PREY_RADIUS = 0.075, 0.05  # these, the speeds and the rewards are mpe2's
+TOUCH_REWARD = 10.0
 
 
 class TagParams(ParticleParams):
@@ -40,42 +41,50 @@ class Tag(ParticleArena):
     params: TagParams
 
     def __init__(self, params: TagParams) -> None:
-        bodies = [Body(f"adversary_{n}", ADVERSARY_RADIUS, "orangered", 3.0, 1.0) for n in range(params.adversaries)]
-        bodies.append(Body(PREY, PREY_RADIUS, "seagreen", 4.0, params.prey_speed))
-        super().__init__(params, bodies, [Landmark(0.2, "black", collides=True, spread=0.9)] * params.landmarks)
+        bodies = [
+            Body(f"adversary_{n}", ADVERSARY_RADIUS, "orangered", acceleration=3.0, top_speed=1.0)
+            for n in range(params.adversaries)
+        ]
+        bodies.append(Body(PREY, PREY_RADIUS, "seagreen", acceleration=4.0, top_speed=params.prey_speed))
+        super().__init__(params, bodies, [Landmark(0.2, "black", collides=True, start_range=0.9)] * params.landmarks)
 
     def outcomes(self, agents: Agents) -> Outcomes:
         outcomes = super().outcomes(agents)
         return outcomes._replace(success=1 - outcomes.success) if agents == (PREY,) else outcomes
 
-    def _readings_of(self, agent: int) -> list[Reading]:
-        own, prey = self.body_rows[agent], self.body_rows[-1]
-        others = [row for row in self.body_rows if row != own]
-        readings = absolute(own + 2) + absolute(own) + relative(self.landmark_rows + others, own)
-        return readings if own == prey else readings + absolute(prey + 2)
+    def _observation_terms(self, agent: int) -> list[ObservationTerm]:
+        agent_row, prey = self.body_rows[agent], self.body_rows[-1]
+        others = [row for row in self.body_rows if row != agent_row]
+        terms = absolute(agent_row + 2) + absolute(agent_row) + relative(self.landmark_rows + others, agent_row)
+        return terms if agent_row == prey else terms + absolute(prey + 2)
 
-    def _judge(self) -> None:
-        _judge(self.state, self.rewards, self.solved, self.live, self.params.shaping)
+    def _compute_rewards(self) -> None:
+        _compute_rewards(self.state, self.rewards, self.solved, self.live, self.params.shaping)
 
 
 @kernel
-def _judge(state: np.ndarray, rewards: np.ndarray, solved: np.ndarray, live: int, shaping: float) -> None:
+def _compute_rewards(state: np.ndarray, rewards: np.ndarray, solved: np.ndarray, live: int, shaping: float) -> None:
     prey = len(rewards) - 1
-    squares, earned = np.empty(live), np.zeros(live)
+    squared, touch_rewards = np.empty(live), np.zeros(live)
     for adversary in range(prey):
-        squared_distances(state, body_row(adversary), body_row(prey), squares)
+        squared_distances(state, body_row(adversary), body_row(prey), squared)
         for e in range(live):
-            earned[e] += 10.0 if squares[e] < (ADVERSARY_RADIUS + PREY_RADIUS) ** 2 else 0.0
-            rewards[adversary, e] = -shaping * math.sqrt(squares[e])
+            touch_rewards[e] += TOUCH_REWARD if squared[e] < (ADVERSARY_RADIUS + PREY_RADIUS) ** 2 else 0.0
+            rewards[adversary, e] = -shaping * math.sqrt(squared[e])
     for adversary in range(prey):
         for e in range(live):
-            rewards[adversary, e] += earned[e]
+            rewards[adversary, e] += touch_rewards[e]
     for e in range(live):
-        rewards[prey, e] = -earned[e] - _stray(state[body_row(prey), e]) - _stray(state[body_row(prey) + 1, e])
-        solved[e] = earned[e] > 0
+        rewards[prey, e] = (
+            -touch_rewards[e]
+            - _boundary_penalty(state[body_row(prey), e])
+            - _boundary_penalty(state[body_row(prey) + 1, e])
+        )
+        solved[e] = touch_rewards[e] > 0
 
 
 @kernel
-def _stray(coordinate: float) -> float:
+def _boundary_penalty(coordinate: float) -> float:
+    """mpe2's penalty for leaving the square."""
     x = abs(coordinate)
     return max(10 * (x - 0.9), 0.0) if x < 1 else min(math.exp(2 * x - 2), 10.0)

@@ -14,12 +14,12 @@ from torch.overrides import TorchFunctionMode
 
 from mgce_ray.games.space_batches import choice_sizes
 
-_USUAL_NAMES = ("get_action_and_value", "get_action", "act")
+_ACTION_METHODS = ("get_action_and_value", "get_action", "act")  # as CleanRL and most other scripts name them
 
 
 def default_method(module: torch.nn.Module) -> str | None:
-    """The first method with a usual name that needs only observations."""
-    for name in _USUAL_NAMES:
+    """The first of `_ACTION_METHODS` that the module has and that needs only observations."""
+    for name in _ACTION_METHODS:
         method: Any = getattr(module, name, None)  # an `act` that is no method is the activation function
         parameters = inspect.signature(method).parameters.values() if inspect.ismethod(method) else ()
         if sum(parameter.default is parameter.empty for parameter in parameters) == 1:
@@ -28,18 +28,18 @@ def default_method(module: torch.nn.Module) -> str | None:
 
 
 class ActionMethod(torch.nn.Module):
-    """Returns the logits of the method's discrete choices, or else its actions."""
+    """A module whose output is the logits that the method sampled from, or its actions if they are continuous."""
 
     def __init__(self, module: torch.nn.Module, method: str, action_spaces: tuple[Space, ...], sample: bool) -> None:
         super().__init__()
         self.module, self._method, self._sample = module, method, sample
         choices = spaces.Discrete | spaces.MultiDiscrete
-        self._widths = [choice_sizes(space).sum() for space in action_spaces if isinstance(space, choices)]
+        self._logit_counts = [choice_sizes(space).sum() for space in action_spaces if isinstance(space, choices)]
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         with _InterceptedDraws(keep_noise=self._sample) as draws:
             result = getattr(self.module, self._method)(observations)
-        if sum(part.shape[-1] for part in draws.probabilities) in self._widths:
+        if sum(part.shape[-1] for part in draws.probabilities) in self._logit_counts:
             probabilities = torch.cat(draws.probabilities, -1)
             return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
         return torch.as_tensor(result[0] if isinstance(result, tuple) else result)
@@ -62,6 +62,10 @@ class _InterceptedDraws(TorchFunctionMode):
             return result
         if func is torch.normal and args:  # Normal.sample
             return result.zero_() + args[0]
-        if func in (torch.Tensor.normal_, torch.randn_like, torch.randn):  # Normal.rsample, and the same by hand
+        if func in (
+            torch.Tensor.normal_,
+            torch.randn_like,
+            torch.randn,
+        ):  # Normal.rsample, and noise that the method draws itself
             return result.zero_()
         return result

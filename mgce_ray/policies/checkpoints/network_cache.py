@@ -8,13 +8,13 @@ from typing import TypeVar
 from mgce_ray.common.hashing import hash_file
 
 Loaded = TypeVar("Loaded")
-KEPT = 32  # networks per format and process
+CACHE_SIZE = 32  # networks per format and process
 
 
 def cached_by_content(load: Callable[[Path], Loaded]) -> Callable[[Path], Loaded]:
-    """Decorates a function that loads a file or a folder."""
+    """Decorates a function that loads a file or a folder, so that it loads again only when the content changes."""
 
-    @lru_cache(maxsize=KEPT)
+    @lru_cache(maxsize=CACHE_SIZE)
     def load_version(path: Path, hashes: tuple[str, ...]) -> Loaded:
         return load(path)
 

@@ -1,4 +1,4 @@
-"""ONNX files."""
+"""Playing ONNX files with ONNX Runtime."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from mgce_ray.policies.network_policy import Input, Network, NetworkPolicy
 from mgce_ray.policies.policy import Policy
 
 
-def load_onnx(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
+def load_onnx(path: Path, spec: StrategySpec, seat: Seat, root: str) -> Policy:
     return NetworkPolicy(_network(path), spec, seat)
 
 
@@ -22,17 +22,18 @@ def _network(path: Path) -> Network:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # an actor has one core
-    options.log_severity_level = 3
+    options.log_severity_level = 3  # errors only
     cuda = [name for name in onnxruntime.get_available_providers() if wants_gpu() and name == "CUDAExecutionProvider"]
     session = onnxruntime.InferenceSession(path, options, providers=[*cuda, "CPUExecutionProvider"])
-    declared = session.get_inputs()
-    sizes = [tuple(size if isinstance(size, int) else None for size in given.shape) for given in declared]
-    inputs = [Input(given.name, shape[1:], _dtype(given.type)) for given, shape in zip(declared, sizes, strict=True)]
+    input_nodes = session.get_inputs()
+    shapes = [tuple(size if isinstance(size, int) else None for size in node.shape) for node in input_nodes]
+    inputs = [Input(node.name, shape[1:], _dtype(node.type)) for node, shape in zip(input_nodes, shapes, strict=True)]
 
     def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
-        return session.run(None, {i.name: np.ascontiguousarray(a) for i, a in zip(inputs, arrays, strict=True)})
+        feed = {node.name: np.ascontiguousarray(values) for node, values in zip(inputs, arrays, strict=True)}
+        return session.run(None, feed)
 
-    return Network(run, inputs, fixed_rows=sizes[0][0])
+    return Network(run, inputs, fixed_rows=shapes[0][0])
 
 
 def _dtype(name: str) -> np.dtype:

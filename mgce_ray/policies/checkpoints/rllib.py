@@ -3,6 +3,7 @@
 import inspect
 import pickle
 from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,46 +20,55 @@ from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unsqu
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
-from mgce_ray.games.space_batches import CHOICES, shape_of
+from mgce_ray.games.space_batches import shape_of
 from mgce_ray.policies.action_checks import checked_actions, matching_action_space
-from mgce_ray.policies.checkpoints.formats import rllib_algorithm
 from mgce_ray.policies.checkpoints.network_cache import cached_by_content
+from mgce_ray.policies.checkpoints.rllib_files import algorithm_folder
 from mgce_ray.policies.network_policy import OutputPolicy
 from mgce_ray.policies.policy import Policy
-from mgce_ray.policies.recurrent_state import Memory
+from mgce_ray.policies.recurrent_state import RecurrentState
+
+# Every private name of RLlib that this loader relies on. tests/policies/test_rllib.py looks for each in a checkpoint.
+CONSTRUCTOR_FILE = "class_and_ctor_args.pkl"  # in the folder of each saved component
+CONSTRUCTOR_KEY = "ctor_args_and_kwargs"  # in that file
+TO_MODULE_FACTORY, TO_ENV_FACTORY = "_env_to_module_connector", "_module_to_env_connector"  # in an algorithm's config
+FILTERS_ATTRIBUTE = "_filters"  # of a MeanStdFilter: its running statistics, by agent
 
 # The connectors that only arrange a batch, which `act` does for itself.
-_PLUMBING = {
+_BATCHING_CONNECTORS = {
     *("AddObservationsFromEpisodesToBatch", "AddStatesFromEpisodesToBatch", "AddTimeDimToBatchAndZeroPad"),
     *("AgentToModuleMapping", "BatchIndividualItems", "NumpyToTensor", "GetActions", "TensorToNumpy"),
     *("UnBatchToIndividualItems", "ModuleToAgentUnmapping", "RemoveSingleTsTimeRankFromBatch"),
     *("NormalizeAndClipActions", "ListifyDataForVectorEnv"),
 }
-# From observations and each row's agent, to observations.
-Step = Callable[[Batch, np.ndarray], Batch]
+# What a connector does: it takes observations and each row's agent, and returns observations.
+Preprocessor = Callable[[Batch, np.ndarray], Batch]
 
 
-def load_rllib(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
-    module, algorithm = _module(path), rllib_algorithm(path)
+def load_rllib(path: Path, spec: StrategySpec, seat: Seat, root: str) -> Policy:
+    module, algorithm = _module(path), algorithm_folder(path)
     if algorithm:
-        steps, unsquash = _connectors(algorithm, seat)
+        preprocessors, unsquash = _connectors(algorithm, seat)
     else:  # a module saved alone: RLlib's defaults
         needs_flat = isinstance(module.observation_space, spaces.Box) and not isinstance(
             seat.observation_space, spaces.Box
         )
-        steps, unsquash = [_flatten(seat)] if needs_flat else [], True
-    return RllibPolicy(module, steps, unsquash, spec, seat)
+        preprocessors, unsquash = [_flatten(seat)] if needs_flat else [], True
+    return RllibPolicy(module, preprocessors, unsquash, spec, seat)
 
 
 class RllibPolicy(OutputPolicy):
-    def __init__(self, module: Any, steps: list[Step], unsquash: bool, spec: StrategySpec, seat: Seat) -> None:
+    def __init__(
+        self, module: Any, preprocessors: list[Preprocessor], unsquash: bool, spec: StrategySpec, seat: Seat
+    ) -> None:
         super().__init__(spec, seat)
-        self._module, self._steps, self._unsquash = module, steps, unsquash
-        own, given = module.observation_space, seat.observation_space
-        flat = any(step.__name__ == "flatten" for step in steps)
-        if shape_of(own) != ((spaces.flatdim(given),) if flat else shape_of(given)):
+        self._module, self._steps, self._unsquash = module, preprocessors, unsquash
+        trained, observed = module.observation_space, seat.observation_space
+        flat = any(preprocess.__name__ == "flatten" for preprocess in preprocessors)
+        if shape_of(trained) != ((spaces.flatdim(observed),) if flat else shape_of(observed)):
             raise UserError(
-                f"it was trained on observations of shape {shape_of(own)}, but the game's have shape {shape_of(given)}."
+                f"it was trained on observations of shape {shape_of(trained)}, "
+                f"but the game's have shape {shape_of(observed)}."
             )
         self._space = matching_action_space(module.action_space, seat, spec.rescale)
 
@@ -66,17 +76,19 @@ class RllibPolicy(OutputPolicy):
         super().start(seeds)
         self._agents = np.repeat(self.seat.agents, len(seeds))
         rows, initial = len(self._agents), self._module.get_initial_state()
-        self._memory = Memory(tree.map_structure(lambda s: torch.as_tensor(s).expand(rows, *s.shape), initial), rows)
+        self._state = RecurrentState(
+            tree.map_structure(lambda s: torch.as_tensor(s).expand(rows, *s.shape), initial), rows
+        )
 
     def act(self, turn: Turn) -> Batch:
         observations = turn.observations
-        for step in self._steps:
-            observations = step(observations, self._agents[turn.slots])
+        for preprocess in self._steps:
+            observations = preprocess(observations, self._agents[turn.slots])
         outputs = self._forward(tree.map_structure(_tensor, observations), turn.slots)
         logits: Any = outputs.get("action_dist_inputs")
         if "actions" in outputs:
             actions = outputs["actions"]
-        elif isinstance(self._space, CHOICES[:2]):
+        elif isinstance(self._space, spaces.Discrete | spaces.MultiDiscrete):
             return self.from_logits(self._space, logits.numpy(), turn)
         else:
             distribution = self._module.get_inference_action_dist_cls().from_logits(logits)
@@ -91,8 +103,8 @@ class RllibPolicy(OutputPolicy):
         if not self._module.is_stateful():
             return self._module.forward_inference({"obs": observations})
         one_step = tree.map_structure(lambda part: part[:, None], observations)
-        outputs = self._module.forward_inference({"obs": one_step, "state_in": self._memory.read(slots)})
-        self._memory.write(slots, outputs.pop("state_out"))
+        outputs = self._module.forward_inference({"obs": one_step, "state_in": self._state.read(slots)})
+        self._state.write(slots, outputs.pop("state_out"))
         return tree.map_structure(lambda part: part[:, 0], outputs)
 
 
@@ -102,70 +114,80 @@ def _tensor(values: np.ndarray) -> torch.Tensor:
 
 @cached_by_content
 def _module(path: Path) -> Any:
-    folder = path / "learner_group/learner/rl_module" if rllib_algorithm(path) == path else path
-    if not (folder / "class_and_ctor_args.pkl").is_file():
+    folder = path / "learner_group/learner/rl_module" if algorithm_folder(path) == path else path
+    if not (folder / CONSTRUCTOR_FILE).is_file():
         raise UserError(
             "this folder holds no RLModule and no RL Zoo run. Name a checkpoint that RLlib's new API stack wrote, "
             "or a file."
         )
-    inner = sorted(state.parent for state in folder.glob("*/module_state.*"))
-    if len(inner) > 1:
-        raise UserError(f"it holds several modules: {listing(m.name for m in inner)}. Name one, such as {inner[0]}.")
-    return RLModule.from_checkpoint(inner[0] if inner else folder).eval()  # type: ignore[attr-defined]
+    modules = sorted(state.parent for state in folder.glob("*/module_state.*"))
+    if len(modules) > 1:
+        raise UserError(
+            f"it holds several modules: {listing(module.name for module in modules)}. Name one, such as {modules[0]}."
+        )
+    return RLModule.from_checkpoint(modules[0] if modules else folder).eval()  # type: ignore[attr-defined]
 
 
-def _connectors(algorithm: Path, seat: Seat) -> tuple[list[Step], bool]:
-    """The steps from the game's observations to the module's, and whether its actions lie in [−1, 1]."""
+def _connectors(algorithm: Path, seat: Seat) -> tuple[list[Preprocessor], bool]:
+    """What turns the game's observations into the module's, and whether its actions lie in [−1, 1]."""
     # An algorithm with no local env runner saves its connectors at the top; an offline one, at most for evaluation.
     folders = (algorithm / "env_runner", algorithm, algorithm / "eval_env_runner")
     runner = next((folder for folder in folders if (folder / "env_to_module_connector").is_dir()), None)
     to_module, to_env, unsquash = _saved_connectors(runner) if runner else _configured_connectors(algorithm)
-    steps = []
+    preprocessors = []
     for connector in to_module:
         if type(connector).__name__ == "FlattenObservations":
-            steps.append(_flatten(seat))
+            preprocessors.append(_flatten(seat))
         elif type(connector).__name__ != "MeanStdFilter":
-            _require_plumbing(type(connector))
+            _require_batching_only(type(connector))
         elif runner:
-            steps.append(_normalise(connector))
+            preprocessors.append(_normalise(connector))
         else:
             raise UserError("it was trained with a MeanStdFilter, whose statistics it lacks. Restore env_runner/.")
-    for kind in to_env:
-        _require_plumbing(kind)
-    return steps, unsquash
+    for connector_class in to_env:
+        _require_batching_only(connector_class)
+    return preprocessors, unsquash
 
 
 def _saved_connectors(runner: Path) -> tuple[list[Any], list[type], bool]:
-    """Those before the module, the classes of those after it, and whether actions are normalised."""
-    before = EnvToModulePipeline.from_checkpoint(runner / "env_to_module_connector").connectors
-    after = _constructor_arguments(runner / "module_to_env_connector")[1]["connectors"]
-    return before, [kind for kind, _, _ in after], any(options.get("normalize_actions") for _, _, options in after)
+    """The connectors before the module, the classes of those after it, and whether actions are normalised."""
+    to_module = EnvToModulePipeline.from_checkpoint(runner / "env_to_module_connector").connectors
+    to_env = _constructor_arguments(runner / "module_to_env_connector")[1]["connectors"]
+    return (
+        to_module,
+        [connector_class for connector_class, _, _ in to_env],
+        any(options.get("normalize_actions") for _, _, options in to_env),
+    )
 
 
 def _configured_connectors(algorithm: Path) -> tuple[list[Any], list[type], bool]:
-    """The same, built anew from the algorithm's configuration."""
+    """As `_saved_connectors`, but built anew from the algorithm's configuration."""
     config = _constructor_arguments(algorithm)[0][0]
 
     def build(name: str) -> list[Any]:
         factory = config.get(name)  # it takes the game, its spaces and a device, or the first of them
-        return list(force_list(factory(*[None] * len(inspect.signature(factory).parameters)))) if factory else []
+        if not factory:
+            return []
+        arguments = [None] * len(inspect.signature(factory).parameters)
+        return list(force_list(factory(*arguments)))
 
-    after = [type(connector) for connector in build("_module_to_env_connector")]
-    return build("_env_to_module_connector"), after, config["normalize_actions"]
+    to_env = [type(connector) for connector in build(TO_ENV_FACTORY)]
+    return build(TO_MODULE_FACTORY), to_env, config["normalize_actions"]
 
 
 def _constructor_arguments(folder: Path) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    return pickle.loads((folder / "class_and_ctor_args.pkl").read_bytes())["ctor_args_and_kwargs"]
+    return pickle.loads((folder / CONSTRUCTOR_FILE).read_bytes())[CONSTRUCTOR_KEY]
 
 
-def _require_plumbing(kind: type) -> None:
-    if kind.__name__ not in _PLUMBING:
+def _require_batching_only(connector_class: type) -> None:
+    if connector_class.__name__ not in _BATCHING_CONNECTORS:
         raise UserError(
-            f"it was trained with the connector {kind.__name__}, which is not supported. Wrap it in a Python policy."
+            f"it was trained with the connector {connector_class.__name__}, which is not supported. "
+            "Wrap it in a Python policy."
         )
 
 
-def _flatten(seat: Seat) -> Step:
+def _flatten(seat: Seat) -> Preprocessor:
     structure = get_base_struct_from_space(seat.observation_space)
 
     def flatten(observations: Batch, agents: np.ndarray) -> Batch:
@@ -174,19 +196,19 @@ def _flatten(seat: Seat) -> Step:
     return flatten
 
 
-def _normalise(connector: Any) -> Step:
-    filters = {agent if agent is None else str(agent): own for agent, own in connector._filters.items()}
+def _normalise(connector: Any) -> Preprocessor:
+    filters = {
+        agent if agent is None else str(agent): agent_filter
+        for agent, agent_filter in getattr(connector, FILTERS_ATTRIBUTE).items()
+    }
 
     def normalise(observations: Batch, agents: np.ndarray) -> Batch:
         if None in filters:
             return filters[None](observations, update=False)
-        # An agent's rows are contiguous.
-        parts = [
-            filters[agent](
-                tree.map_structure(lambda values, rows=agents == agent: values[rows], observations), update=False
-            )
-            for agent in dict.fromkeys(agents)
-        ]
+        parts = []
+        for agent in dict.fromkeys(agents):  # an agent's rows are contiguous, so joining the parts keeps their order
+            of_agent = tree.map_structure(itemgetter(agents == agent), observations)
+            parts.append(filters[agent](of_agent, update=False))
         return tree.map_structure(lambda *values: np.concatenate(values), *parts)
 
     return normalise

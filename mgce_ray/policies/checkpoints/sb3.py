@@ -20,22 +20,23 @@ from mgce_ray.policies.frame_stack import with_frame_stack
 from mgce_ray.policies.network_policy import OutputPolicy
 from mgce_ray.policies.observation_statistics import NormalisedPolicy
 from mgce_ray.policies.policy import Policy
-from mgce_ray.policies.recurrent_state import Memory
+from mgce_ray.policies.recurrent_state import RecurrentState
 
 
-def load_sb3(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
+def load_sb3(path: Path, spec: StrategySpec, seat: Seat, root: str) -> Policy:
     run = find_run(path)
     file = run.model if run else path
     model = load_model(file)
     statistics = training_statistics(model, file, run, spec.statistics)
     frames = spec.frame_stack
-    if run and not frames and not _fits(model.observation_space, seat.observation_space):  # or the game stacks them
+    # If the shapes already agree, then the game stacks the frames itself.
+    if run and not frames and not _same_shape(model.observation_space, seat.observation_space):
         frames = run.frame_stack
     # VecNormalize may have been inside VecFrameStack, as in RL Zoo, or around it. Its shape shows which.
-    of_frames = statistics if statistics and statistics.fits(seat.observation_space) else None
+    per_frame_statistics = statistics if statistics and statistics.fits(seat.observation_space) else None
 
     def load(stacked: Seat) -> Policy:
-        if not _fits(model.observation_space, stacked.observation_space):
+        if not _same_shape(model.observation_space, stacked.observation_space):
             remedy = (
                 "If training stacked frames, set `frame_stack`; name a function that adds other wrappers as the game."
             )
@@ -46,10 +47,10 @@ def load_sb3(path: Path, spec: StrategySpec, seat: Seat) -> Policy:
                 f"but the game's have shape {shape_of(stacked.observation_space)}. {remedy}"
             )
         policy = Sb3Policy(model.policy, spec, stacked)
-        return NormalisedPolicy(policy, statistics) if statistics and not of_frames else policy
+        return NormalisedPolicy(policy, statistics) if statistics and not per_frame_statistics else policy
 
     policy = with_frame_stack(load, frames, seat)
-    return NormalisedPolicy(policy, of_frames) if of_frames else policy
+    return NormalisedPolicy(policy, per_frame_statistics) if per_frame_statistics else policy
 
 
 class Sb3Policy(OutputPolicy):
@@ -58,7 +59,7 @@ class Sb3Policy(OutputPolicy):
         self._network = network
         self._space = matching_action_space(network.action_space, seat, spec.rescale)
         self._recurrent = hasattr(network, "lstm_hidden_state_shape")
-        self._values = getattr(network, "q_net", None) or getattr(network, "quantile_net", None)
+        self._q_network = getattr(network, "q_net", None) or getattr(network, "quantile_net", None)
         self._has_distribution = hasattr(network, "get_distribution")
         if spec.sample and not (self._has_distribution or hasattr(getattr(network, "actor", None), "action_dist")):
             raise UserError("sample: this algorithm's policy is deterministic. Remove `sample`.")
@@ -67,13 +68,13 @@ class Sb3Policy(OutputPolicy):
         super().start(seeds)
         if self._recurrent:
             slots, (layers, _, width) = len(seeds) * len(self.seat.agents), self._network.lstm_hidden_state_shape
-            self._memory = Memory([np.zeros((slots, layers, width), np.float32)] * 2, slots)
+            self._state = RecurrentState([np.zeros((slots, layers, width), np.float32)] * 2, slots)
 
     def act(self, turn: Turn) -> Batch:
-        state = tuple(part.swapaxes(0, 1) for part in self._memory.read(turn.slots)) if self._recurrent else None
-        actions, state = self._predict(turn, state) if turn.mask is None else self._masked(turn, state)
+        state = tuple(part.swapaxes(0, 1) for part in self._state.read(turn.slots)) if self._recurrent else None
+        actions, state = self._predict(turn, state) if turn.mask is None else self._predict_masked(turn, state)
         if self._recurrent:
-            self._memory.write(turn.slots, [part.swapaxes(0, 1) for part in state])
+            self._state.write(turn.slots, [part.swapaxes(0, 1) for part in state])
         return actions
 
     def _predict(self, turn: Turn, state: Any) -> tuple[Batch, Any]:
@@ -85,35 +86,38 @@ class Sb3Policy(OutputPolicy):
         return checked_actions(self._space, actions, turn), state
 
     @torch.no_grad()
-    def _masked(self, turn: Turn, state: Any) -> tuple[Batch, Any]:
+    def _predict_masked(self, turn: Turn, state: Any) -> tuple[Batch, Any]:
+        """`predict` takes no mask in most algorithms, so this masks their logits or action values."""
         network = self._network
         tensor = network.obs_to_tensor(turn.observations)[0]
         if self._recurrent:
             state = tuple(torch.as_tensor(part, device=network.device).contiguous() for part in state)
-            head, state = network.get_distribution(tensor, state, torch.zeros(len(turn.slots), device=network.device))
-            logits, state = _logits(head), [part.numpy(force=True) for part in state]
+            distribution, state = network.get_distribution(
+                tensor, state, torch.zeros(len(turn.slots), device=network.device)
+            )
+            logits, state = _logits(distribution), [part.numpy(force=True) for part in state]
         elif self._has_distribution:
             logits = _logits(network.get_distribution(tensor))
-        elif self._values:
-            values = self._values(tensor)
+        elif self._q_network:
+            values = self._q_network(tensor)
             logits = values.mean(1) if values.ndim == 3 else values  # QR-DQN has one per quantile
         else:  # ARS
             logits = network.action_net(network.extract_features(tensor, network.features_extractor))
         return self.from_logits(self._space, logits.numpy(force=True), turn), state
 
 
-def _logits(head: Any) -> torch.Tensor:
-    parts = getattr(head, "distributions", None) or head.distribution
+def _logits(distribution: Any) -> torch.Tensor:
+    parts = getattr(distribution, "distributions", None) or distribution.distribution
     logits = torch.cat([part.logits for part in parts], 1) if isinstance(parts, list) else parts.logits
     if isinstance(parts, torch.distributions.Bernoulli):
         logits = torch.stack([torch.zeros_like(logits), logits], 2).flatten(1)
     return logits
 
 
-def _fits(trained: Space, given: Space) -> bool:
-    """`predict` moves an image's channels to the front by itself."""
+def _same_shape(trained: Space, observed: Space) -> bool:
+    """An image may have its channels last, because `predict` moves them to the front by itself."""
 
     def channels_first(leaf: Any) -> Any:
         return (leaf.shape[2], *leaf.shape[:2]) if is_image_space(leaf) else shape_of(leaf)
 
-    return shape_of(trained) in (shape_of(given), map_leaves(channels_first, given))
+    return shape_of(trained) in (shape_of(observed), map_leaves(channels_first, observed))

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import torch
 
+ZIP_MAGIC = b"PK\x03\x04"
+# How the archives spell a device. torch does not document this, so tests/policies/test_networks.py checks it.
 _GPUS = rb"(?:cuda|mps|xpu)"
-_IN_GRAPH = re.compile(rb'\{"type": ?"' + _GPUS + rb'", ?"index": ?\w+\}')
-_IN_CODE = re.compile(rb'torch\.device\("' + _GPUS + rb'(?::\d+)?"\)')
+_GPU_IN_GRAPH = re.compile(rb'\{"type": ?"' + _GPUS + rb'", ?"index": ?\w+\}')
+_GPU_IN_CODE = re.compile(rb'torch\.device\("' + _GPUS + rb'(?::\d+)?"\)')
 
 
 def moved_archive(path: Path, device: str) -> io.BytesIO:
@@ -27,10 +29,10 @@ def moved_archive(path: Path, device: str) -> io.BytesIO:
 
 def _moved(name: str, content: bytes, device: str) -> bytes:
     if name.endswith(".json"):
-        return _IN_GRAPH.sub(f'{{"type": "{device}", "index": null}}'.encode(), content)
+        return _GPU_IN_GRAPH.sub(f'{{"type": "{device}", "index": null}}'.encode(), content)
     if name.endswith(".py"):  # padded, because the archive refers to places in its code
-        return _IN_CODE.sub(lambda found: f'torch.device("{device}")'.encode().ljust(len(found[0])), content)
-    if content.startswith(b"PK\x03\x04") and zipfile.is_zipfile(io.BytesIO(content)):  # example inputs, by torch.save
+        return _GPU_IN_CODE.sub(lambda match: f'torch.device("{device}")'.encode().ljust(len(match[0])), content)
+    if content.startswith(ZIP_MAGIC) and zipfile.is_zipfile(io.BytesIO(content)):  # example inputs, by torch.save
         saved = io.BytesIO()
         torch.save(torch.load(io.BytesIO(content), map_location=device, weights_only=False), saved)
         return saved.getvalue()

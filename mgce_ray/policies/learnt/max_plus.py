@@ -1,10 +1,10 @@
-"""The best joint action on a coordination graph."""
+"""Max-plus message passing (Kok and Vlassis, 2006), which finds the best joint action on a coordination graph."""
 
 import numpy as np
 
 from mgce_ray.games.rng import kernel
 
-ITERATIONS = 8
+ITERATIONS = 8  # as in Böhmer et al., 2020
 
 
 @kernel
@@ -18,7 +18,7 @@ def max_plus(utilities: np.ndarray, payoffs: np.ndarray, edges: np.ndarray) -> n
     beliefs, messages = np.empty((agents, actions)), np.empty((len(edges), 2, actions))
     sent = np.empty_like(messages)
     for row in range(rows):
-        messages[:], beliefs[:], most = 0.0, utilities[row], -np.inf
+        messages[:], beliefs[:], best_value = 0.0, utilities[row], -np.inf
         for _ in range(ITERATIONS):
             _send(beliefs, messages, payoffs[row], edges, sent)
             messages, sent = sent, messages
@@ -33,10 +33,10 @@ def max_plus(utilities: np.ndarray, payoffs: np.ndarray, edges: np.ndarray) -> n
                 value += utilities[row, agent, choice[agent]]
             for edge in range(len(edges)):
                 value += payoffs[row, edge, choice[edges[edge, 0]], choice[edges[edge, 1]]]
-            if value == most:
+            if value == best_value:
                 break
-            if value > most:
-                best[row], most = choice, value
+            if value > best_value:
+                best[row], best_value = choice, value
     return best
 
 
@@ -47,11 +47,13 @@ def _send(beliefs: np.ndarray, messages: np.ndarray, payoffs: np.ndarray, edges:
     for edge in range(len(edges)):
         for end in range(2):
             other, largest = edges[edge, 1 - end], -np.inf
-            for own in range(actions):
-                most = -np.inf
-                for theirs in range(actions):
-                    payoff = payoffs[edge, theirs, own] if end else payoffs[edge, own, theirs]
-                    most = max(most, payoff + beliefs[other, theirs] - messages[edge, 1 - end, theirs])
-                sent[edge, end, own], largest = most, max(largest, most)
-            for own in range(actions):
-                sent[edge, end, own] -= largest
+            for action in range(actions):
+                best_value = -np.inf
+                for other_action in range(actions):
+                    payoff = payoffs[edge, other_action, action] if end else payoffs[edge, action, other_action]
+                    best_value = max(
+                        best_value, payoff + beliefs[other, other_action] - messages[edge, 1 - end, other_action]
+                    )
+                sent[edge, end, action], largest = best_value, max(largest, best_value)
+            for action in range(actions):
+                sent[edge, end, action] -= largest

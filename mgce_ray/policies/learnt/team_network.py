@@ -15,13 +15,18 @@ from mgce_ray.games.space_batches import leaves
 from mgce_ray.policies.learnt.max_plus import max_plus
 from mgce_ray.policies.network_policy import flattened
 
-WIDTH = 64
-FORBIDDEN = -1e9
+HIDDEN_WIDTH = 64
+ILLEGAL_LOGIT = -1e9  # for a masked action's logit or value; finite, so that entropies and gradients are
+OUTPUT_INIT_SCALE = 0.1  # of the last layer's initial weights, so that an untrained policy is nearly uniform
 
 
 def mlp(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Linear(inputs, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, outputs)
+        nn.Linear(inputs, HIDDEN_WIDTH),
+        nn.ReLU(),
+        nn.Linear(HIDDEN_WIDTH, HIDDEN_WIDTH),
+        nn.ReLU(),
+        nn.Linear(HIDDEN_WIDTH, outputs),
     )
 
 
@@ -40,10 +45,13 @@ def feature_count(space: Space) -> int:
 
 @dataclass(frozen=True)
 class Roster:
-    """Who is in the team. Shorter observations and actions are padded to the longest."""
+    """The team's agents and their sizes. Shorter observations and actions are padded to the longest.
+
+    The fields are stored in weights files under these names.
+    """
 
     agents: list[str]
-    observed: list[int]
+    observed: list[int]  # each agent's number of observed features
     actions: list[int]  # each agent's number of choices, or of continuous components
     groups: list[int]  # agents that act at once, with the same spaces, share a number
     discrete: bool
@@ -59,8 +67,8 @@ class Roster:
     def edges(self, members: list[int]) -> np.ndarray:
         """The pairs among `members`, by position, that act in one call and so can coordinate."""
         pairs = itertools.combinations(range(len(members)), 2)
-        found = [(a, b) for a, b in pairs if self.groups[members[a]] == self.groups[members[b]]]
-        return np.array(found, np.int64).reshape(-1, 2)
+        edges = [(a, b) for a, b in pairs if self.groups[members[a]] == self.groups[members[b]]]
+        return np.array(edges, np.int64).reshape(-1, 2)
 
     @cached_property
     def legal(self) -> np.ndarray:
@@ -72,24 +80,25 @@ class Roster:
 
 
 class TeamNetwork(nn.Module):
-    """`head` gives action values, logits, or the mean of a continuous action and then, if `spread`, its log deviation.
+    """`head` gives action values, logits, or a continuous action's mean and, `with_log_std`, its log deviation.
 
-    With `graph`, pairs of agents also have a payoff for each pair of actions.
+    `with_payoffs` adds `pair`, which gives each pair of agents a payoff for each pair of actions. `mean` and `scale`
+    standardise the observations. Weights files use these four names.
     """
 
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, roster: Roster, spread: bool = False, graph: bool = False) -> None:
+    def __init__(self, roster: Roster, with_log_std: bool = False, with_payoffs: bool = False) -> None:
         super().__init__()
         self.roster, shape = roster, (len(roster.agents), max(roster.observed))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
-        self.head = mlp(roster.inputs, roster.outputs * (1 + spread))
-        self.pair = mlp(2 * roster.inputs, roster.outputs**2) if graph else None
+        self.head = mlp(roster.inputs, roster.outputs * (1 + with_log_std))
+        self.pair = mlp(2 * roster.inputs, roster.outputs**2) if with_payoffs else None
         with torch.no_grad():
             for parameter in self.head[-1].parameters():
-                parameter.mul_(0.1)
+                parameter.mul_(OUTPUT_INIT_SCALE)
 
     def encode(self, observed: np.ndarray, members: list[int]) -> Tensor:
         """[..., member, feature] as the networks take it: standardised, padded, and with the agent's number."""
@@ -104,13 +113,17 @@ class TeamNetwork(nn.Module):
         assert self.pair is not None
         first, second = (inputs[:, ends.tolist()] for ends in edges.T)
         both = self.pair(torch.stack([torch.cat([first, second], 2), torch.cat([second, first], 2)]))
-        forth, back = both.unflatten(-1, (self.roster.outputs, self.roster.outputs))
-        return (forth + back.mT) / (2 * max(len(self.roster.edges(list(range(len(self.roster.agents))))), 1))
+        forward, backward = both.unflatten(-1, (self.roster.outputs, self.roster.outputs))
+        team_edges = self.roster.edges(list(range(len(self.roster.agents))))
+        return (forward + backward.mT) / (2 * max(len(team_edges), 1))
 
     @torch.no_grad()
     def best_actions(self, inputs: Tensor, legal: np.ndarray, members: list[int]) -> np.ndarray:
         """[row, member]: the greedy discrete actions."""
-        values, edges = np.where(legal, self.head(inputs).numpy(), np.float32(FORBIDDEN)), self.roster.edges(members)
+        values, edges = (
+            np.where(legal, self.head(inputs).numpy(), np.float32(ILLEGAL_LOGIT)),
+            self.roster.edges(members),
+        )
         if self.pair is None or not len(edges):
             return values.argmax(-1)
         return max_plus(values / np.float32(len(self.roster.agents)), self.payoffs(inputs, edges).numpy(), edges)

@@ -11,12 +11,12 @@ import numpy as np
 
 from mgce_ray.games.arena import Seat, Turn
 from mgce_ray.games.built_in.pursuit import (
-    EVADER_AT,
+    EVADER_POSITION,
     EVADER_SEEN,
     EVADER_VELOCITY,
-    MATES_AT,
-    OWN_AT,
-    OWN_VELOCITY,
+    MATE_POSITIONS,
+    SELF_POSITION,
+    SELF_VELOCITY,
     SPEED,
 )
 from mgce_ray.games.built_in.vector_math import (
@@ -39,6 +39,11 @@ NAIVE, INTERCEPTOR, VORONOI, SWEEPER, TRACKER = range(5)
 STYLES = {"naive": NAIVE, "interceptor": INTERCEPTOR, "voronoi": VORONOI, "sweeper": SWEEPER, "tracker": TRACKER}
 # Rows of a pursuer's memory.
 GOAL, HAS_GOAL, ESTIMATE, TRACKING, MEMORY_SIZE = 0, 3, 4, 7, 8
+# HAS_GOAL counts down from 1. A goal is given up after this many steps, in case it lies inside an obstacle.
+WANDER_STEPS, LAST_SEEN_STEPS = 40, 10
+# Sweepers circle at three heights this far apart, which spreads their sight over the cube.
+SWEEP_RADIUS, LAYER_SPACING = 0.6, 0.62
+TRACKING_GAIN = 0.1  # the weight of each new observation in the tracker's estimate
 
 
 class ScriptedPursuer(Policy):
@@ -50,11 +55,11 @@ class ScriptedPursuer(Policy):
     def start(self, seeds: np.ndarray) -> None:
         self._streams = self.agent_streams(seeds, "search")
         self._memory = np.zeros((MEMORY_SIZE, len(self._streams)))
-        self._layers = np.repeat((self._numbers - 1) * 0.62, len(seeds))
+        self._layers = np.repeat((self._numbers - 1) * LAYER_SPACING, len(seeds))
 
     def act(self, turn: Turn) -> np.ndarray:
-        seen = np.ascontiguousarray(turn.observations.T)
-        return _steer(seen, turn.slots, self._memory, self._streams, self._layers, self._style).T
+        observations = np.ascontiguousarray(turn.observations.T)
+        return _steer(observations, turn.slots, self._memory, self._streams, self._layers, self._style).T
 
 
 def _factory(style: int) -> Callable[[Seat, object], Policy]:
@@ -66,12 +71,12 @@ POLICIES = {name: _factory(style) for name, style in STYLES.items()}
 
 @kernel
 def _steer(
-    seen: np.ndarray, slots: np.ndarray, memory: np.ndarray, streams: np.ndarray, layers: np.ndarray, style: int
+    observations: np.ndarray, slots: np.ndarray, memory: np.ndarray, streams: np.ndarray, layers: np.ndarray, style: int
 ) -> np.ndarray:
     commands = np.empty((3, len(slots)), np.float32)
     for row, slot in enumerate(slots):
-        here, evader = load(seen, OWN_AT, row), load(seen, EVADER_AT, row)
-        if seen[EVADER_SEEN, row] < 0.5:
+        here, evader = load(observations, SELF_POSITION, row), load(observations, EVADER_POSITION, row)
+        if observations[EVADER_SEEN, row] < 0.5:
             memory[TRACKING, slot] = 0.0
             if style == SWEEPER:
                 heading = _sweep(here, memory, slot, layers[slot])
@@ -81,11 +86,13 @@ def _steer(
             store(memory, GOAL, slot, add(here, evader, 1.0))  # where to look first if it slips out of sight
             memory[HAS_GOAL, slot] = 1.0
             if style == INTERCEPTOR:
-                heading = _intercept(evader, load(seen, EVADER_VELOCITY, row))
+                heading = _intercept(evader, load(observations, EVADER_VELOCITY, row))
             elif style == VORONOI:
-                heading = _voronoi(here, evader, load(seen, MATES_AT, row), load(seen, MATES_AT + 3, row))
+                heading = _voronoi(
+                    here, evader, load(observations, MATE_POSITIONS, row), load(observations, MATE_POSITIONS + 3, row)
+                )
             elif style == TRACKER:
-                heading = _track(seen, row, memory, slot)
+                heading = _track(observations, row, memory, slot)
             else:
                 heading = evader
         store(commands, 0, row, unit(heading))
@@ -94,7 +101,8 @@ def _steer(
 
 @kernel
 def _wander(here: Vector, memory: np.ndarray, streams: np.ndarray, slot: int) -> Vector:
-    memory[HAS_GOAL, slot] -= 1 / 40  # a goal inside an obstacle is given up in time
+    """Fly to one random point after another."""
+    memory[HAS_GOAL, slot] -= 1 / WANDER_STEPS
     if memory[HAS_GOAL, slot] <= 0 or length(sub(load(memory, GOAL, slot), here)) < 0.15:
         store(memory, GOAL, slot, random_point(streams, slot, 1.0))
         memory[HAS_GOAL, slot] = 1.0
@@ -104,13 +112,13 @@ def _wander(here: Vector, memory: np.ndarray, streams: np.ndarray, slot: int) ->
 @kernel
 def _sweep(here: Vector, memory: np.ndarray, slot: int, layer: float) -> Vector:
     """Circle at the pursuer's own height, after a look at where the evader last was."""
-    memory[HAS_GOAL, slot] -= 1 / 10
+    memory[HAS_GOAL, slot] -= 1 / LAST_SEEN_STEPS
     last_seen = sub(load(memory, GOAL, slot), here)
     if memory[HAS_GOAL, slot] > 0 and length(last_seen) > 0.1:
         return last_seen
     radius = max(math.hypot(here[0], here[1]), 1e-6)
     outward, onward = (here[0] / radius, here[1] / radius, 0.0), (-here[1] / radius, here[0] / radius, 0.0)
-    return add(add(onward, outward, 3 * (0.6 - radius)), (0.0, 0.0, 1.0), 3 * (layer - here[2]))
+    return add(add(onward, outward, 3 * (SWEEP_RADIUS - radius)), (0.0, 0.0, 1.0), 3 * (layer - here[2]))
 
 
 @kernel
@@ -144,13 +152,13 @@ def _voronoi(here: Vector, evader: Vector, mate: Vector, other_mate: Vector) -> 
 
 
 @kernel
-def _track(seen: np.ndarray, row: int, memory: np.ndarray, slot: int) -> Vector:
+def _track(observations: np.ndarray, row: int, memory: np.ndarray, slot: int) -> Vector:
     """Steer by a running estimate of the gap to the evader, which averages the noise away."""
-    gap = load(seen, EVADER_AT, row)
+    gap = load(observations, EVADER_POSITION, row)
     if memory[TRACKING, slot]:
-        closing = sub(load(seen, EVADER_VELOCITY, row), load(seen, OWN_VELOCITY, row))
+        closing = sub(load(observations, EVADER_VELOCITY, row), load(observations, SELF_VELOCITY, row))
         expected = add(load(memory, ESTIMATE, slot), closing, SPEED)
-        gap = add(expected, sub(gap, expected), 0.1)
+        gap = add(expected, sub(gap, expected), TRACKING_GAIN)
     store(memory, ESTIMATE, slot, gap)
     memory[TRACKING, slot] = 1.0
     return gap
