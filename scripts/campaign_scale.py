@@ -18,8 +18,9 @@ from mgce_ray.distributed.actor_pool import ActorPool, Usage
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.rollouts.campaign import Campaign
-from mgce_ray.rollouts.episode_store import EpisodeStore, Summary
+from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.player import ShardResult, TaskResult
+from mgce_ray.rollouts.shard_results import Summary
 
 STRATEGIES = {f"{name}{n}": name for name in ("naive", "voronoi", "interceptor", "tracker", "random") for n in range(2)}
 

@@ -4,7 +4,7 @@ import pandas as pd
 
 from mgce_ray.api.arguments import check_workers
 from mgce_ray.common.log import log
-from mgce_ray.common.storage import PathLike
+from mgce_ray.core.study_file import StudySource, study_label
 from mgce_ray.distributed.actor_pool import ActorPool
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.rollouts.campaign_messages import set_aside_note
@@ -12,16 +12,32 @@ from mgce_ray.rollouts.player import Player
 from mgce_ray.workflows.campaign_job import bundle_of, checked_pairings, load_campaign
 
 
-def check(study: PathLike, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
-    """Validate a study and play a little of every pairing of strategy, scenario and environment.
+def check(study: StudySource, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
+    """Validate a study, and play a little of every pairing of strategy, scenario and environment.
 
-    Returns one row per pairing: its `status`, the `seconds` of one core that it will take, and a `note`.
-    Raises `UserError` for a mistake in the study.
+    Args:
+        study: a YAML file, the name of a bundled study, or a dict of the same shape.
+        workers: how many actors play. By default one for each CPU.
+        address: a Ray cluster to join. By default the Ray that is running, `RAY_ADDRESS`, or an embedded Ray.
+
+    Returns:
+        One row per pairing: `strategy`, `scenario`, `environment`, `status` (`ok` or `fails`), the `seconds` of one
+        core that all its episodes will take, and a `note`.
+
+    Raises:
+        UserError: for a mistake in the study.
+
+    Example:
+        >>> import mgce_ray
+        >>> study = {"scenarios": {"pole": {"game": "gymnasium:CartPole-v1"}}, "strategies": {"dice": "random"}}
+        >>> mgce_ray.check(study, workers=1)[["strategy", "scenario", "status"]]
+          strategy scenario status
+        0     dice     pole     ok
     """
     check_workers(workers)
     campaign = load_campaign(study)
     with ray_session(address, workers), ActorPool(Player, campaign.study, bundle_of(campaign), workers) as pool:
-        pairings = checked_pairings(campaign, pool, study)
+        pairings = checked_pairings(campaign, pool, study_label(study))
     if note := set_aside_note(campaign.set_aside):
         log.warning("%s", note)
     return pairings

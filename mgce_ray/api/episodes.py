@@ -10,7 +10,25 @@ from mgce_ray.tables.score_tables import CELL
 
 
 def episodes(run: PathLike) -> pd.DataFrame:
-    """Every episode of a run folder, one a row."""
+    """Read every episode of a run folder.
+
+    Args:
+        run: a folder that `rollout` or `run` wrote.
+
+    Returns:
+        One row per episode: `strategy`, `scenario`, `environment`, the `shard` that it is stored in, its number
+        `episode`, `seed`, `score`, `return`, `steps`, and `success`, which is missing if the game does not report it.
+
+    Example:
+        >>> import mgce_ray
+        >>> study = {"episodes": 3, "scenarios": {"chase": {"game": "pursuit"}}, "strategies": {"naive": "naive"}}
+        >>> _ = mgce_ray.rollout(study, "runs/chase", workers=1)
+        >>> mgce_ray.episodes("runs/chase")[["strategy", "scenario", "episode"]]
+          strategy scenario  episode
+        0    naive    chase        0
+        1    naive    chase        1
+        2    naive    chase        2
+    """
     folder = RunFolder.at(run)
     if not folder.exists() or not EpisodeStore(folder / "episodes").has_episodes():
         raise UserError(f"{folder.root}: there are no episodes here. Give a folder that `rollout` or `run` wrote.")

@@ -16,9 +16,22 @@ SCHEMA_FILE = "study.schema.json"
 
 
 def init(game: str = "pursuit", out: PathLike = "study.yaml") -> str:
-    """Write a commented study of `game` that runs as it is, and its schema for editors. Returns its path."""
+    """Write a commented study that runs as it is, and beside it the JSON Schema for editors.
+
+    Args:
+        game: a built-in game, `gymnasium:ID`, or `module:function`.
+        out: the study's file, which must not exist.
+
+    Returns:
+        The study's path.
+
+    Example:
+        >>> import mgce_ray
+        >>> mgce_ray.init("gymnasium:CartPole-v1", "pole.yaml")
+        'pole.yaml'
+    """
     if (target := locate(out)).exists():
-        raise UserError(f"{target}: it exists already. Give {argument('out')} another name.")
+        raise UserError(f"{target}: it exists already. Choose another {argument('out')}.")
     game_files(game, target.parent.path)
     if (by_id := GYMNASIUM.fullmatch(game)) and not by_id["module"]:
         try:

@@ -12,15 +12,16 @@ from mgce_ray.api.arguments import in_range
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.common.log import log
-from mgce_ray.common.storage import PathLike
 from mgce_ray.core.cells import Cell, expand
 from mgce_ray.core.study import MAX_EPISODES, Study
-from mgce_ray.core.study_file import find_study, read_study
+from mgce_ray.core.study_file import StudySource
+from mgce_ray.games.arena import Repeatability
 from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.own_process import playing_here
 from mgce_ray.rollouts.replays import RANKS, ranked_episode
 from mgce_ray.rollouts.rollout_loop import episode_scores, episode_seeds, play
-from mgce_ray.rollouts.run_folder import RunFolder
+from mgce_ray.rollouts.run_folder import study_and_folder
+from mgce_ray.rollouts.shard_results import Provenance
 from mgce_ray.rollouts.shards import usual_batch
 from mgce_ray.rollouts.spot_checks import TOLERANCE
 from mgce_ray.rollouts.stage import Stage
@@ -28,12 +29,12 @@ from mgce_ray.tables.score_tables import BASE, CELL
 
 
 def replay(
-    run: PathLike, strategy: str, scenario: str, *, environment: str = BASE, episode: int | str | None = None
+    run: StudySource, strategy: str, scenario: str, *, environment: str = BASE, episode: int | str | None = None
 ) -> pd.DataFrame:
     """Play one episode again, in this process and with no time limit. What the game or policy raises is raised.
 
     Args:
-        run: a run folder, or a study.
+        run: a run folder, or a study in any of its forms.
         strategy: the strategy's name.
         scenario: the scenario's name, with its variant, as in `chase/3`.
         environment: `base`, or a shift.
@@ -41,26 +42,33 @@ def replay(
 
     Returns:
         One row: the cell, `episode`, `seed`, `score`, `return`, `steps`, `success`, and the folder's `stored_score`.
+
+    Example:
+        >>> import mgce_ray
+        >>> study = {"scenarios": {"pole": {"game": "gymnasium:CartPole-v1"}}, "strategies": {"dice": "random"}}
+        >>> _ = mgce_ray.rollout(study, "runs/dice", workers=1)
+        >>> worst = mgce_ray.replay("runs/dice", "dice", "pole", episode="worst")
+        >>> worst["score"].item() == mgce_ray.episodes("runs/dice")["score"].min().item()
+        True
     """
-    folder = RunFolder.at(run)
-    study = read_study(folder / "study.yaml" if folder.exists() else find_study(run))
+    study, folder = study_and_folder(run)
     cell = _find_cell(study, strategy, scenario, environment)
-    store = EpisodeStore(folder / "episodes")
-    stored = store.of_cell(cell.key) if folder.exists() else pd.DataFrame(columns=["episode", "score", "shard"])
-    record = folder.read_record() if folder.exists() else {}
+    store = EpisodeStore(folder / "episodes") if folder else None
+    stored = store.of_cell(cell.key) if store else pd.DataFrame(columns=["episode", "score", "shard"])
+    record = folder.read_record() if folder else {}
     failed = [row["episode"] for row in record.get("failed_episodes", ()) if tuple(map(row.get, CELL)) == cell.key]
     number = _number(episode, cell, stored, failed)
     before = stored[stored["episode"] == number]
     expected = before["score"].iloc[0] if len(before) else np.nan
     # An episode can depend on its batch, through a shared generator or a network's rounding.
-    batch = usual_batch(cell, number, study.episodes)
-    if len(before) and (recorded := store.held()[before["shard"].iloc[0]].provenance.batch):
-        batch = range(*recorded)
+    provenance = store.held()[before["shard"].iloc[0]].provenance if store and len(before) else Provenance()
+    batch = range(*provenance.batch) if provenance.batch else usual_batch(cell, number, study.episodes)
+    known = Repeatability(provenance.known_before)
     if not faulthandler.is_enabled() and sys.__stderr__:  # a native crash gets a traceback too
         faulthandler.enable(sys.__stderr__)
     with playing_here(study), closing(Stage(study)) as stage:
         for episodes in (range(number, number + 1), batch):
-            result = _play(stage, cell, episodes, number)
+            result = _play(stage, cell, episodes, number, known)
             if number not in failed and (before.empty or np.isclose(result["score"], expected, TOLERANCE, 0)):
                 break
         else:
@@ -74,7 +82,7 @@ def _find_cell(study: Study, *key: str) -> Cell:
     for place, (column, name) in enumerate(zip(CELL, key, strict=True)):
         known = dict.fromkeys(cell.key[place] for cell in cells)
         if name not in known:
-            raise UserError(f"--{column}: the study has no {name!r}. {suggest(name, known)}")
+            raise UserError(f"{argument(column)}: the study has no {name!r}. {suggest(name, known)}")
         cells = [cell for cell in cells if cell.key[place] == name]
     return cells[0]
 
@@ -92,8 +100,8 @@ def _number(episode: int | str | None, cell: Cell, stored: pd.DataFrame, failed:
     return int(ranked_episode(stored, cell, name)["episode"])
 
 
-def _play(stage: Stage, cell: Cell, episodes: range, number: int) -> dict[str, Any]:
-    (arena, lineup), row = stage.seat(cell, rebuild=True), episodes.index(number)
+def _play(stage: Stage, cell: Cell, episodes: range, number: int, known: Repeatability) -> dict[str, Any]:
+    (arena, lineup), row = stage.seat(cell, known), episodes.index(number)
     seeds = episode_seeds(stage.study.seed, cell.scenario.name, episodes)
     log.info("Playing episode %d, whose seed is %d%s.", number, seeds[row], ", in its batch" * (len(episodes) > 1))
     arena.survives_errors = len(episodes) > 1

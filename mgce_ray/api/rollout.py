@@ -5,16 +5,50 @@ import pandas as pd
 from mgce_ray.api.arguments import check_workers
 from mgce_ray.common.log import log
 from mgce_ray.common.storage import PathLike
+from mgce_ray.core.study_file import StudySource
 from mgce_ray.tracking import tracked
 from mgce_ray.workflows.campaign_job import CampaignJob
 
 
 def rollout(
-    study: PathLike, out: PathLike, *, workers: int | None = None, address: str | None = None, wandb: str | None = None
+    study: StudySource,
+    out: PathLike,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+    wandb: str | None = None,
 ) -> pd.DataFrame:
-    """Play every cell that the folder `out` does not hold yet, and return the scores.
+    """Play every cell of a study, shifts included. What the run folder already holds is not played again.
 
-    If any cell failed, writes the rest and raises `CampaignError`, which holds the `result`.
+    Args:
+        study: a YAML file, the name of a bundled study, or a dict of the same shape. In a dict, a game may be any
+            callable that returns an environment, and a policy any object that `probe` takes.
+        out: the run folder.
+        workers: how many actors play. By default one for each CPU.
+        address: a Ray cluster to join. By default the Ray that is running, `RAY_ADDRESS`, or an embedded Ray.
+        wandb: a Weights & Biases project in which to track the job.
+
+    Returns:
+        One row per cell: `strategy`, `scenario`, `environment`, the mean `score`, its `stderr`, `episodes`, their
+        mean `steps`, `actions` (`greedy` or `sampled`), and the scenario's `game`, `scale_low`, `scale_high` and
+        `lower_is_better`. If the study allows failures, `failed` counts them.
+
+    Raises:
+        UserError: for a mistake in the study.
+        CampaignError: if cells failed in play. The others are written, and are the error's `result`.
+
+    Example:
+        >>> import gymnasium, mgce_ray
+        >>> study = {
+        ...     "episodes": 20,
+        ...     "scenarios": {"pole": {"game": lambda: gymnasium.make("CartPole-v1")}},
+        ...     "strategies": {"steady": lambda seen: (seen[:, 2] + seen[:, 3] > 0).astype(int), "dice": "random"},
+        ... }
+        >>> scores = mgce_ray.rollout(study, "runs/pole", workers=1)
+        >>> scores[["strategy", "episodes"]].assign(balances=scores["score"] > 400)
+          strategy  episodes  balances
+        0   steady        20      True
+        1     dice        20     False
     """
     check_workers(workers)
     with CampaignJob(study, out, workers, address) as job, tracked(wandb, "rollout", job.settings):
@@ -23,6 +57,6 @@ def rollout(
             play("Playing")
         scores = job.write_scores()
         if (job.folder / "predictions.csv").is_file():
-            log.warning("The folder's model and report are an earlier `mgce run`'s. Run that again to renew them.")
+            log.warning("The folder's model and report are from an earlier `mgce run`. Run that again to renew them.")
         job.raise_failures(scores)
     return scores

@@ -1,21 +1,21 @@
 """`run`: from a study to its report."""
 
-import html
-from dataclasses import dataclass
-
-import pandas as pd
+from typing import Any
 
 from mgce_ray.api.arguments import check_workers, in_range
 from mgce_ray.api.battle.balance import balance
 from mgce_ray.api.plan import MAX_BUDGET
 from mgce_ray.api.report import report, run_predictions
+from mgce_ray.api.run_results import BattleRunResult, RunResult
 from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.models.battle_model import MIN_BATTLES, BattleModel
 from mgce_ray.battles.models.catalog import DEFAULT
 from mgce_ray.battles.units import units_for
 from mgce_ray.capability.analysis.profiles import capability_profile, caveats
+from mgce_ray.capability.catalog import CAPABILITY_MODELS
 from mgce_ray.capability.mgce import Mgce
 from mgce_ray.capability.mgce_gp import MgceGp
+from mgce_ray.capability.model import Ability
 from mgce_ray.capability.score_dataset import MIN_STRATEGIES, build_dataset
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
@@ -26,7 +26,7 @@ from mgce_ray.common.storage import PathLike
 from mgce_ray.common.tracking_events import emit
 from mgce_ray.core.battle_study import BattleStudy
 from mgce_ray.core.study import MAX_EPISODES
-from mgce_ray.core.study_file import dump_study, find_study, read_any_study
+from mgce_ray.core.study_file import StudySource, dump_study, load_study, study_label
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.train import fit_on_ray
 from mgce_ray.fitting.model_kinds import choose
@@ -41,37 +41,8 @@ from mgce_ray.workflows.scenario_embeddings import study_descriptions
 from mgce_ray.workflows.shift_trials import Effort, try_shifts, verification
 
 
-@dataclass(frozen=True)
-class BattleRunResult:
-    battles: pd.DataFrame
-    model: BattleModel
-    balance: pd.DataFrame
-    report: str
-
-    def _repr_html_(self) -> str:
-        return _notebook_view(self.report, self.balance)
-
-
-@dataclass(frozen=True)
-class RunResult:
-    scores: pd.DataFrame
-    predictions: pd.DataFrame
-    model: Mgce | None  # None with fewer than three strategies
-    profile: pd.DataFrame | None
-    verification: pd.DataFrame | None
-    report: str
-
-    def _repr_html_(self) -> str:
-        return _notebook_view(self.report, self.predictions if self.profile is None else self.profile)
-
-
-def _notebook_view(report: str, table: pd.DataFrame) -> str:
-    rows = table.to_html(index=False, max_rows=60, float_format="{:.3g}".format)
-    return f"<p>Report: <code>{html.escape(report)}</code></p>{rows}"
-
-
 def run(
-    study: PathLike,
+    study: StudySource,
     out: PathLike,
     *,
     model: str = MgceGp.name,
@@ -82,26 +53,56 @@ def run(
     address: str | None = None,
     wandb: str | None = None,
 ) -> RunResult | BattleRunResult:
-    """Play the base environment, fit a model, play planned trials in each shift, predict the rest, and report.
+    """Play the base environment, fit a model, try each shift in a few planned cells, predict the rest, and report.
 
-    Each shift gets `budget` episodes, or as many as bring the intervals' mean half-width down to `precision`, a share
-    of the scores' range. `verify` plays the predicted cells too: the study's number of episodes, or as many as it says.
-    A study of battles is simulated, and gets the default battle model.
+    With fewer than three strategies no model is fitted, and every cell is played. A study of battles is simulated,
+    and gets the default battle model. What the run folder already holds is not played again.
 
-    If any cell failed, writes the rest and raises `CampaignError`, which holds the `result`.
+    Args:
+        study: a YAML file, the name of a bundled study, or a dict of the same shape. In a dict, a game may be any
+            callable that returns an environment, and a policy any object that `probe` takes.
+        out: the run folder.
+        model: `mgce-gp`, or `mgce` for the paper's model.
+        budget: the episodes for each shift's trials. By default as many as one strategy takes in every scenario.
+        precision: go on with trials until the intervals' mean half-width is this share of the scores' range.
+        verify: play the predicted cells too, to check them: the study's number of episodes, or this many.
+        workers: how many actors play. By default one for each CPU.
+        address: a Ray cluster to join. By default the Ray that is running, `RAY_ADDRESS`, or an embedded Ray.
+        wandb: a Weights & Biases project in which to track the job.
+
+    Returns:
+        A `RunResult` with `scores`, `predictions`, `model`, `profile`, `verification` and the `report`'s path. For a
+        study of battles, a `BattleRunResult` with `battles`, `model`, `balance` and `report`.
+
+    Raises:
+        UserError: for a mistake in the study.
+        CampaignError: if cells failed in play. Everything else is written, and is the error's `result`.
+
+    Example:
+        >>> import mgce_ray
+        >>> study = {
+        ...     "episodes": 20,
+        ...     "scenarios": {"pole": {"game": "gymnasium:CartPole-v1"}},
+        ...     "strategies": {"lean": lambda seen: (seen[:, 2] > 0).astype(int), "dice": "random"},
+        ...     "shifts": {"laggy": {"perturb": {"action_delay": 2}}},
+        ... }
+        >>> result = mgce_ray.run(study, "runs/lag", workers=1)
+        >>> list(result.predictions), len(result.predictions), result.report
+        (['strategy', 'scenario', 'environment', 'score', 'low', 'high', 'source'], 4, 'runs/lag/report.html')
     """
-    if isinstance(read_any_study(find_study(study)), BattleStudy):
+    check_workers(workers)
+    if isinstance(load_study(study), BattleStudy):
         if (model, budget, precision, verify) != (MgceGp.name, None, None, False):
-            raise UserError(f"{study}: a study of battles has no shifts. Leave out the options for those.")
+            raise UserError(f"{study_label(study)}: a study of battles has no shifts. Leave out the options for those.")
         return _run_battles(study, out, workers, address, wandb)
-    kind = choose(model, {kind.name: kind for kind in (MgceGp, Mgce)})
+    needed = Ability.PROFILES, Ability.TRIAL_PLANS
+    kind: Any = choose(model, {name: kind for name, kind in CAPABILITY_MODELS.items() if all(map(kind.can, needed))})
     effort = Effort(budget if budget is None else in_range(argument("budget"), budget, 1, MAX_BUDGET), precision)
-    if precision is not None and not (0 < precision < 1 and kind is MgceGp):
+    if precision is not None and not (0 < precision < 1 and kind.can(Ability.JOINT_SHIFT_POSTERIOR)):
         raise UserError(
             f"{argument('precision')} is a share of the scores' range, such as 0.05, and needs the model {MgceGp.name}."
         )
-    in_range(argument("verify_episodes"), int(verify), 0, MAX_EPISODES)
-    check_workers(workers)
+    in_range("the number of episodes to verify on", int(verify), 0, MAX_EPISODES)
     job = CampaignJob(study, out, workers, address)
     with job, tracked(wandb, "run", job.settings | vars(effort) | {"model": model}):
         with ray_session(address, workers):
@@ -154,11 +155,10 @@ def _evaluate(
 
 
 def _run_battles(
-    study: PathLike, out: PathLike, workers: int | None, address: str | None, wandb: str | None
+    study: StudySource, out: PathLike, workers: int | None, address: str | None, wandb: str | None
 ) -> BattleRunResult:
-    check_workers(workers)
     simulation, folder = load_simulation(study), RunFolder.for_writing(out)
-    in_range(f"{study}: battles.count", simulation.study.battles.count, MIN_BATTLES, 10**8)
+    in_range(f"{study_label(study)}: battles.count", simulation.study.battles.count, MIN_BATTLES, 10**8)
     with (
         locked(folder.root) as token,
         tracked(wandb, "run", simulation.study.model_dump(mode="json", exclude={"root"})),

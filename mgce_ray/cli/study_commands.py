@@ -36,7 +36,7 @@ def _show_despite_failures(job: Callable[[], Any], show: Callable[[Any], None]) 
 
 
 def _show_run(result: Any, out: str, as_json: bool) -> None:
-    from mgce_ray.api.run import BattleRunResult
+    from mgce_ray.api.run_results import BattleRunResult
 
     if isinstance(result, BattleRunResult):
         if as_json:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class UserError(ValueError):
-    """A mistake in the user's input. The message names the place, the cause and the remedy."""
+    """A mistake in the input. The message names the place, the cause and the remedy."""
 
 
 class PlayError(RuntimeError):
@@ -19,12 +19,17 @@ class PlayError(RuntimeError):
 
 
 class CampaignError(RuntimeError):
-    """Some cells failed. The others were played, and everything was written without the failed ones."""
+    """Some cells failed. The others were played, and everything was written without the failed ones.
+
+    Args:
+        failures: one row per failed cell: `strategy`, `scenario`, `environment` and `cause`.
+        result: what `run` or `rollout` would have returned.
+    """
 
     def __init__(self, failures: "pd.DataFrame", result: Any = None) -> None:
         super().__init__(failures)
-        self.failures = failures  # strategy, scenario, environment, cause
-        self.result = result  # what `run` or `rollout` would have returned
+        self.failures = failures
+        self.result = result
 
     def __str__(self) -> str:
         groups = self.failures.groupby(["strategy", "cause"], sort=False)

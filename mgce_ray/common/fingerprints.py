@@ -4,17 +4,15 @@ A pickle will not do: it holds memory addresses, file names and line numbers, wh
 notebook.
 """
 
+import dis
 import hashlib
 import sys
 import types
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import cloudpickle
 import numpy as np
-
-from mgce_ray.common.opened_files import is_library
 
 # Entries that Python adds to a class or module, and that say nothing of what it does.
 _BOOKKEEPING = {
@@ -23,8 +21,8 @@ _BOOKKEEPING = {
 }
 
 
-def fingerprint(value: object) -> str:
-    """Hash `value` with all that it refers to. Classes and functions of installed libraries count by name."""
+def fingerprint(value: object, by_value: Collection[str]) -> str:
+    """Hash `value` with all that it refers to. Only the modules named in `by_value` count by their content."""
     hasher = hashlib.blake2b(digest_size=16)
     seen: dict[int, tuple[int, object]] = {}  # holds each object too, so that no id is used twice
     pending = [value]
@@ -39,25 +37,19 @@ def fingerprint(value: object) -> str:
         else:
             if not isinstance(item, tuple | frozenset):  # whether equal ones are shared is up to the interpreter
                 seen[id(item)] = len(seen), item
-            parts = list(_parts(item))
+            parts = list(_parts(item, by_value))
             pending += [*reversed(parts), len(parts), type(item).__name__]
     return hasher.hexdigest()
 
 
-def is_users_module(name: str | None) -> bool:
-    """Whether the module of this `name` is the user's own Python, as opposed to an installed library."""
-    file = getattr(sys.modules.get(name or ""), "__file__", None)
-    return name == "__main__" or bool(file and file.endswith(".py") and not is_library(Path(file)))
-
-
-def _parts(item: Any) -> Iterator[Any]:
+def _parts(item: Any, by_value: Collection[str]) -> Iterator[Any]:
     torch = sys.modules.get("torch")
     if type(item) in (list, tuple):
         yield from item
     elif type(item) in (dict, types.MappingProxyType):
         yield from item.items()
     elif type(item) in (set, frozenset):
-        yield from sorted(map(fingerprint, item))
+        yield from sorted(fingerprint(member, by_value) for member in item)
     elif isinstance(item, np.ndarray):
         yield from (str(item.dtype), item.shape, item.tolist() if item.dtype.hasobject else item.tobytes())
     elif torch and isinstance(item, torch.Tensor):
@@ -67,8 +59,8 @@ def _parts(item: Any) -> Iterator[Any]:
         yield from (item.co_code, item.co_consts, item.co_names, item.co_varnames, item.co_exceptiontable)
     elif isinstance(item, types.ModuleType):
         yield item.__name__
-        yield from _contents(item) if is_users_module(item.__name__) else ()
-    elif isinstance(item, type | types.FunctionType) and _is_in_a_library(item):
+        yield from _contents(item) if item.__name__ in by_value else ()
+    elif isinstance(item, type | types.FunctionType) and _is_importable(item, by_value):
         yield from (item.__module__, item.__qualname__)
     elif isinstance(item, type):
         yield from (item.__name__, item.__bases__, *_contents(item))
@@ -87,9 +79,9 @@ def _parts(item: Any) -> Iterator[Any]:
             yield from (list(part) if isinstance(part, Iterator) else part for part in reduced)
 
 
-def _is_in_a_library(item: Any) -> bool:
+def _is_importable(item: Any, by_value: Collection[str]) -> bool:
     is_local = "<" in item.__qualname__ and isinstance(item, types.FunctionType)  # its closure is part of it
-    return item.__module__ in sys.modules and not is_users_module(item.__module__) and not is_local
+    return item.__module__ in sys.modules and item.__module__ not in by_value and not is_local
 
 
 def _contents(holder: object) -> list[tuple[str, Any]]:
@@ -97,7 +89,7 @@ def _contents(holder: object) -> list[tuple[str, Any]]:
 
 
 def _global_names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname.endswith(("_GLOBAL", "_NAME")))
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _global_names(constant)

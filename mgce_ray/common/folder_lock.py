@@ -1,4 +1,4 @@
-"""One campaign at a time in a folder."""
+"""A lock on a run folder, so that only one campaign at a time writes to it."""
 
 import _thread
 import threading
@@ -20,7 +20,7 @@ BEAT_SECONDS = 2.0
 
 @contextmanager
 def locked(folder: Location) -> Iterator[str]:
-    """Yields a token, which `is_claimed_by` finds in the folder from any machine that sees it."""
+    """Yields a token, which `is_locked_by` finds in the folder from any machine that sees it."""
     token = uuid.uuid4().hex
     try:
         with (_locked if folder.is_local else _leased)(folder, token):
@@ -91,5 +91,5 @@ def _owner(folder: Location) -> str:
 
 def _in_use(folder: Location) -> UserError:
     return UserError(
-        f"{folder}: another campaign is using this folder. Wait for it, or give {argument('out')} another one."
+        f"{folder}: another campaign is using this folder. Wait for it, or choose another {argument('out')}."
     )

@@ -6,21 +6,22 @@ object is a changed study. The object itself travels to the actors as a pickle.
 
 import copy
 import io
+import os
 import re
 import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import gymnasium
 
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.fingerprints import fingerprint, is_users_module
+from mgce_ray.common.fingerprints import fingerprint
+from mgce_ray.common.opened_files import is_library
 
 PREFIX = "live-object:"
 # An object is known for as long as a study holds it.
@@ -31,18 +32,22 @@ class LiveObject:
     """An object that is known by `reference` in this process, and in any that it is pickled to."""
 
     def __init__(self, reference: str, read_pickle: Callable[[], bytes]) -> None:
-        self.reference, self._read_pickle = reference, read_pickle
+        self.reference, self._read_pickle, self._pickle = reference, read_pickle, b""
 
     @classmethod
     def of(cls, value: Any, identified_by: Any = None) -> "LiveObject":
         """Stand for `value`. Its hash is that of `identified_by`, by default the value itself."""
         name = re.sub(r"\W", "", getattr(value, "__name__", None) or type(value).__name__)
+        subject, by_value = value if identified_by is None else identified_by, _users_modules()
         try:
-            content = fingerprint(value if identified_by is None else identified_by)
-        except Exception as error:
-            raise _unpicklable(error) from error
-        live = cls.known_as(f"{PREFIX}{name}_{content[:16]}", lambda: _pickled(value))
-        vars(live)["value"] = value
+            content = fingerprint(subject, by_value)
+        except Exception:  # a module of the user's may hold a lock or a library, and then the actors must import it
+            try:
+                content = fingerprint(subject, by_value := {"__main__"})
+            except Exception as error:
+                raise _unpicklable(error) from error
+        live = cls.known_as(f"{PREFIX}{name}_{content[:16]}", bytes)
+        live._read_pickle, vars(live)["value"] = lambda: _pickled(value, by_value), value
         return live
 
     @classmethod
@@ -50,13 +55,16 @@ class LiveObject:
         """The object with this `reference`. If it is not known yet, it will be loaded from `read_pickle()`."""
         return _known.setdefault(reference, cls(reference, read_pickle))
 
-    @cached_property
-    def pickle(self) -> bytes:
-        return self._read_pickle()
+    def freeze(self) -> bytes:
+        """Its pickle, which is made only once. So later changes to the object do not reach the actors."""
+        self._pickle = self._pickle or self._read_pickle()
+        return self._pickle
 
     @cached_property
     def value(self) -> Any:
-        value, registered_games = cloudpickle.loads(self.pickle)
+        import gymnasium
+
+        value, registered_games = cloudpickle.loads(self.freeze())
         for name, spec in registered_games.items():
             if name not in gymnasium.registry:
                 with suppress(ImportError):  # this machine may lack a library that the study does not use
@@ -64,7 +72,7 @@ class LiveObject:
         return value
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _arrived, (self.reference, self.pickle)
+        return _arrived, (self.reference, self.freeze())
 
 
 def _arrived(reference: str, pickle: bytes) -> LiveObject:
@@ -115,16 +123,24 @@ class SavedSb3Model:
             yield Path(folder, "model.zip")
 
 
-def live_policy(policy: Any) -> LiveObject:
-    """Stand for `policy` as it is now. Playing it changes nothing in a network that is being trained."""
-    torch = sys.modules.get("torch")
+def frozen_policy(policy: Any) -> Any:
+    """`policy`, or for a network a copy, so that playing it changes nothing in its training."""
     if hasattr(policy, "get_vec_normalize_env"):
-        statistics = policy.get_vec_normalize_env()
-        scaling = [getattr(statistics, name, None) for name in ("norm_obs", "obs_rms", "clip_obs", "epsilon")]
-        design = type(policy.policy), policy.policy_kwargs, str(policy.observation_space), str(policy.action_space)
-        return LiveObject.of(SavedSb3Model(policy), (design, dict(policy.policy.state_dict()), scaling))
-    is_network = torch and isinstance(policy, torch.nn.Module)
-    return LiveObject.of(copy.deepcopy(policy).cpu().eval() if is_network else policy)
+        return SavedSb3Model(policy)
+    torch = sys.modules.get("torch")
+    return copy.deepcopy(policy).cpu().eval() if torch and isinstance(policy, torch.nn.Module) else policy
+
+
+def live_policy(policy: Any) -> LiveObject:
+    """Stand for `policy` as it is now."""
+    frozen = frozen_policy(policy)
+    if not isinstance(frozen, SavedSb3Model):
+        return LiveObject.of(frozen)
+    # Its files hold the time of saving, so it is identified by what decides its actions.
+    statistics = policy.get_vec_normalize_env()
+    scaling = [getattr(statistics, name, None) for name in ("norm_obs", "obs_rms", "clip_obs", "epsilon")]
+    design = type(policy.policy), policy.policy_kwargs, str(policy.observation_space), str(policy.action_space)
+    return LiveObject.of(frozen, (design, dict(policy.policy.state_dict()), scaling))
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -137,14 +153,23 @@ class _Pickler(cloudpickle.Pickler):
         return reduced[0], tuple(arguments), *reduced[2:]
 
 
-def _pickled(value: Any) -> bytes:
-    """The user's own modules go by value, since what is in memory may differ from their files.
+def _users_modules() -> set[str]:
+    """These travel by value, since what is in memory may differ from their files."""
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    return {"__main__"} | {name for name, file in files.items() if isinstance(file, str) and _is_users_source(file)}
 
-    So do the games that are registered with Gymnasium, which a factory may make by id.
-    """
-    already = cloudpickle.list_registry_pickle_by_value()
-    modules = [module for name, module in list(sys.modules.items()) if is_users_module(name) and name not in already]
-    modules = list({module.__name__: module for module in modules if module.__name__ in sys.modules}.values())
+
+@cache
+def _is_users_source(file: str) -> bool:
+    return os.path.isabs(file) and file.endswith(".py") and not is_library(Path(file))
+
+
+def _pickled(value: Any, by_value: set[str]) -> bytes:
+    """The games that are registered with Gymnasium go along, since a factory may make one by its id."""
+    import gymnasium
+
+    names = by_value - cloudpickle.list_registry_pickle_by_value()
+    modules = [sys.modules[name] for name in names if getattr(sys.modules.get(name), "__name__", None) == name]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:

@@ -32,10 +32,15 @@ def is_library(file: Path) -> bool:
 
 
 def version_of(path: Path) -> str | None:
-    """What changes when the file at `path` does, or the names in that folder. None if there is neither."""
+    """A hash of the file at `path`, or of the names in that folder, or of those that `folder/*.suffix` matches.
+
+    None if there is no such file or folder.
+    """
     with suppress(OSError, UserError):
-        if path.is_dir():
-            return digest(sorted(name for name in os.listdir(path) if name[0] != "." and name != "__pycache__"))
+        if path.is_dir() or path.name.startswith("*"):
+            folder, suffix = (path, "") if path.is_dir() else (path.parent, path.name[1:])
+            names = (name for name in os.listdir(folder) if name[0] != "." and name != "__pycache__")
+            return digest(sorted(name for name in names if name.endswith(suffix)))
         if path.is_file():
             status = path.stat()
             return hash_file(path) if status.st_size < LARGE_BYTES else digest(status.st_size, status.st_mtime_ns)
@@ -58,27 +63,45 @@ class Recorder:
         self._reads: dict[Hashable, set[Read]] = defaultdict(set)
         self._names: dict[str, str | None] = {}
         self._outputs: set[str] = set()
+        self._updatable: set[Read] = set()
 
     def reads(self, owners: Iterable[Hashable]) -> set[Read]:
         """What these `owners` have read. What play itself writes is its output, even if it reads that too."""
-        changed = self._outputs | {os.path.dirname(name) for name in self._outputs}
-        return {
-            (name, version)
-            for owner in owners
-            for name, version in self._reads[owner]
-            if name not in changed and self._outputs.isdisjoint(map(str, Path(name).parents))
-        }
+        with reading_for(None):
+            self._outputs |= {name for name, version in self._updatable if self._version(name) != version}
+            reads = {read for owner in owners for read in self._reads[owner] if not self._is_output(read[0])}
+            log_folders = {os.path.dirname(name) for name in self._outputs}
+            listed = {name for name, _ in reads} & log_folders
+            return {read for read in reads if read[0] not in listed}.union(*map(self._listing_without_outputs, listed))
+
+    def note_updatable(self, path: str, owner: Hashable) -> None:
+        """`path` was opened for reading and writing, so it counts as read by `owner` until its content changes."""
+        if name := self._name(path):
+            self.note_read(path, owner)
+            with reading_for(None):
+                self._updatable.add((name, self._version(name)))
 
     def note_read(self, path: str, owner: Hashable) -> None:
         """Count `path` as read by `owner`."""
         if name := self._name(path):
             with reading_for(None):
-                self._reads[owner].add((name, version_of(Path(self._root, name))))
+                self._reads[owner].add((name, self._version(name)))
 
     def note_output(self, path: str) -> None:
         """Never count `path`, or anything in it, as read."""
         if name := self._name(path):
             self._outputs.add(name)
+
+    def _version(self, name: str) -> str | None:
+        return version_of(Path(self._root, name))
+
+    def _is_output(self, name: str) -> bool:
+        return not self._outputs.isdisjoint([name, *map(str, Path(name).parents)])
+
+    def _listing_without_outputs(self, folder: str) -> set[Read]:
+        written = {Path(name).suffix for name in self._outputs if os.path.dirname(name) == folder}
+        suffixes = {file.suffix for file in Path(self._root, folder).glob("*.*")} - written
+        return {(pattern, self._version(pattern)) for pattern in (f"{folder}/*{suffix}" for suffix in suffixes)}
 
     def _name(self, path: str) -> str | None:
         if path not in self._names:
@@ -138,5 +161,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
             _recorder.note_read(os.fsdecode(path), _owner)
     elif event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
         _recorder.note_read(os.fsdecode(path), _owner)
+    elif event == "open" and not arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND):
+        _recorder.note_updatable(os.fsdecode(path), _owner)  # as np.memmap does by default
     else:
         _recorder.note_output(os.fsdecode(path))

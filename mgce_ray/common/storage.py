@@ -77,9 +77,8 @@ class Location:
         text = charset_normalizer.from_bytes(self.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
         if not text:
             raise UserError(f"{self}: this is not readable text. Save it as plain text in UTF-8.")
-        return str(
-            min(text, key=lambda match: "utf_8" not in match.could_be_from_charset)
-        )  # nothing else is so by chance
+        # Text in another encoding is hardly ever valid UTF-8 by chance, so that reading wins.
+        return str(min(text, key=lambda match: "utf_8" not in match.could_be_from_charset))
 
     def write(self, content: bytes | str) -> None:
         """Readers see the old file or the whole new one, whenever the writer dies."""
@@ -171,13 +170,13 @@ def output_file(path: PathLike, *inputs: object) -> Location:
     """Where a result goes, checked before the work: not a folder, and none of the inputs."""
     target = locate(path)
     if target.exists() and not target.is_file():
-        raise UserError(f"{target}: this is not a plain file. Give {argument('out')} a file name.")
+        raise UserError(f"{target}: this is not a plain file. {argument('out')} must name a file.")
     if any(isinstance(source, str | os.PathLike) and locate(source) == target for source in inputs):
-        raise UserError(f"{target}: the output would overwrite an input. Give {argument('out')} another name.")
+        raise UserError(f"{target}: the output would overwrite an input. Choose another {argument('out')}.")
     for marker, kept in _KEPT.items():
         if target.name.endswith(kept) and target.exists() and (target.parent / marker).is_file():
             raise UserError(
-                f"{target}: the output would overwrite part of a model or a run. Give {argument('out')} another name."
+                f"{target}: the output would overwrite part of a model or a run. Choose another {argument('out')}."
             )
     _require_writable(target.parent)
     return target
@@ -187,9 +186,9 @@ def output_folder(path: PathLike, marker: str, kind: str) -> Location:
     """A folder that is new, empty, or already ours, as its `marker` file shows."""
     folder = locate(path)
     if folder.is_file():
-        raise UserError(f"{folder}: this is a file. Give {argument('out')} a folder.")
+        raise UserError(f"{folder}: this is a file. {argument('out')} must name a folder.")
     if folder.children() and not (folder / marker).is_file():
-        raise UserError(f"{folder}: it holds other files and is not a {kind} folder. Give {argument('out')} a new one.")
+        raise UserError(f"{folder}: it holds other files and is not a {kind} folder. Choose a new {argument('out')}.")
     _require_writable(folder)
     return folder
 

@@ -59,7 +59,9 @@ def visiting(root: str) -> Iterator[None]:
     with _visit, chdir(root) if os.path.isdir(root) else nullcontext():
         path, writes_none = list(sys.path), sys.dont_write_bytecode
         importlib.invalidate_caches()
-        namesakes = {name: sys.modules.pop(name) for name, is_own in _named_as_in(root).items() if not is_own}
+        namesakes = {
+            name: sys.modules.pop(name) for name, is_from_root in _named_as_in(root).items() if not is_from_root
+        }
         before = set(sys.modules)
         sys.path.insert(0, root)
         sys.dont_write_bytecode = True
@@ -78,13 +80,15 @@ def _named_as_in(root: str) -> dict[str, bool]:
     found = {}
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] in entries and name != "__main__":
-            own = Path(root, *name.split("."))
+            expected = Path(root, *name.split("."))
             source = getattr(module, "__file__", None)
-            if source is None and own.is_dir() and hasattr(module, "__path__"):  # a package without __init__.py
+            if source is None and expected.is_dir() and hasattr(module, "__path__"):  # a package without __init__.py
                 if not any(is_library(Path(folder)) for folder in module.__path__):
-                    found[name] = any(Path(folder).resolve() == own.resolve() for folder in module.__path__)
+                    found[name] = any(Path(folder).resolve() == expected.resolve() for folder in module.__path__)
             elif source and source.endswith(".py") and not is_library(Path(source)):
-                files = [file.resolve() for file in (own.with_suffix(".py"), own / "__init__.py") if file.is_file()]
+                files = [
+                    file.resolve() for file in (expected.with_suffix(".py"), expected / "__init__.py") if file.is_file()
+                ]
                 if files:
                     found[name] = Path(source).resolve() in files
     return found
@@ -113,7 +117,7 @@ def import_module(name: str, root: str) -> Any:
 
 
 def package_of(reference: str) -> str:
-    """The top-level name in a `reference` such as `package.module:name`. A live object is a package of its own."""
+    """The top-level name in a `reference` such as `package.module:name`. A live object is a package of its expected."""
     return reference if is_live(reference) else re.split("[.:]", reference)[0]
 
 

@@ -1,4 +1,4 @@
-"""Tells a game or a policy that hangs from one that is only slow, and which episode was playing when it did."""
+"""A watchdog that tells a game or policy that hangs from one that is only slow, and knows which episode it was."""
 
 import faulthandler
 import mmap

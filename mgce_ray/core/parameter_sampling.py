@@ -18,9 +18,9 @@ def kind_of(value: Any) -> str | None:
 def validate(value: Any) -> Any:
     kind = kind_of(value)
     if kind is None:
-        for key in value if isinstance(value, dict) and len(value) == 1 else ():
-            for nearest in difflib.get_close_matches(str(key), KINDS, n=1, cutoff=0.8):
-                raise ValueError(f"{key!r} is not a draw. Did you mean {nearest!r}?")
+        key = next(iter(value)) if isinstance(value, dict) and len(value) == 1 else ""
+        if nearest := difflib.get_close_matches(str(key), KINDS, n=1, cutoff=0.8):
+            raise ValueError(f"{key!r} is not a draw. Did you mean {nearest[0]!r}?")
         return value
     options = value[kind]
     if not isinstance(options, list) or not options:

@@ -28,7 +28,7 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 def load_study(source: StudySource) -> Study | BattleStudy:
-    """The study that `source` is or names, with `root` as the absolute folder in which its paths and modules resolve."""
+    """The study that `source` is or names. Its `root` is the absolute folder in which its paths resolve."""
     if not isinstance(source, Mapping):
         return read_any_study(find_study(source))
     with naming(study_label(source)):

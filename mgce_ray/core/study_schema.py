@@ -13,11 +13,20 @@ _SHORT_FORMS = {
     "TrainingSpec": ["string"],
     "EmbeddingSpec": ["string", "array"],
 }
-_NAME_LISTS = ("capabilities", "controls", "only", "depends", "modalities")
+_NAME_LISTS = ("capabilities", "controls", "only", "depends", "modalities", "untracked", "keep_wrappers")
 
 
 def schema() -> dict[str, Any]:
-    """The JSON Schema of study files."""
+    """The JSON Schema of study files, with which an editor can complete and check one.
+
+    Returns:
+        The schema, as a dict.
+
+    Example:
+        >>> import mgce_ray
+        >>> mgce_ray.schema()["$defs"]["Study"]["required"]
+        ['scenarios', 'strategies']
+    """
     definitions = models_json_schema([(Study, "validation"), (BattleStudy, "validation")])[1]["$defs"]
     for name, definition in definitions.items():
         for key in set(_NAME_LISTS) & set(definition.get("properties", ())):

@@ -56,7 +56,7 @@ class ActorPool:
         self._members: set[_Member] = set()
         self._free: deque[_Member] = deque()  # a member stands here once for each further task that it can queue
         self._awaited: dict[ray.ObjectRef, _Member] = {}  # each member's oldest call
-        self._failed_starts, self.size, self._patience = 0, 1, time.monotonic() + NODE_PATIENCE
+        self._failed_starts, self.size, self._warn_at = 0, 1, time.monotonic() + NODE_PATIENCE
         self._deaths = 0
 
     def __enter__(self) -> "ActorPool":
@@ -122,7 +122,7 @@ class ActorPool:
         try:
             result = get_result(done)
         except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError) as error:
-            return self._bury(member, schedule, error)
+            return self._handle_death(member, schedule, error)
         del self._awaited[done]
         task = member.tasks.popleft()[1]
         if member.tasks:
@@ -144,7 +144,7 @@ class ActorPool:
             self._resize(schedule)
         return schedule.finish(task, result)
 
-    def _bury(self, member: _Member, schedule: Schedule[Any], error: Exception) -> None:
+    def _handle_death(self, member: _Member, schedule: Schedule[Any], error: Exception) -> None:
         """Only the task that was running can be to blame, and not even that if the whole node went."""
         node_went = getattr(error, "preempted", False) or (member.node and member.node not in live_nodes())
         self._failed_starts += member.node is None and not node_went
@@ -176,10 +176,10 @@ class ActorPool:
         """Actors that wait for a place are what tells Ray's autoscaler to add nodes."""
         room = capacity(self._resources)
         if any(member.node for member in self._members):
-            self._patience = time.monotonic() + NODE_PATIENCE
-        elif time.monotonic() > self._patience:
+            self._warn_at = time.monotonic() + NODE_PATIENCE
+        elif time.monotonic() > self._warn_at:
             log.warning("No actor has started: the cluster is busy, or has no node for one. Waiting.")
-            self._patience = math.inf
+            self._warn_at = math.inf
         self.size = min(self._workers or room, room)
         long = schedule is not None and not is_embedded() and schedule.seconds_left > WORTH_A_NODE * room
         wanted = self._workers or max(room + long * (room // 2 + 1), 1)

@@ -13,6 +13,7 @@ import psutil
 import ray
 
 from mgce_ray.common.errors import UserError
+from mgce_ray.distributed.ray_internals import logs_folder
 from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.policies.devices import DEVICE_VARIABLE
 from mgce_ray.rollouts.episode_store import EpisodeStore
@@ -25,11 +26,11 @@ LEAK_BYTES = 512 * 2**20  # of growth since the first shards; a new actor costs 
 @ray.remote
 class PlayerActor:
     def ready(self, kind: Callable[[Any, Any], Any], study: Any, bundle: Bundle) -> str:
-        """Make `kind(study, copies)` with the files of `bundle`. Returns the node that Ray found for the actor."""
+        """Make `kind(study, snapshots)` with the files of `bundle`. Returns the node that Ray found for the actor."""
         if study.resources.gpus:
             os.environ[DEVICE_VARIABLE] = "cuda"
         _bound_output()
-        self._player = kind(study.model_copy(update={"root": bundle.enter()}), bundle.copies())
+        self._player = kind(study.model_copy(update={"root": bundle.enter()}), bundle.snapshots())
         self._store: EpisodeStore | None = None
         self._settled_memory: int | None = None
         self._leak_bytes = min(LEAK_BYTES, study.resources.memory // 4 or LEAK_BYTES)
@@ -68,7 +69,7 @@ class PlayerActor:
 
 def _bound_output() -> None:
     """What games print goes to a file among Ray's logs, which starts over whenever it is full."""
-    path = os.path.join(ray._private.worker.global_worker.node.get_logs_dir_path(), f"mgce-actor-{os.getpid()}.log")
+    path = os.path.join(logs_folder(), f"mgce-actor-{os.getpid()}.log")
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
     for stream in (1, 2):
         os.dup2(descriptor, stream)

@@ -11,8 +11,10 @@ import ray
 
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.hashing import digest, hash_file
+from mgce_ray.common.live_objects import LiveObject, known_objects
 from mgce_ray.common.storage import locate
 from mgce_ray.common.user_code import enter_root, relative_layout
+from mgce_ray.distributed.ray_internals import session_folder
 from mgce_ray.distributed.runtime import is_embedded
 from mgce_ray.rollouts.checkpoint_snapshots import Snapshot
 
@@ -28,23 +30,24 @@ class Bundle:
     snapshot_folder: str = ""
     snapshot_places: dict[str, str] = field(default_factory=dict)
     snapshot_files: dict[str, Any] = field(default_factory=dict)  # by path from that folder: its content
+    live_objects: list[LiveObject] = field(default_factory=known_objects)  # each is known wherever it is unpickled
 
     @classmethod
     def of(cls, root: str, files: Iterable[Path], snapshot: Snapshot | None = None) -> "Bundle":
         """For the study in `root`: its `files`, and the `snapshot` that stands in for its checkpoints."""
         copied = snapshot.originals if snapshot else set()
         hashes = {} if is_embedded() else {file: hash_file(file) for file in files if file not in copied}
-        own = {
+        shipped = {
             os.path.relpath(f, root): (h, ray.put(f.read_bytes())) for f, h in hashes.items() if f.is_relative_to(root)
         }
         elsewhere = {str(f): h for f, h in hashes.items() if not f.is_relative_to(root)}
         if not snapshot:
-            return cls(root, own, elsewhere, _source_hash())
+            return cls(root, shipped, elsewhere, _source_hash())
         copies = [] if is_embedded() else filter(Path.is_file, snapshot.folder.rglob("*"))
         contents = {os.path.relpath(file, snapshot.folder): ray.put(file.read_bytes()) for file in copies}
-        return cls(root, own, elsewhere, _source_hash(), str(snapshot.folder), snapshot.places, contents)
+        return cls(root, shipped, elsewhere, _source_hash(), str(snapshot.folder), snapshot.places, contents)
 
-    def copies(self) -> dict[str, str]:
+    def snapshots(self) -> dict[str, str]:
         """In a worker: where each checkpoint's snapshot is on this node, by its path in the study."""
         folder = self.snapshot_folder
         if self.snapshot_files and not os.path.isdir(folder):
@@ -57,23 +60,23 @@ class Bundle:
         root, node = self.root, f"the node {ray.util.get_node_ip_address()}"
         if _source_hash() != self.code:
             raise UserError(f"{node} has another version of mgce-ray. Install the same one, or use `mgce submit`.")
-        for path, own in self.elsewhere.items():
-            if os.path.isfile(path) and hash_file(Path(path)) != own:
+        for path, content_hash in self.elsewhere.items():
+            if os.path.isfile(path) and hash_file(Path(path)) != content_hash:
                 raise UserError(f"{node} has another {path}. Update it, or name it by a path from the study.")
         if not self._is_in(root):
-            name = digest({path: own for path, (own, _) in self.files.items()})
+            name = digest({path: content_hash for path, (content_hash, _) in self.files.items()})
             root = _on_this_node(name, relative_layout(self.root, self.files))
             _unpack({path: content for path, (_, content) in self.files.items()}, root)
         enter_root(root)
         return root
 
     def _is_in(self, root: str) -> bool:
-        found = ((Path(root, path), own) for path, (own, _) in self.files.items())
-        return all(file.is_file() and hash_file(file) == own for file, own in found)
+        found = ((Path(root, path), content_hash) for path, (content_hash, _) in self.files.items())
+        return all(file.is_file() and hash_file(file) == content_hash for file, content_hash in found)
 
 
 def _on_this_node(*names: str) -> str:
-    return os.path.join(ray._private.worker.global_worker.node.get_session_dir_path(), "mgce-studies", *names)
+    return os.path.join(session_folder(), "mgce-studies", *names)
 
 
 def _unpack(contents: dict[str, Any], folder: str) -> None:

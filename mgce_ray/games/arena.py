@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from mgce_ray.games.training_wrappers import Findings, TrainingSetup
+from mgce_ray.games.training_wrappers import TrainingSetup, WrapperFindings
 
 # An array with one row per acting agent, or a dict or tuple of them, nested as its space is.
 Batch = Any
@@ -48,10 +48,16 @@ class Outcomes(NamedTuple):
         return Outcomes(*(values[episodes] for values in self))
 
 
-class Repeatability(enum.Enum):
+class Repeatability(enum.StrEnum):
     SEEDED = enum.auto()  # as far as is known, an episode follows from its seed and actions
     KEEPS_STATE = enum.auto()  # it does so only on a new copy of the game
+    SHARES_STATE = enum.auto()  # and only while no other copy plays
     UNSEEDED = enum.auto()  # two new copies differ
+
+    @property
+    def needs_isolation(self) -> bool:
+        """Whether episodes that were played without knowing this may be wrong."""
+        return self in (Repeatability.KEEPS_STATE, Repeatability.SHARES_STATE)
 
 
 class Arena(ABC):
@@ -63,7 +69,7 @@ class Arena(ABC):
     truncates_at_horizon = False  # whether the horizon only cuts an episode off, and pays no last reward
     live: int  # episodes still going
     clock: int  # steps that the longest of them has taken
-    findings = Findings()  # about the game's wrappers
+    wrappers = WrapperFindings()
     # If set, an episode whose game raises ends alone, with its error in `errors` under its place in the batch.
     survives_errors = False
     errors: Mapping[int, BaseException] = MappingProxyType({})
@@ -71,11 +77,6 @@ class Arena(ABC):
     @property
     def repeatability(self) -> Repeatability:
         return Repeatability.SEEDED
-
-    @property
-    def reuses(self) -> int:
-        """How many episodes so far were played on a copy of the game that had played before."""
-        return 0
 
     @property
     def are_episodes_alike(self) -> bool:

@@ -14,7 +14,7 @@ from mgce_ray.common.errors import UserError, explain_invalid, naming, suggest
 from mgce_ray.common.live_objects import is_live, with_live_values
 from mgce_ray.common.user_code import REFERENCE, import_module, import_reference, module_files
 from mgce_ray.core.study import ScenarioSpec
-from mgce_ray.games.arena import Arena
+from mgce_ray.games.arena import Arena, Repeatability
 from mgce_ray.games.built_in.kernel_arena import KernelArena
 from mgce_ray.games.built_in.pursuit import Pursuit
 from mgce_ray.games.built_in.speaker_listener import SpeakerListener
@@ -38,10 +38,19 @@ def built_in(game: str, params: dict[str, Any]) -> KernelArena:
         raise UserError(f"params.{explain_invalid(error, schema.model_fields)}") from error
 
 
-def make_arena(spec: ScenarioSpec, root: str, setup: TrainingSetup | None = None) -> Arena:
-    """The arena of the scenario `spec`, whose modules are in `root`, for a strategy that needs `setup`."""
+def make_arena(
+    spec: ScenarioSpec, root: str, setup: TrainingSetup | None = None, known: Repeatability = Repeatability.SEEDED
+) -> Arena:
+    """A new arena of a scenario.
+
+    Args:
+        spec: the scenario, with its parameters drawn.
+        root: the study's folder.
+        setup: what the strategy needs around a user's game.
+        known: that game's repeatability, as far as it has been found out.
+    """
     if spec.game not in BUILT_IN:
-        return HostedArena(game_factory(spec, root), spec, setup or TrainingSetup())
+        return HostedArena(game_factory(spec, root), spec, setup or TrainingSetup(), known)
     if spec.info_score:
         raise UserError(f"score: {spec.game} reports no info. Use speed, success, return or steps.")
     if spec.success.when == "end":

@@ -16,6 +16,8 @@ from mgce_ray.common.errors import UserError
 from mgce_ray.games.info_values import Series, info_value
 
 SOLE_AGENT = "agent"
+# Episodes' seeds lie below this. A space is seeded beyond it, or it would draw the very numbers that the game does.
+SEED_RANGE = 2**31
 
 
 class Tally:
@@ -105,7 +107,7 @@ class GymnasiumRunner(Runner):
         return self.env.observation_space, self.env.action_space
 
     def _reset(self, seed: int) -> None:
-        self.env.action_space.seed(seed)
+        self.env.action_space.seed(seed + SEED_RANGE)
         observation, info = self.env.reset(seed=seed)
         self._see(observation, info, over=False)
 
@@ -139,7 +141,7 @@ class GymnasiumTeamRunner(Runner):
         return self.env.observation_space[number], self.env.action_space[number]
 
     def _reset(self, seed: int) -> None:
-        self.env.action_space.seed(seed)
+        self.env.action_space.seed(seed + SEED_RANGE)
         observations, info = self.env.reset(seed=seed)
         self._see(observations, info, set(self._agents))
 
@@ -157,8 +159,8 @@ class GymnasiumTeamRunner(Runner):
     def _see(self, observations: Any, info: Any, going: set[str]) -> None:
         self.waiting, self.masks = {}, {}
         infos = self._split(info) if isinstance(info, Mapping) else dict(zip(self._agents, info, strict=True))
-        for agent, own in infos.items():
-            self._note(agent, own, self.tally.steps)
+        for agent, agent_info in infos.items():
+            self._note(agent, agent_info, self.tally.steps)
         for agent, observation in zip(self._agents, observations, strict=True):
             if agent in going:
                 self._wait_for(agent, observation, infos[agent])
@@ -166,11 +168,11 @@ class GymnasiumTeamRunner(Runner):
     def _split(self, info: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         """A value with one entry for each agent is dealt out; any other is everyone's."""
 
-        def own(value: Any, number: int) -> Any:
+        def share(value: Any, number: int) -> Any:
             is_sequence = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
             return value[number] if is_sequence and len(value) == len(self._agents) else value
 
-        return {agent: {key: own(value, n) for key, value in info.items()} for n, agent in enumerate(self._agents)}
+        return {agent: {key: share(value, n) for key, value in info.items()} for n, agent in enumerate(self._agents)}
 
 
 class ParallelRunner(Runner):

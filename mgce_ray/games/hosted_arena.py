@@ -1,5 +1,6 @@
 """Users' environments behind the arena interface: one copy of the game per episode, stepped together."""
 
+import copy
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -14,11 +15,12 @@ from mgce_ray.common.opened_files import current_owner, reading_for
 from mgce_ray.common.watchdog import NO_EPISODE, beat, running_seed
 from mgce_ray.core.study import ScenarioSpec
 from mgce_ray.games.arena import Agents, Arena, Batch, Outcomes, Repeatability, Turn
-from mgce_ray.games.env_reuse import Copies, Recording
-from mgce_ray.games.env_runners import Runner, Tally, TurnRunner, checksum, may_have_teams, runner_kind
+from mgce_ray.games.env_reuse import EnvCopies
+from mgce_ray.games.env_runners import SEED_RANGE, Runner, Tally, TurnRunner, checksum, may_have_teams, runner_kind
 from mgce_ray.games.info_values import Series, info_score, success_step
+from mgce_ray.games.recordings import Recording
 from mgce_ray.games.space_batches import CHOICES, leaves, stack, stack_masks, unstack
-from mgce_ray.games.training_wrappers import TrainingSetup, for_evaluation
+from mgce_ray.games.training_wrappers import TrainingSetup, for_evaluation, layers
 
 MAX_STEPS = 100_000
 # If no episode has ended by then, one goes on alone, so that a game that never ends is found out cheaply.
@@ -31,16 +33,23 @@ class EndlessEpisode(PlayError):
 
 
 class HostedArena(Arena):
-    """`make` returns a new copy of the game that `spec` declares. `setup` is what the strategy adds to it."""
+    """Plays a Gymnasium or PettingZoo game.
+
+    Args:
+        make: returns a new copy of the game.
+        spec: the scenario that declares it.
+        setup: what the strategy adds to it.
+        known: its repeatability, as far as it has been found out elsewhere.
+    """
 
     errors: dict[int, BaseException]
 
-    def __init__(self, make: Callable[[], Any], spec: ScenarioSpec, setup: TrainingSetup) -> None:
+    def __init__(self, make: Callable[[], Any], spec: ScenarioSpec, setup: TrainingSetup, known: Repeatability) -> None:
         self._make, self._spec, self._setup, self._info_score = make, spec, setup, spec.info_score
         self._kind: type[Runner] | None = None
         self._file_owner = current_owner()  # whoever built it also owns the files that it opens later
         self._going: dict[int, Runner] = {}  # by the episode's place in the batch
-        self._copies, self.live = Copies(self._new_runner, spec.rebuild), 0
+        self._copies, self.live = EnvCopies(self._new_runner, spec.game, spec.rebuild, known), 0
         try:
             self._describe(self._copies.first)
         except BaseException:
@@ -53,10 +62,6 @@ class HostedArena(Arena):
         return self._copies.repeatability
 
     @property
-    def reuses(self) -> int:
-        return self._copies.reuses
-
-    @property
     def are_episodes_alike(self) -> bool:
         return len(self._trails) > 1 and len(set(self._trails.values())) == 1
 
@@ -64,10 +69,12 @@ class HostedArena(Arena):
         return self._spaces[agent][0], self._spaces[agent][1:]
 
     def suits(self, setup: TrainingSetup) -> bool:
-        return setup == self._setup if self.findings.normalises else setup.wrappers == self._setup.wrappers
+        return setup == self._setup if self.wrappers.normalises else setup.wrappers == self._setup.wrappers
 
     def reset(self, seeds: np.ndarray) -> None:
         self._abandon()
+        for number, (_, action_space) in enumerate(self._spaces.values()):  # a policy may sample from these
+            action_space.seed(int(seeds[0]) + (number + 2) * SEED_RANGE)
         self._tallies, self.errors = [Tally()] * len(seeds), {}
         self._unstarted = deque(enumerate(seeds.tolist()))
         self._recordings: dict[int, Recording] = {}
@@ -141,7 +148,7 @@ class HostedArena(Arena):
         self._copies.close()
 
     def _new_runner(self) -> Runner:
-        env, self.findings = for_evaluation(self._make(), self._spec.keep_wrappers, self._setup)
+        env, self.wrappers = for_evaluation(self._make(), self._spec.keep_wrappers, self._setup)
         if self._kind is None:
             self._kind = runner_kind(env)
             if isinstance(env, gymnasium.Env) and may_have_teams(env):  # that copy has played a step
@@ -153,11 +160,11 @@ class HostedArena(Arena):
         self.turn_based = isinstance(runner, TurnRunner)
         self._ids = {str(agent): agent for agent in runner.agents}
         self.agents = tuple(self._ids)
-        self._spaces = {name: _supported(*runner.spaces(agent)) for name, agent in self._ids.items()}
-        wanted, own = self._spec.horizon, _own_horizon(runner.env)
-        if wanted and own and wanted > own:
-            raise UserError(f"horizon: the game ends by itself after {own} steps. Raise its own limit, in params.")
-        self.horizon = wanted or own
+        self._spaces = {name: _checked_spaces(*runner.spaces(agent)) for name, agent in self._ids.items()}
+        wanted, limit = self._spec.horizon, _time_limit(runner.env)
+        if wanted and limit and wanted > limit:
+            raise UserError(f"horizon: the game ends by itself after {limit} steps. Raise its own limit, in params.")
+        self.horizon = wanted or limit
         if self._spec.score == "speed" and not self.horizon:
             raise UserError("score: speed is measured against a horizon, and the game has none. Add `horizon`.")
 
@@ -174,8 +181,10 @@ class HostedArena(Arena):
             act(number, runner, seed)
         except BaseException as error:
             self._copies.discard(self._going.pop(number))
-            is_its_own = isinstance(error, Exception | SystemExit) and not isinstance(error, UserError | EndlessEpisode)
-            if not (self.survives_errors and is_its_own):
+            spoils_only_itself = isinstance(error, Exception | SystemExit) and not isinstance(
+                error, UserError | EndlessEpisode
+            )
+            if not (self.survives_errors and spoils_only_itself):
                 raise
             self.errors[number] = error
         else:
@@ -206,6 +215,8 @@ class HostedArena(Arena):
                 raise PlayError(f"the agent {strangers[0]!r} is missing from the game's possible_agents.") from None
             raise
         steps = runner.tally.steps
+        if not runner.waiting and self._spec.score == "speed" and not self._spec.horizon:
+            _check_limit_counts_steps(runner)
         if steps == self._spec.horizon and runner.waiting:
             runner.cut_off()
         elif steps > MAX_STEPS and steps > (self.horizon or 0):
@@ -216,8 +227,9 @@ class HostedArena(Arena):
         """The agents' own values or, failing those, the whole game's."""
         if not tally.reports:
             return []
-        own = [tally.reports[key, agent] for agent in agents if (key, agent) in tally.reports]
-        return own or [s for (name, owner), s in tally.reports.items() if name == key and str(owner) not in self._ids]
+        if of_agents := [tally.reports[key, agent] for agent in agents if (key, agent) in tally.reports]:
+            return of_agents
+        return [s for (name, owner), s in tally.reports.items() if name == key and str(owner) not in self._ids]
 
     def _outcome(self, tally: Tally, agents: list[Any]) -> tuple[float, int, float, int, float]:
         if not tally.is_over:
@@ -240,16 +252,26 @@ class HostedArena(Arena):
         return sum(values) / len(values) if values else np.nan
 
 
-def _supported(*own: Space) -> tuple[Space, ...]:
-    for space in own:
+def _checked_spaces(observation_space: Space, action_space: Space) -> tuple[Space, Space]:
+    """The action space is a copy, so that a policy that samples from it shares no generator with the game."""
+    for space in (observation_space, action_space):
         for (leaf,) in leaves(space):
             if not isinstance(leaf, (spaces.Box, *CHOICES)):
                 raise UserError(f"game: the space {leaf} is not supported. Wrap the game so that it uses arrays.")
-    return own
+    return observation_space, copy.deepcopy(action_space)
 
 
-def _own_horizon(env: Any) -> int | None:
-    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None) or getattr(env.unwrapped, "max_cycles", None)
-    if limit is None and isinstance(env, gymnasium.Env) and env.has_wrapper_attr("_max_episode_steps"):
-        limit = env.get_wrapper_attr("_max_episode_steps")
-    return limit
+def _time_limit(env: Any) -> int | None:
+    limits = [getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in layers(env)]
+    declared = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    return min(filter(None, [*limits, declared, getattr(env.unwrapped, "max_cycles", None)]), default=None)
+
+
+def _check_limit_counts_steps(runner: Runner) -> None:
+    """Beneath a wrapper that skips frames, a time limit counts frames."""
+    for layer in layers(runner.env):
+        if isinstance(layer, gymnasium.wrappers.TimeLimit) and layer._elapsed_steps != runner.tally.steps:
+            raise UserError(
+                f"score: speed needs the episode's limit in steps, but the game's time limit counted "
+                f"{layer._elapsed_steps} where its agent took {runner.tally.steps}. Add `horizon`."
+            )

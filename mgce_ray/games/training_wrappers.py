@@ -7,14 +7,19 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
+from pettingzoo import AECEnv, ParallelEnv
 
 from mgce_ray.common.errors import UserError, suggest
 
 Normaliser = Callable[[Any], Any]
+_ENVIRONMENTS = (gymnasium.Env, AECEnv, ParallelEnv)
+_WAYS_TO_THE_GAME = {"env", "unwrapped", "get_wrapper_attr"}
+FEWEST_TRAINING_SAMPLES = 100  # statistics of fewer come from a factory that only tried the game out
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class TrainingSetup:
 
 
 @dataclass(frozen=True)
-class Findings:
+class WrapperFindings:
     """What a game's wrappers turned out to be."""
 
     set_aside: tuple[str, ...] = ()
@@ -43,6 +48,13 @@ def _bypass(wrapper: Any) -> dict[str, Any]:
     return {"step": wrapper.env.step, "reset": wrapper.env.reset}
 
 
+def _inner_reward(wrapper: Any) -> dict[str, Any]:
+    if type(wrapper).step is gymnasium.RewardWrapper.step:
+        return {"reward": _unchanged}
+    meter = _RewardMeter(wrapper.env)  # its existing `step` may do more than change the reward, so it still runs
+    return {"env": meter, "step": partial(meter.repay, wrapper.step)}
+
+
 def _unclipped(wrapper: Any) -> dict[str, Any]:
     return {"min_reward": -math.inf, "max_reward": math.inf}
 
@@ -50,11 +62,14 @@ def _unclipped(wrapper: Any) -> dict[str, Any]:
 # By class name: the attributes with which a wrapper leaves rewards and the ends of episodes as they are.
 _NEUTRAL: dict[str, Callable[[Any], dict[str, Any]]] = {
     # Gymnasium. RewardWrapper is also the base of its ClipReward and TransformReward, and of SB3's ClipRewardEnv.
-    "RewardWrapper": lambda _: {"reward": _unchanged},
+    "RewardWrapper": _inner_reward,
     "NormalizeReward": _bypass,
     "AtariPreprocessing": lambda wrapper: {"terminal_on_life_loss": False} if wrapper.terminal_on_life_loss else {},
     # Stable-Baselines3
     "EpisodicLifeEnv": _bypass,
+    # MiniGrid's bonuses for exploring
+    "ActionBonus": _bypass,
+    "PositionBonus": _bypass,
     # SuperSuit's reward_lambda and clip_reward, and PettingZoo's own
     "gym_reward_lambda": lambda _: {"_change_reward_fn": _unchanged},
     "aec_reward_lambda": lambda _: {"_change_reward_fn": _unchanged},
@@ -68,14 +83,17 @@ _LABELS = {
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """`env` and all that it wraps, outermost first."""
+    """`env` and all that it wraps, outermost first. An adapter from one API to another wraps the game that it holds."""
+    seen = set()
     while env is not None:
         yield env
-        own = getattr(env, "__dict__", {})
-        env = None if getattr(env, "unwrapped", env) is env else own.get("env", own.get("aec_env"))
+        seen.add(id(env))
+        attributes = getattr(env, "__dict__", {})
+        held = [attributes.get("env"), attributes.get("aec_env"), *attributes.values()]
+        env = next((inner for inner in held if isinstance(inner, _ENVIRONMENTS) and id(inner) not in seen), None)
 
 
-def for_evaluation(env: Any, keep: bool | list[str] | None, setup: TrainingSetup) -> tuple[Any, Findings]:
+def for_evaluation(env: Any, keep: bool | list[str] | None, setup: TrainingSetup) -> tuple[Any, WrapperFindings]:
     """The environment to play, and what was found in it.
 
     Args:
@@ -83,14 +101,14 @@ def for_evaluation(env: Any, keep: bool | list[str] | None, setup: TrainingSetup
         keep: the scenario's `keep_wrappers`.
         setup: the strategy's own wrappers, which go around `env`, and its statistics.
     """
-    own = list(layers(env))
+    existing = list(layers(env))
     for name in keep if isinstance(keep, list) else ():
-        if name not in (present := [type(layer).__name__ for layer in own]):
+        if name not in (present := [type(layer).__name__ for layer in existing]):
             raise UserError(f"keep_wrappers: the game has no wrapper {name!r}. {suggest(name, present[:-1])}")
-    set_aside = [_neutralise(layer, keep) for layer in own if not _is_kept(layer, keep)]
-    if added := [(kind, options) for kind, options in setup.wrappers if not _has(own, kind)]:
+    set_aside = [_neutralise(layer, keep) for layer in existing if not _is_kept(layer, keep)]
+    if added := [(kind, options) for kind, options in setup.wrappers if not _has(existing, kind)]:
         env = _wrapped(env, added)
-        set_aside += [_neutralise(layer, False) for layer in list(layers(env))[: -len(own)]]
+        set_aside += [_neutralise(layer, False) for layer in list(layers(env))[: -len(existing)]]
     normalisers = [layer for layer in layers(env) if "obs_rms" in getattr(layer, "__dict__", ())]
     lacks_statistics = False
     for normaliser in normalisers:
@@ -98,7 +116,7 @@ def for_evaluation(env: Any, keep: bool | list[str] | None, setup: TrainingSetup
         if getattr(normaliser, "update_running_mean", True):
             set_aside.append(f"{type(normaliser).__name__}'s running statistics")
         _freeze(normaliser, setup)
-    return env, Findings(tuple(dict.fromkeys(filter(None, set_aside))), bool(normalisers), lacks_statistics)
+    return env, WrapperFindings(tuple(dict.fromkeys(filter(None, set_aside))), bool(normalisers), lacks_statistics)
 
 
 def _is_kept(layer: Any, keep: bool | list[str] | None) -> bool:
@@ -125,15 +143,30 @@ def _neutralise(layer: Any, keep: bool | list[str] | None) -> str | None:
 
 
 def _reads_the_game(wrapper: Any) -> bool:
-    code = getattr(vars(wrapper).get("func", wrapper.reward), "__code__", None)
-    return bool(code and {"env", "unwrapped", "get_wrapper_attr"} & set(code.co_names))
+    """Whether its reward function can reach the game, itself or through the user's functions that it calls."""
+    pending, seen = [vars(wrapper).get("func", wrapper.reward)], set()
+    while pending:
+        function = pending.pop()
+        if isinstance(function, _ENVIRONMENTS):
+            return True
+        if isinstance(function, partial):
+            pending += [function.func, *function.args, *function.keywords.values()]
+        elif (code := getattr(function, "__code__", None)) and code not in seen:
+            seen.add(code)
+            if _WAYS_TO_THE_GAME & set(code.co_names):
+                return True
+            pending += [cell.cell_contents for cell in function.__closure__ or ()] + list(function.__defaults__ or ())
+            reachable = {**function.__globals__, **vars(type(wrapper)), **vars(wrapper)}
+            named = [getattr(reachable.get(name), "fget", reachable.get(name)) for name in code.co_names]
+            pending += [value for value in named if getattr(value, "__module__", "") == function.__module__]
+    return False
 
 
 def _has_saved_statistics(normaliser: Any) -> bool:
     running = normaliser.obs_rms
     is_untouched = not np.any(running.mean) and np.all(running.var == 1)
-    only_saw_a_reset = 1 < getattr(running, "count", 0) < 2  # the count starts just above 0
-    return not (is_untouched or only_saw_a_reset)
+    # The count starts just above 0, and stays there if only the mean and variance are loaded.
+    return not (is_untouched or 1 < getattr(running, "count", 0) < FEWEST_TRAINING_SAMPLES)
 
 
 def _freeze(normaliser: Any, setup: TrainingSetup) -> None:
@@ -157,7 +190,7 @@ def _wrapped(env: Any, wrappers: list[tuple[type, dict[str, Any]]]) -> Any:
 
 
 class _RewardMeter(gymnasium.Wrapper):
-    """Adds up the scenario's rewards beneath a checkpoint's wrappers, so that all strategies are paid alike."""
+    """Adds up the game's rewards beneath wrappers that would change them."""
 
     earned = 0.0
 
@@ -166,6 +199,12 @@ class _RewardMeter(gymnasium.Wrapper):
         self.earned += float(result[1])
         return result
 
+    def repay(self, outer_step: Callable[[Any], Any], action: Any) -> Any:
+        """The result of a wrapper's `outer_step` with `action`, but with the reward that the game paid meanwhile."""
+        self.earned = 0.0
+        observation, _, *rest = outer_step(action)
+        return observation, self.earned, *rest
+
 
 class _MeteredReward(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, meter: _RewardMeter) -> None:
@@ -173,6 +212,4 @@ class _MeteredReward(gymnasium.Wrapper):
         self._meter = meter
 
     def step(self, action: Any) -> Any:
-        self._meter.earned = 0.0
-        observation, _, *rest = self.env.step(action)
-        return observation, self._meter.earned, *rest
+        return self._meter.repay(self.env.step, action)

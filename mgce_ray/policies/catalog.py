@@ -10,7 +10,8 @@ from typing import Any
 from gymnasium import spaces
 
 from mgce_ray.common.errors import UserError, suggest
-from mgce_ray.common.user_code import REFERENCE, add_to_path, module_files
+from mgce_ray.common.live_objects import SavedSb3Model
+from mgce_ray.common.user_code import REFERENCE, add_to_path, import_reference, module_files
 from mgce_ray.core.study import NO_STATISTICS, StrategySpec
 from mgce_ray.games.arena import Arena, Seat
 from mgce_ray.games.training_wrappers import TrainingSetup
@@ -22,10 +23,9 @@ from mgce_ray.policies.checkpoints.formats import (
 )
 from mgce_ray.policies.observation_statistics import load_statistics, normalised
 from mgce_ray.policies.policy import Policy
-from mgce_ray.policies.python_policies import load_python
+from mgce_ray.policies.python_policies import python_policy
 from mgce_ray.policies.random_and_idle import RandomPolicy
-from mgce_ray.policies.scripted import particle_games as particles
-from mgce_ray.policies.scripted import pursuit
+from mgce_ray.policies.scripted import particle_games, pursuit
 
 RANDOM = "random"
 LEARNERS_SETUP = TrainingSetup(statistics=NO_STATISTICS)  # `mgce learn` trains on raw observations
@@ -33,9 +33,9 @@ ZOO = Path(__file__).parent / "zoo"
 # By game and name. Each takes the seat and the arena, which it may ask for its parameters.
 SCRIPTED: dict[str, dict[str, Callable[[Seat, Any], Policy]]] = {
     "pursuit": pursuit.POLICIES,
-    "spread": {"scripted": lambda seat, game: particles.Assigner(seat, game.params.agents)},
-    "speaker_listener": {"scripted": lambda seat, game: particles.Signaller(seat)},
-    "tag": {"scripted": lambda seat, game: particles.Tagger(seat, game.params.adversaries, game.params.landmarks)},
+    "spread": {"scripted": lambda seat, game: particle_games.Assigner(seat, game.params.agents)},
+    "speaker_listener": {"scripted": lambda seat, game: particle_games.Signaller(seat)},
+    "tag": {"scripted": lambda seat, game: particle_games.Tagger(seat, game.params.adversaries, game.params.landmarks)},
 }
 
 
@@ -93,14 +93,34 @@ def load_policy(source: str, spec: StrategySpec, game: str, arena: Arena, seat: 
     if source == RANDOM:
         return RandomPolicy(seat)
     if is_python(source):
-        return with_statistics(partial(load_python, source, seat=seat, root=root), spec, arena, root)
-    add_to_path(root)  # a checkpoint may refer to the user's own classes
-    path = checkpoint_path(source, game, root) or _zoo_file(source, game)
+        return in_memory_policy(import_reference(source, root), source, spec, root, arena, seat)
+    return _checkpoint_policy(checkpoint_path(source, game, root) or _zoo_file(source, game), spec, root, arena, seat)
+
+
+def in_memory_policy(target: Any, label: str, spec: StrategySpec, root: str, arena: Arena, seat: Seat) -> Policy:
+    """A Python object as a policy.
+
+    Args:
+        target: a function, a class or its instance, a torch module, or a saved Stable-Baselines3 model.
+        label: what messages call it.
+        spec: its strategy.
+        root: the study's folder.
+        arena: where it will play.
+        seat: the agents that it plays.
+    """
+    seat = _narrowed(seat, spec.actions)
+    if isinstance(target, SavedSb3Model):
+        with target.checkpoint() as path:
+            return _checkpoint_policy(path, spec, root, arena, seat)
+    return _with_statistics(lambda plain: python_policy(target, plain, seat, label), spec, arena, root)
+
+
+def _checkpoint_policy(path: Path, spec: StrategySpec, root: str, arena: Arena, seat: Seat) -> Policy:
     load = partial(load_checkpoint, path, seat=seat, root=root)
-    return with_statistics(load, spec, arena, root, applies_statistics(path, spec))
+    return _with_statistics(load, spec, arena, root, applies_statistics(path, spec))
 
 
-def with_statistics(
+def _with_statistics(
     load: Callable[[StrategySpec], Policy], spec: StrategySpec, arena: Arena, root: str, applies_them: bool = False
 ) -> Policy:
     """A policy whose observations are normalised exactly once: by the game's wrapper, by its loader, or here.
@@ -112,16 +132,16 @@ def with_statistics(
         root: the study's folder.
         applies_them: whether `load` applies the strategy's `statistics` itself.
     """
-    if arena.findings.lacks_statistics:
+    if arena.wrappers.lacks_statistics:
         raise UserError(
             "statistics: the game normalises observations with running statistics, which would start from nothing and "
             "drift. Name the file of those that training ended with, as in `statistics: obs_rms.pkl`; or write "
             "`statistics: none` for a policy that takes raw observations."
         )
-    file = None if arena.findings.normalises else statistics_file(spec, root)
+    file = None if arena.wrappers.normalises else statistics_file(spec, root)
     if applies_them:
         without = spec.model_copy(update={"statistics": NO_STATISTICS})
-        return load(without if arena.findings.normalises and spec.statistics else _located(spec, root))
+        return load(without if arena.wrappers.normalises and spec.statistics else _located(spec, root))
     policy = load(spec.model_copy(update={"statistics": None}))
     return normalised(policy, file) if file else policy
 

@@ -16,10 +16,11 @@ from mgce_ray.common.opened_files import version_of
 from mgce_ray.common.progress_bar import progress_bar
 from mgce_ray.core.cells import Cell, Key, expand, scenarios_of
 from mgce_ray.core.study import Study
+from mgce_ray.games.arena import Repeatability
 from mgce_ray.policies.catalog import RANDOM
+from mgce_ray.rollouts.cell_scores import SCORE_COLUMNS, score_row
 from mgce_ray.rollouts.checkpoint_snapshots import Snapshot
 from mgce_ray.rollouts.dry_runs import DryRun
-from mgce_ray.rollouts.episode_store import Summary
 from mgce_ray.rollouts.failures import Failure
 from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.identity import Identities
@@ -30,11 +31,14 @@ from mgce_ray.rollouts.replays import replay_command
 from mgce_ray.rollouts.reuse import changed_files, new_generation
 from mgce_ray.rollouts.rollout_loop import episode_number
 from mgce_ray.rollouts.schedule import Schedule, Workers
+from mgce_ray.rollouts.shard_results import Summary
 from mgce_ray.rollouts.shards import Shard, check_shard_limit, cover, first_shard_size, held_blocks
-from mgce_ray.tables.score_tables import BASE, CELL, TRAITS
+from mgce_ray.tables.score_tables import BASE, CELL
 
-SCORE_COLUMNS = [*CELL, "score", "stderr", "episodes", "steps", "actions", *TRAITS]
-KEEPS_STATE = "the game keeps state between episodes, so it is built anew for each."
+_ISOLATION = {
+    Repeatability.KEEPS_STATE: "the game keeps state between episodes, so it is built anew for each.",
+    Repeatability.SHARES_STATE: "copies of the game share state, so its episodes are played one at a time.",
+}
 
 
 class Campaign:
@@ -55,7 +59,7 @@ class Campaign:
         self.set_aside: dict[str, tuple[str, ...]] = {}  # by family, its training wrappers
         self._failed: dict[Key, Failure] = {}
         self._rates: dict[Key, float] = {}
-        self._stateful: set[tuple[str, str]] = set()  # the families, each in an environment, whose game keeps state
+        self._isolation: dict[tuple[str, str], Repeatability] = {}  # by family and environment, where it is needed
         self.resume({}, self.first_identities)
 
     def resume(self, summaries: dict[str, Summary], identities: dict[Key, str]) -> None:
@@ -67,10 +71,8 @@ class Campaign:
         self._whole: set[Key] = set()
         self._renewed: set[Key] = set()
         for cell in self.cells if summaries else ():
-            if any(
-                summaries[name].provenance.keeps_state for name in self._held.get(identities[cell.key], {}).values()
-            ):
-                self._stateful.add(cell.pairing[1:])
+            for name in self._held.get(identities[cell.key], {}).values():
+                self._learn(cell, summaries[name].provenance.known_after)
 
     @property
     def identity(self) -> str:
@@ -89,11 +91,12 @@ class Campaign:
 
     def want_more(self, cell: Cell, first: int, count: int) -> None:
         """A trial, which follows on from the cell's earlier ones."""
-        own = self.wanted.setdefault(cell.key, [])
-        first = max(first, own[-1].episodes.stop) if own else first
-        own += cover(cell, self.identities[cell.key], range(first, first + count))
-        is_whole = own[0].episodes.start == 0 and own[-1].episodes.stop == self.study.episodes
-        (self._whole.add if is_whole else self._whole.discard)(cell.key)
+        shards = self.wanted.setdefault(cell.key, [])
+        first = max(first, shards[-1].episodes.stop) if shards else first
+        shards += cover(cell, self.identities[cell.key], range(first, first + count))
+        self._whole.discard(cell.key)
+        if shards[0].episodes.start == 0 and shards[-1].episodes.stop == self.study.episodes:
+            self._whole.add(cell.key)
 
     def has_episodes(self, cell: Cell) -> bool:
         """Whether any were found for the `cell`."""
@@ -108,8 +111,8 @@ class Campaign:
 
     def trials(self) -> dict[Key, range]:
         """The episodes of the cells that are wanted only in part."""
-        parts = ((key, own) for key, own in self.wanted.items() if key not in self._whole)
-        return {key: range(own[0].episodes.start, own[-1].episodes.stop) for key, own in parts}
+        parts = ((key, shards) for key, shards in self.wanted.items() if key not in self._whole)
+        return {key: range(shards[0].episodes.start, shards[-1].episodes.stop) for key, shards in parts}
 
     def missing(self) -> list[Shard]:
         """What to play next. Playing it may show that more is missing."""
@@ -128,20 +131,19 @@ class Campaign:
         for shard in missing:
             left[shard.cell.pairing] += len(shard.episodes)
         rows = []
-        for cell, probe in preflight(self.study, self.cells, [shard.cell for shard in missing], workers):
-            if isinstance(probe, Failure):
-                self._failed[cell.key] = probe
-                rows.append((*cell.pairing, "fails", np.nan, self._explained(cell.key, probe)))
+        for cell, dry_run in preflight(self.study, self.cells, [shard.cell for shard in missing], workers):
+            if isinstance(dry_run, Failure):
+                self._failed[cell.key] = dry_run
+                rows.append((*cell.pairing, "fails", np.nan, self._explained(cell.key, dry_run)))
                 continue
-            self._rates[cell.pairing], family = probe.seconds_per_episode, cell.scenario.family
-            self.set_aside[family] = tuple(dict.fromkeys(self.set_aside.get(family, ()) + probe.set_aside))
-            if probe.keeps_state and cell.pairing[1:] not in self._stateful:
-                self._stateful.add(cell.pairing[1:])
-                log.warning("%s: %s", cell.scenario.place, KEEPS_STATE)
-            if not probe.repeatable:
-                log.warning("%s: %s", cell, _caveat(probe))
-            fails = probe.failure and not self.study.allowed_failures
-            note = self._explained(cell.key, probe.failure) if probe.failure else _caveat(probe)
+            self._rates[cell.pairing], family = dry_run.seconds_per_episode, cell.scenario.family
+            self.set_aside[family] = tuple(dict.fromkeys(self.set_aside.get(family, ()) + dry_run.set_aside))
+            if self._learn(cell, dry_run.repeatability):
+                log.warning("%s: %s", cell.scenario.place, _ISOLATION[dry_run.repeatability])
+            if not dry_run.repeatable:
+                log.warning("%s: %s", cell, _caveat(dry_run))
+            fails = dry_run.failure and not self.study.allowed_failures
+            note = self._explained(cell.key, dry_run.failure) if dry_run.failure else _caveat(dry_run)
             rows.append(
                 (*cell.pairing, "fails" if fails else "ok", self._rates[cell.pairing] * left[cell.pairing], note)
             )
@@ -149,7 +151,10 @@ class Campaign:
 
     def play(self, run: Callable[[Schedule[Shard]], None], label: str) -> None:
         """Have `run` play what is `missing`, under a progress bar with this `label`."""
-        shards = [replace(s, rebuild=True) if s.cell.pairing[1:] in self._stateful else s for s in self.missing()]
+        shards = [
+            replace(shard, known=known) if (known := self._isolation.get(shard.cell.pairing[1:])) else shard
+            for shard in self.missing()
+        ]
         with progress_bar(label, sum(len(shard.episodes) for shard in shards)) as advance:
 
             def receive(shard: Shard, result: ShardResult | Failure) -> None:
@@ -182,7 +187,7 @@ class Campaign:
                 continue
             if changed := changed_files((read for read in provenance.reads if versions[read[0]] > 1), current):
                 reasons[cell.key] = f"{listing(changed, 3)} changed while the campaign played"
-            elif provenance.reused_copies and cell.pairing[1:] in self._stateful:
+            elif self._isolation.get(cell.pairing[1:], provenance.known_before) != provenance.known_before:
                 reasons[cell.key] = "the game proved to keep state between episodes"
         for key in reasons.keys() & self._renewed:
             remedy = "Name a copy that stays as it is; or if it decides nothing, list it under `untracked`."
@@ -203,15 +208,15 @@ class Campaign:
     def failed_episodes(self) -> pd.DataFrame:
         """Every episode that is known to have failed, in cells with a score and without."""
         blamed = [(key, failure) for key, failure in self._failed.items() if failure.seed is not None]
-        blamed += [(key, failure) for key, own in self._lost.items() for failure in own.values()]
+        blamed += [(key, failure) for key, lost in self._lost.items() for failure in lost.values()]
         rows = [(*key, self._episode(key, failure), failure.seed, failure.cause) for key, failure in blamed]
         return pd.DataFrame(sorted(rows), columns=[*CELL, "episode", "seed", "cause"])
 
     def tolerated_failures(self) -> dict[Key, list[str]]:
         """For each cell that has a score although some episodes failed, their causes."""
         failed = self._all_failed()
-        lost = ((key, own) for key, own in sorted(self._lost.items()) if key not in failed)
-        return {key: [self._explained(key, own[episode]) for episode in sorted(own)] for key, own in lost}
+        scored = ((key, lost) for key, lost in sorted(self._lost.items()) if key not in failed)
+        return {key: [self._explained(key, lost[episode]) for episode in sorted(lost)] for key, lost in scored}
 
     def scores(self) -> pd.DataFrame:
         """The cells whose every wanted shard is played. Where failures are allowed, `failed` counts them."""
@@ -254,18 +259,28 @@ class Campaign:
     def _stored(self, key: Key) -> list[Summary]:
         return [self.summaries[shard.name] for shard in self._needed(self.wanted[key]) if shard.name in self.summaries]
 
+    def _learn(self, cell: Cell, repeatability: str) -> bool:
+        """Note what was found out about the `cell`'s game. Returns whether it needs more isolation than before."""
+        verdict, before = Repeatability(repeatability), self._isolation.get(cell.pairing[1:])
+        if is_new := verdict.needs_isolation and before not in (verdict, Repeatability.SHARES_STATE):
+            self._isolation[cell.pairing[1:]] = verdict
+        return is_new
+
     def _receive(self, shard: Shard, result: ShardResult) -> None:
-        cell, stored = shard.cell, {replace(shard, episodes=block).name: own for block, own in result.blocks.items()}
+        cell, stored = (
+            shard.cell,
+            {replace(shard, episodes=block).name: summary for block, summary in result.blocks.items()},
+        )
         self.summaries |= stored
         self.played.update(stored)
-        if any(summary.provenance.keeps_state for summary in stored.values()):
-            self._stateful.add(cell.pairing[1:])
+        for summary in stored.values():
+            self._learn(cell, summary.provenance.known_after)
         if result.failures:
             self._lost[cell.key] |= result.failures
             parts = [*result.blocks, *(range(episode, episode + 1) for episode in result.failures)]
-            own = self.wanted[cell.key]
-            place = [wanted.episodes for wanted in own].index(shard.episodes)
-            own[place : place + 1] = cover(cell, shard.identity, shard.episodes, parts)
+            shards = self.wanted[cell.key]
+            place = [wanted.episodes for wanted in shards].index(shard.episodes)
+            shards[place : place + 1] = cover(cell, shard.identity, shard.episodes, parts)
 
     def _all_failed(self) -> dict[Key, Failure]:
         failed = self._unreported()
@@ -300,25 +315,12 @@ def _plays_by_chance(cell: Cell) -> bool:
     return bool(draws or scenario.perturb.action_noise or scenario.perturb.observation_noise)
 
 
-def _caveat(probe: DryRun) -> str:
-    if not probe.repeatable:
+def _caveat(dry_run: DryRun) -> str:
+    if not dry_run.repeatable:
         return (
             "the same seeds gave other results, so strategies do not meet the same starts. "
             "Draw random numbers from the seed that reset() gets."
         )
-    if probe.keeps_state:
-        return KEEPS_STATE
-    return "" if probe.finished else "no episode ended in the probe, so the time is a rough guess."
-
-
-def score_row(cell: Cell, summaries: list[Summary]) -> tuple[object, ...]:
-    """The `SCORE_COLUMNS` of a `cell`, from the `summaries` of its shards."""
-    counts, means, squares, steps = np.array([summary[:4] for summary in summaries], float).T
-    episodes = counts.sum()
-    # Offsets from the first mean keep a constant score exact.
-    mean = means[0] + counts @ (means - means[0]) / episodes
-    scatter = squares.sum() + counts @ (means - mean) ** 2
-    stderr = np.sqrt(scatter / (episodes - 1) / episodes) if episodes > 1 else np.nan
-    spec, actions = cell.scenario.spec, "sampled" if cell.spec.sample or cell.spec.policy == "random" else "greedy"
-    traits = (spec.game, *(cell.scenario.bounds or (np.nan, np.nan)), spec.lower_is_better)
-    return (*cell.key, mean, stderr, int(episodes), steps.sum() / episodes, actions, *traits)
+    if dry_run.repeatability.needs_isolation:
+        return _ISOLATION[dry_run.repeatability]
+    return "" if dry_run.finished else "no episode ended in the dry run, so the time is a rough guess."

@@ -10,8 +10,13 @@ from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.rollouts.identity import Inputs, changed_inputs
 
 
-class Ledger:
-    """Has the `reasons` why cells are played again, and the cells that are reused `unchecked`."""
+class ReuseLog:
+    """Says what a campaign reuses and what it plays again.
+
+    Args:
+        reasons: why cells are played again.
+        unchecked: the cells that are reused on their hashes alone.
+    """
 
     def __init__(self, reasons: dict[Key, str], unchecked: set[Key]) -> None:
         self.reasons, self._unchecked = reasons, unchecked

@@ -37,9 +37,9 @@ class _Death:
 
 
 class GuardedStage:
-    """Takes a `Stage`'s `study` and `copies`. With `quiet`, what games print is dropped."""
+    """Takes a `Stage`'s `study` and `snapshots`. With `quiet`, what games print is dropped."""
 
-    def __init__(self, study: Study, copies: Mapping[str, str], quiet: bool = False) -> None:
+    def __init__(self, study: Study, snapshots: Mapping[str, str], quiet: bool = False) -> None:
         self._step_timeout = study.step_timeout
         self._pipe, theirs = Pipe()
         self._supervisor = subprocess.Popen(
@@ -51,7 +51,7 @@ class GuardedStage:
             stderr=subprocess.DEVNULL if quiet else None,
         )
         theirs.close()
-        self._pipe.send((study, dict(copies)))
+        self._pipe.send((study, dict(snapshots)))
 
     def attempt(self, work: Callable[[Stage, Any], T], item: Any, skipped: Collection[int] = ()) -> T | Failure:
         """As `Stage.attempt`. A death that came quickly must come twice, since the system may have caused it."""
@@ -75,13 +75,13 @@ class GuardedStage:
 def supervise(descriptor: int) -> None:
     """Serve the `GuardedStage` at the other end of the pipe with this `descriptor`, until it closes."""
     pipe = Connection(descriptor)
-    study, copies = pipe.recv()
-    _warm_up(with_torch=bool(copies))
+    study, snapshots = pipe.recv()
+    _warm_up(with_torch=bool(snapshots))
     enter_root(study.root)
     with suppress(OSError):  # the other end has gone
         while True:
             if (child := os.fork()) == 0:
-                _serve(pipe, Stage(study, copies, Recorder(study.root, study.untracked)))
+                _serve(pipe, Stage(study, snapshots, Recorder(study.root, study.untracked)))
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             pipe.send(_Death(status, running_seed[0]))
 

@@ -2,13 +2,11 @@
 
 import functools
 import hashlib
-import itertools
 import json
 import operator
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,73 +17,15 @@ import pyarrow.parquet as pq
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.folder_lock import is_locked_by
 from mgce_ray.common.log import log
-from mgce_ray.common.opened_files import Read
 from mgce_ray.common.storage import Location
 from mgce_ray.core.cells import Key
-from mgce_ray.games.arena import Outcomes
-from mgce_ray.rollouts.failures import Failure
-from mgce_ray.rollouts.shards import Shard
+from mgce_ray.rollouts.shard_results import Played, Provenance, Summary
 from mgce_ray.tables.score_tables import CELL
 
 # Parquet readers skip folders that start with an underscore.
 SUPERSEDED = "_superseded"
-RESULTS = ["score", "return", "steps"]
 _FOOTER_KEY = b"mgce_ray.shards"
 _LABELS = [*CELL, "shard"]
-
-
-class Provenance(NamedTuple):
-    """How a shard was played. The defaults describe format 1, which did not record this."""
-
-    rules: int = 0  # the version of the playing rules
-    batch: tuple[int, int] | None = None  # the start and stop of the episodes that were played together
-    reads: tuple[Read, ...] = ()
-    are_alike: bool = False  # whether they had one start, one course and one result
-    reused_copies: bool = True
-    keeps_state: bool = False
-
-
-class Summary(NamedTuple):
-    """All that the driver keeps of a shard."""
-
-    episodes: int
-    mean: float
-    squares: float  # the sum of squared deviations from the mean
-    steps: int
-    reported: bool  # whether any episode reported the info key that the score reads
-    provenance: Provenance = Provenance()
-
-
-class Played(NamedTuple):
-    """The episodes of a shard that ended with a score, and those that failed."""
-
-    shard: Shard
-    episodes: np.ndarray
-    seeds: np.ndarray
-    outcomes: Outcomes
-    scores: np.ndarray
-    provenance: Provenance
-    failures: dict[int, Failure]  # by episode
-
-    @property
-    def results(self) -> np.ndarray:
-        """[episode, `RESULTS`]"""
-        return np.column_stack([self.scores, self.outcomes.returns, self.outcomes.steps])
-
-    def blocks(self) -> Iterator["Played"]:
-        """Its runs of consecutive episodes, each as a shard of its own."""
-        bounds = [0, *(np.flatnonzero(np.diff(self.episodes) > 1) + 1), len(self.episodes)]
-        for rows in itertools.starmap(slice, itertools.pairwise(bounds)) if len(self.episodes) else ():
-            numbers = self.episodes[rows]
-            shard = replace(self.shard, episodes=range(int(numbers[0]), int(numbers[-1]) + 1))
-            provenance = self.provenance._replace(reads=()) if rows.start else self.provenance
-            yield Played(shard, numbers, self.seeds[rows], self.outcomes.take(rows), self.scores[rows], provenance, {})
-
-    def summary(self) -> Summary:
-        # Offsets from the first score keep a constant one exact.
-        mean = float(self.scores[0] + (self.scores - self.scores[0]).mean())
-        squares, steps = float(np.square(self.scores - mean).sum()), int(self.outcomes.steps.sum())
-        return Summary(len(self.scores), mean, squares, steps, bool(self.outcomes.reported.any()), self.provenance)
 
 
 def encode(played: list[Played], summaries: dict[str, Summary]) -> bytes:
@@ -116,20 +56,20 @@ def to_parquet(table: pa.Table, summaries: dict[str, Summary]) -> bytes:
 class EpisodeStore:
     """`folder` holds each shard of the current study at most once. Other shards are set aside, never deleted.
 
-    A file is named by a hash of its content, which shows any damage. `claim` is the folder that the campaign claimed,
+    A file is named by a hash of its content, which shows any damage. `lock` is the folder that the campaign locked,
     and its token.
     """
 
-    def __init__(self, folder: Location, claim: tuple[Location, str] | None = None) -> None:
-        self.folder, self.claim = folder, claim
+    def __init__(self, folder: Location, lock: tuple[Location, str] | None = None) -> None:
+        self.folder, self.lock = folder, lock
         self._shards: dict[str, dict[str, Summary]] = {}  # by path; empty for a damaged file
 
     def __reduce__(self) -> tuple[object, ...]:
-        return EpisodeStore, (self.folder, self.claim)
+        return EpisodeStore, (self.folder, self.lock)
 
     def is_reachable(self) -> bool:
         """Whether this machine sees the campaign's own folder, and not just one at the same path."""
-        return self.claim is not None and is_locked_by(*self.claim)
+        return self.lock is not None and is_locked_by(*self.lock)
 
     def add(self, parquet: bytes) -> str:
         (file := self.folder / _name(parquet)).write(parquet)
@@ -171,9 +111,11 @@ class EpisodeStore:
         """
         excess, numbered = np.zeros(len(wanted)), wanted.assign(row=np.arange(len(wanted)))
         for table in self._tables():  # one at a time, so that memory does not grow with the campaign
-            both = table.select([*CELL, "episode", "score"]).to_pandas().merge(numbered, on=CELL, suffixes=("_own", ""))
+            both = (
+                table.select([*CELL, "episode", "score"]).to_pandas().merge(numbered, on=CELL, suffixes=("_played", ""))
+            )
             both = both.query("start <= episode < stop")
-            excess += np.bincount(both["row"], both["score_own"] - both["score"], len(excess))
+            excess += np.bincount(both["row"], both["score_played"] - both["score"], len(excess))
         return wanted["score"] + excess / (wanted["stop"] - wanted["start"])
 
     def of_shards(self, names: Collection[str]) -> pd.DataFrame:

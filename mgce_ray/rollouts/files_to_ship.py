@@ -46,7 +46,7 @@ def needed_files(study: Study | BattleStudy) -> Iterator[Path]:
     for name in set(strings_in(params)):
         if name and os.path.isdir(folder := os.path.normpath(Path(root, name))) and Path(root) in Path(folder).parents:
             files |= _if_small(Path(folder).rglob("*"))
-    if any(file.suffix == ".py" for file in identities.files):
+    if study.live_objects or any(file.suffix == ".py" for file in identities.files):
         sample = _one_of_each(expand(study))
         for package in {package for cell in sample for package in packages(cell)}:
             files |= module_files(package, root, mentioned=True)

@@ -101,13 +101,13 @@ def _dump(value: Any, exclude: Collection[str] = ()) -> Any:
     if isinstance(value, Success) and value.when != "any":
         return value.key
     if isinstance(value, dict):
-        return {key: _dump(own) for key, own in value.items()}
+        return {key: _dump(part) for key, part in value.items()}
     if not isinstance(value, Spec):
         return value
     return {
-        key: re.sub(r"^last\s*\(\s*(.+?)\s*\)$", r"\1", own) if key == "score" else _dump(own)
-        for key, own in value
-        if key not in exclude and key not in _IGNORED_KEYS and (own or key not in _LATER_KEYS)
+        key: re.sub(r"^last\s*\(\s*(.+?)\s*\)$", r"\1", part) if key == "score" else _dump(part)
+        for key, part in value
+        if key not in exclude and key not in _IGNORED_KEYS and (part or key not in _LATER_KEYS)
     }
 
 

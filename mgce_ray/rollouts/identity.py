@@ -94,7 +94,7 @@ class Identities:
         return self._policies[key]
 
     def _depended_on(self, patterns: list[str]) -> Inputs:
-        return {name: own for pattern in patterns for name, own in self._matching(pattern).items()}
+        return {name: content for pattern in patterns for name, content in self._matching(pattern).items()}
 
     def _pattern_inputs(self, pattern: str) -> Inputs:
         return self._hashed(pattern, matching_files([pattern], self._study.root))
@@ -104,9 +104,9 @@ class Identities:
         root = self._study.root
         copies = self._snapshot.take(written, checkpoint, files) if self._snapshot and checkpoint else {}
         hashes = {file: hash_file(copies.get(file, file)) for file in files}
-        own = {file for file in files if not is_library(file)}
-        self.files |= own
-        inputs = {os.path.relpath(file, root): hashes.pop(file) for file in own if file.is_relative_to(root)}
+        users_files = {file for file in files if not is_library(file)}
+        self.files |= users_files
+        inputs = {os.path.relpath(file, root): hashes.pop(file) for file in users_files if file.is_relative_to(root)}
         if hashes:
             top = os.path.commonpath([file.parent for file in hashes])
             inputs[written] = digest({os.path.relpath(file, top): content for file, content in hashes.items()})

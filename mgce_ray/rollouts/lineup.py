@@ -8,7 +8,7 @@ from mgce_ray.common.errors import UserError, listing, naming
 from mgce_ray.common.user_code import package_of
 from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.core.study import StrategySpec
-from mgce_ray.games.arena import Agents, Arena, Seat
+from mgce_ray.games.arena import Agents, Arena, Repeatability, Seat
 from mgce_ray.games.catalog import game_module, make_arena
 from mgce_ray.games.env_runners import SOLE_AGENT
 from mgce_ray.games.training_wrappers import TrainingSetup
@@ -35,11 +35,11 @@ def sources(spec: StrategySpec, game: str) -> dict[str, str]:
     return {"*": (spec.policy or {})[game]}
 
 
-def arena_for(cell: Cell, root: str) -> Arena:
-    """A new arena of the `cell`'s scenario, as its strategy needs it. `root` is the study's folder."""
+def arena_for(cell: Cell, root: str, known: Repeatability = Repeatability.SEEDED) -> Arena:
+    """A new arena of the `cell`'s scenario, as its strategy needs it. `root` and `known` are as for `make_arena`."""
     setup = setup_of(cell, root)
     with naming(cell.scenario.place):
-        return make_arena(cell.scenario.spec, root, setup)
+        return make_arena(cell.scenario.spec, root, setup, known)
 
 
 def setup_of(cell: Cell, root: str) -> TrainingSetup:
@@ -59,18 +59,25 @@ def packages(cell: Cell) -> set[str]:
 
 
 def cast(cell: Cell, arena: Arena, root: str, learner: Callable[[Seat], Policy] | None = None) -> Lineup:
-    """A `learner` takes the seats of the cell's strategy."""
+    """Load a policy for every agent.
+
+    Args:
+        cell: says who plays which agents.
+        arena: where they will play.
+        root: the study's folder.
+        learner: makes the policy for each seat of the cell's strategy, in place of the one that the study names.
+    """
     scenario = cell.scenario
     with naming(scenario.place):
         controlled, active, rest = roles(scenario, arena)
         policies = _seated(scenario.spec.others, rest, scenario.spec.game, arena, root) if scenario.spec.others else []
     with naming(f"strategies.{cell.strategy} in {scenario.place}"):
-        own = (
+        strategy_policies = (
             list(map(learner, arena.seats(active)))
             if learner
             else _seated(cell.spec, active, scenario.spec.game, arena, root)
         )
-        policies += [perturbed(policy, scenario.perturb) for policy in own]
+        policies += [perturbed(policy, scenario.perturb) for policy in strategy_policies]
     idle = arena.seats(tuple(agent for agent in controlled if agent not in active))
     return Lineup(controlled, policies + [IdlePolicy(seat) for seat in idle])
 

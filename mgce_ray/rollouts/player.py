@@ -1,4 +1,4 @@
-"""What runs in each actor: it inspects scenarios, probes pairings, spot-checks stored episodes and plays shards."""
+"""What runs in each actor: it inspects scenarios, does dry runs, spot-checks stored episodes and plays shards."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -9,12 +9,13 @@ from mgce_ray.common.opened_files import Recorder
 from mgce_ray.core.cells import Cell
 from mgce_ray.core.study import Study
 from mgce_ray.rollouts.crash_guard import GuardedStage
-from mgce_ray.rollouts.dry_runs import DryRun, inspect, probe
-from mgce_ray.rollouts.episode_store import Played, Summary, encode
+from mgce_ray.rollouts.dry_runs import DryRun, dry_run, inspect
+from mgce_ray.rollouts.episode_store import encode
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
 from mgce_ray.rollouts.rollout_loop import episode_seeds
+from mgce_ray.rollouts.shard_results import Played, Summary
 from mgce_ray.rollouts.shards import Shard
-from mgce_ray.rollouts.spot_checks import Finding, SpotCheck, spot_check
+from mgce_ray.rollouts.spot_checks import SpotCheck, SpotCheckResult, spot_check
 from mgce_ray.rollouts.stage import Stage
 
 T = TypeVar("T")
@@ -39,17 +40,17 @@ class ShardResult:
 
 
 class Player:
-    """Plays the `study`, with the checkpoints' `copies` in place of the paths that it names."""
+    """Plays the `study`, with the checkpoints' `snapshots` in place of the paths that it names."""
 
-    def __init__(self, study: Study, copies: Mapping[str, str]) -> None:
-        self.study, self._copies = study, copies
-        self._stage: Stage | GuardedStage = Stage(study, copies, Recorder(study.root, study.untracked))
+    def __init__(self, study: Study, snapshots: Mapping[str, str]) -> None:
+        self.study, self._snapshots = study, snapshots
+        self._stage: Stage | GuardedStage = Stage(study, snapshots, Recorder(study.root, study.untracked))
 
     def guard(self) -> None:
         """From now on, play in a process of its own, which can die at little cost."""
         if isinstance(self._stage, Stage):
             self._stage.close()
-            self._stage = GuardedStage(self.study, self._copies)
+            self._stage = GuardedStage(self.study, self._snapshots)
 
     def close(self) -> None:
         self._stage.close()
@@ -58,10 +59,10 @@ class Player:
         """For each of `cells`, the observation shapes of the agents that its strategy controls."""
         return _each(cells, lambda cell: self._stage.attempt(inspect, cell))
 
-    def probe(self, shards: list[Shard]) -> TaskResult[DryRun]:
-        return _each(shards, lambda shard: self._despite_failures(probe, shard, shard)[0])
+    def dry_run(self, shards: list[Shard]) -> TaskResult[DryRun]:
+        return _each(shards, lambda shard: self._despite_failures(dry_run, shard, shard)[0])
 
-    def spot_check(self, checks: list[SpotCheck]) -> TaskResult[Finding]:
+    def spot_check(self, checks: list[SpotCheck]) -> TaskResult[SpotCheckResult]:
         return _each(checks, lambda check: self._despite_failures(spot_check, check, check.shard)[0])
 
     def play(self, shards: list[Shard]) -> TaskResult[ShardResult]:

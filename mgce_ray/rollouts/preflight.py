@@ -30,23 +30,23 @@ def check_built_in(study: Study, cells: list[Cell]) -> None:
 def preflight(
     study: Study, cells: list[Cell], unplayed: list[Cell], workers: Workers
 ) -> list[tuple[Cell, DryRun | Failure]]:
-    """Probe one variant of each pairing in `unplayed`. A mistake in the study raises; a failure in play does not."""
+    """Dry-run one variant of each pairing in `unplayed`. A mistake in the study raises; a failure in play does not."""
     _check_shapes(cells, unplayed, workers)
     firsts: dict[Key, Cell] = {}
     for cell in unplayed:
         firsts.setdefault(cell.pairing, cell)
     shards = [dry_run_shard(cell, study.episodes) for cell in firsts.values()]
-    found = run_each(workers, "probe", shards, lambda shard: shard.cell.pairing[:2])
-    refuse_mistakes(found)
-    probes = list(zip(firsts.values(), found, strict=True))
+    results = run_each(workers, "dry_run", shards, lambda shard: shard.cell.pairing[:2])
+    refuse_mistakes(results)
+    dry_runs = list(zip(firsts.values(), results, strict=True))
     # A key that is summed may be rare, so only the whole campaign can show that it is never reported.
     finished = [
-        (cell.scenario, probe.reported)
-        for cell, probe in probes
-        if isinstance(probe, DryRun) and probe.finished and not cell.scenario.spec.info_score
+        (cell.scenario, dry_run.reported)
+        for cell, dry_run in dry_runs
+        if isinstance(dry_run, DryRun) and dry_run.finished and not cell.scenario.spec.info_score
     ]
     refuse_mistakes(Failure(f"{s.place}: {unreported(s)}", in_study=True) for s in silent_scenarios(finished))
-    return probes
+    return dry_runs
 
 
 def silent_scenarios(reports: list[tuple[Scenario, bool]]) -> list[Scenario]:
@@ -74,9 +74,9 @@ def unreported(scenario: Scenario) -> str:
 def _check_shapes(cells: list[Cell], unplayed: list[Cell], workers: Workers) -> None:
     names = {cell.scenario.name for cell in unplayed}
     firsts = [cell for cell in cells if cell.strategy == cells[0].strategy and cell.scenario.name in names]
-    found = run_each(workers, "inspect", firsts, lambda cell: cell.scenario.family)
-    refuse_mistakes(found)
-    shapes, scenarios = dict(zip((cell.key[1:] for cell in firsts), found, strict=True)), scenarios_of(firsts)
+    results = run_each(workers, "inspect", firsts, lambda cell: cell.scenario.family)
+    refuse_mistakes(results)
+    shapes, scenarios = dict(zip((cell.key[1:] for cell in firsts), results, strict=True)), scenarios_of(firsts)
     for scenario in scenarios:
         before, after = shapes[scenario.name, BASE], shapes[scenario.name, scenario.environment]
         if isinstance(before, Failure) or isinstance(after, Failure):

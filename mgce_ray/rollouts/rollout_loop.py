@@ -50,8 +50,8 @@ def play(
 def episode_scores(outcomes: Outcomes, scenario: Scenario, horizon: int | None) -> np.ndarray:
     """The `scenario`'s score of each of the `outcomes`. Raises `PlayError` if one is not a number."""
     scores = raw_scores(outcomes, scenario, horizon)
-    for score in scores[~np.isfinite(scores)][:1]:
-        raise unscorable(score, scenario)
+    if not (is_finite := np.isfinite(scores)).all():
+        raise unscorable(scores[~is_finite][0], scenario)
     return scores
 
 

@@ -2,12 +2,15 @@
 
 import itertools
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from mgce_ray.common.storage import Location, PathLike, locate, output_folder
+from mgce_ray.core.study import Study
+from mgce_ray.core.study_file import StudySource, load_play_study
 from mgce_ray.fitting.model_folder import read_versioned
 from mgce_ray.tables.table_files import TableSource
 
@@ -81,3 +84,10 @@ class RunFolder:
         for entry in self.root.children():
             if entry.name in RESULTS:
                 entry.move_into(aside)
+
+
+def study_and_folder(source: StudySource) -> tuple[Study, RunFolder | None]:
+    """The study that `source` is or names, or that it holds if it is a run folder; and that folder."""
+    if isinstance(source, Mapping) or not (folder := RunFolder.at(source)).exists():
+        return load_play_study(source), None
+    return load_play_study(folder / "study.yaml"), folder

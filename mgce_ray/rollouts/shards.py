@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from mgce_ray.common.errors import UserError
 from mgce_ray.core.cells import Cell, variant_count
 from mgce_ray.core.study import Study
+from mgce_ray.games.arena import Repeatability
 from mgce_ray.games.catalog import BUILT_IN
 
 # A kernel needs a wide batch, though not a power of two, whose rows would share cache sets. Users' games are one
@@ -23,7 +24,7 @@ class Shard:
     cell: Cell
     episodes: range
     identity: str = ""  # of the cell: a hash of all that decides its episodes
-    rebuild: bool = False  # the game was found to keep state, so each episode needs a new copy
+    known: Repeatability = Repeatability.SEEDED  # what has been found out about its game
 
     @property
     def name(self) -> str:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,11 +19,11 @@ from mgce_ray.games.arena import Arena, Outcomes, Repeatability, Seat
 from mgce_ray.games.hosted_arena import EndlessEpisode
 from mgce_ray.policies.policy import Policy
 from mgce_ray.rollouts.checkpoint_snapshots import redirected
-from mgce_ray.rollouts.episode_store import Played, Provenance
 from mgce_ray.rollouts.failures import Failure, describe_failure
 from mgce_ray.rollouts.identity import PLAYING_RULES
 from mgce_ray.rollouts.lineup import Lineup, arena_for, cast, packages, setup_of
 from mgce_ray.rollouts.rollout_loop import episode_seeds, play, raw_scores, unscorable
+from mgce_ray.rollouts.shard_results import Played, Provenance
 from mgce_ray.rollouts.shards import Shard
 
 T = TypeVar("T")
@@ -36,11 +37,11 @@ class _EpisodeError(Exception):
 
 
 class Stage:
-    """Cells come scenario by scenario, so keeping the last arena saves nearly all rebuilding.
+    """Plays a study's cells. They come scenario by scenario, so keeping the last arena saves nearly all rebuilding.
 
     Args:
         study: whose cells it plays.
-        copies: the snapshot of each checkpoint, by its path in the study.
+        snapshots: the snapshot of each checkpoint, by its path in the study.
         recorder: notes the files that play opens.
         learner: makes the policy for each of the strategy's seats, in place of the one that the study names.
     """
@@ -48,11 +49,11 @@ class Stage:
     def __init__(
         self,
         study: Study,
-        copies: Mapping[str, str] | None = None,
+        snapshots: Mapping[str, str] | None = None,
         recorder: Recorder | None = None,
         learner: Callable[[Arena, Seat], Policy] | None = None,
     ) -> None:
-        self.study, self._copies, self._recorder, self._learner = study, copies or {}, recorder, learner
+        self.study, self._snapshots, self._recorder, self._learner = study, snapshots or {}, recorder, learner
         self._seated: tuple[Cell, Arena] | None = None
         self._lineup: Lineup | None = None
         self._skipped: Collection[int] = ()
@@ -61,58 +62,56 @@ class Stage:
     def attempt(self, work: Callable[["Stage", Any], T], item: Any, skipped: Collection[int] = ()) -> T | Failure:
         """`work(self, item)` under the study's time limits, without the episodes whose seeds are `skipped`."""
         self._skipped, running_seed[0] = skipped, NO_EPISODE
-        try:
-            with watched(self.study.step_timeout, self.study.start_timeout):
+        with watched(self.study.step_timeout, self.study.start_timeout):
+            try:
                 return work(self, item)
-        except _EpisodeError as error:
-            return Failure(describe_failure(error.__cause__ or error), seed=error.seed)
-        except (Exception, Stalled, SystemExit) as error:
-            seed = running_seed[0] if isinstance(error, Stalled) and running_seed[0] != NO_EPISODE else None
-            self.close()  # it may be left half-way through a step
-            return Failure(describe_failure(error), isinstance(error, UserError), seed)
+            except _EpisodeError as error:
+                return Failure(describe_failure(error.__cause__ or error), seed=error.seed)
+            except (Exception, Stalled, SystemExit) as error:
+                seed = running_seed[0] if isinstance(error, Stalled) and running_seed[0] != NO_EPISODE else None
+                self.close()  # it may be left half-way through a step
+                return Failure(describe_failure(error), isinstance(error, UserError), seed)
 
-    def arena(self, cell: Cell, rebuild: bool = False) -> Arena:
-        """The arena for `cell`; with `rebuild`, one that gives each episode a new copy of the game."""
-        scenario, root = cell.scenario, self.study.root
-        changes: dict[str, Any] = {"rebuild": True} if rebuild else {}
-        if scenario.spec.others:
-            changes["others"] = redirected(scenario.spec.others, self._copies)
-        scenario = replace(scenario, spec=scenario.spec.model_copy(update=changes)) if changes else scenario
-        cell = Cell(cell.strategy, scenario, redirected(cell.spec, self._copies))
-        if self._seated and self._seated[0] == cell:
-            return self._seated[1]
-        self._lineup = None
-        with starting(), reading_for(owner := _owner(scenario)):
-            if self._seated and self._seated[0].scenario == scenario and self._seated[1].suits(setup_of(cell, root)):
-                self._seated = cell, self._seated[1]
-                return self._seated[1]
-            self.close()
+    def arena(self, cell: Cell, known: Repeatability = Repeatability.SEEDED) -> Arena:
+        """The arena for `cell`. `known` is what has been found out about its game elsewhere."""
+        cell, root = self._with_snapshots(cell), self.study.root
+        if self._seated and self._seated[0].scenario == cell.scenario:
+            seated, arena = self._seated
+            is_current = not known.needs_isolation or arena.repeatability is known
+            if is_current and seated != cell:
+                self._lineup = None
+                with starting(), reading_for(_owner(cell)):
+                    is_current = arena.suits(setup_of(cell, root))
+            if is_current:
+                self._seated = cell, arena
+                return arena
+        self.close()
+        with starting(), reading_for(owner := _owner(cell.scenario)):
             if self._recorder:  # native code may open these, unseen
-                for file in named_files(scenario.spec.params.values(), root, any_suffix=True):
+                for file in named_files(cell.scenario.spec.params.values(), root, any_suffix=True):
                     self._recorder.note_read(str(file), owner)
-            self._seated = cell, arena_for(cell, root)
-        self._seated[1].survives_errors = True
-        return self._seated[1]
+            arena = arena_for(cell, root, known)
+        arena.survives_errors, self._seated = True, (cell, arena)
+        return arena
 
-    def seat(self, cell: Cell, rebuild: bool = False) -> tuple[Arena, Lineup]:
+    def seat(self, cell: Cell, known: Repeatability = Repeatability.SEEDED) -> tuple[Arena, Lineup]:
         """As `arena`, with the policies too."""
-        arena, learner = self.arena(cell, rebuild), self._learner
+        arena = self.arena(cell, known)
         if self._lineup is None:
-            assert self._seated
+            learner = partial(self._learner, arena) if self._learner else None
             with starting(), reading_for(_owner(cell)):
-                self._lineup = cast(self._seated[0], arena, self.study.root, learner and (lambda s: learner(arena, s)))
+                self._lineup = cast(self._with_snapshots(cell), arena, self.study.root, learner)
         return arena, self._lineup
 
     def play(self, shard: Shard, seconds: float = math.inf) -> Played:
         """The episodes of `shard` that end within `seconds`. One whose game raises fails alone."""
-        scenario, (arena, lineup) = shard.cell.scenario, self.seat(shard.cell, shard.rebuild)
+        scenario, (arena, lineup) = shard.cell.scenario, self.seat(shard.cell, shard.known)
         seeds = episode_seeds(self.study.seed, scenario.name, shard.episodes)
-        playing = ~np.isin(seeds, list(self._skipped))
-        numbers, seeds, reuses = (
-            np.arange(shard.episodes.start, shard.episodes.stop)[playing],
-            seeds[playing],
-            arena.reuses,
-        )
+        numbers = np.arange(shard.episodes.start, shard.episodes.stop)
+        if self._skipped:
+            is_playing = ~np.isin(seeds, list(self._skipped))
+            numbers, seeds = numbers[is_playing], seeds[is_playing]
+        known_before = arena.repeatability
         with reading_for(_owner(shard.cell)):
             outcomes = self._play_batch(arena, lineup, seeds, seconds)
         scores = raw_scores(outcomes, scenario, arena.horizon)
@@ -122,12 +121,12 @@ class Stage:
         ended[list(errors)] = False
         failures = {int(numbers[n]): Failure(describe_failure(errors[n]), seed=int(seeds[n])) for n in sorted(errors)}
         provenance = Provenance(
-            PLAYING_RULES,
-            (shard.episodes.start, shard.episodes.stop),
-            self._new_reads(shard) if ended.any() else (),
+            rules=PLAYING_RULES,
+            batch=(shard.episodes.start, shard.episodes.stop),
+            reads=self._new_reads(shard) if ended.any() else (),
             are_alike=arena.are_episodes_alike and not any(map(np.ptp, (scores, outcomes.returns, outcomes.steps))),
-            reused_copies=arena.reuses > reuses,
-            keeps_state=shard.rebuild or arena.repeatability is Repeatability.KEEPS_STATE,
+            known_before=known_before,
+            known_after=arena.repeatability,
         )
         return Played(shard, numbers[ended], seeds[ended], outcomes.take(ended), scores[ended], provenance, failures)
 
@@ -141,6 +140,15 @@ class Stage:
         seated, self._seated, self._lineup = self._seated, None, None
         if seated:
             seated[1].close()
+
+    def _with_snapshots(self, cell: Cell) -> Cell:
+        if not self._snapshots:
+            return cell
+        scenario = cell.scenario
+        if scenario.spec.others:
+            others = redirected(scenario.spec.others, self._snapshots)
+            scenario = replace(scenario, spec=scenario.spec.model_copy(update={"others": others}))
+        return Cell(cell.strategy, scenario, redirected(cell.spec, self._snapshots))
 
     def _new_reads(self, shard: Shard) -> tuple[Read, ...]:
         """Each is stored with one shard of a cell, since a game may have thousands of files."""

@@ -11,16 +11,23 @@ import pandas as pd
 from mgce_ray.common.errors import CampaignError, UserError, naming
 from mgce_ray.common.folder_lock import locked
 from mgce_ray.common.log import log
-from mgce_ray.common.storage import PathLike, locate
+from mgce_ray.common.storage import PathLike
 from mgce_ray.common.tracking_events import emit
 from mgce_ray.core.cells import Key, scenarios_of
-from mgce_ray.core.study_file import dump_study, find_study, read_study
+from mgce_ray.core.study_file import (
+    OBJECTS_FOLDER,
+    StudySource,
+    dump_study,
+    load_play_study,
+    pickle_name,
+    study_label,
+)
 from mgce_ray.distributed.actor_pool import ActorPool, Usage
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.study_bundle import Bundle
 from mgce_ray.games.describe_scenarios import describe_scenario
 from mgce_ray.rollouts.campaign import Campaign
-from mgce_ray.rollouts.campaign_messages import Ledger, campaign_notes
+from mgce_ray.rollouts.campaign_messages import ReuseLog, campaign_notes
 from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.files_to_ship import needed_files
 from mgce_ray.rollouts.format_1_identity import Format1Identities
@@ -32,31 +39,34 @@ from mgce_ray.tables.score_tables import BASE, CELL
 from mgce_ray.tables.table_files import write_table
 
 
-def load_campaign(study: PathLike, replayed_from: PathLike | None = None) -> Campaign:
+def load_campaign(study: StudySource, replayed_from: PathLike | None = None) -> Campaign:
     """The campaign of a `study`. Its messages tell the user to give `replayed_from` to `mgce replay`."""
-    declared = read_study(find_study(study))
-    with naming(study):
-        return Campaign(declared, str(locate(replayed_from or study)))
+    declared = load_play_study(study)
+    with naming(study_label(study)):
+        for live in declared.live_objects:
+            live.freeze()
+        return Campaign(declared, study_label(replayed_from or study))
 
 
 class CampaignJob(ExitStack):
-    """A campaign and its folder, which is its own until the `with` block ends. Nothing
-    is written until the study has passed its check.
+    """Plays a `study` into the folder `out`, which is locked until the `with` block ends.
+
+    Nothing is written until the study has passed its dry run. `workers` and `address` are as for `rollout`.
     """
 
-    def __init__(self, study: PathLike, out: PathLike, workers: int | None, address: str | None) -> None:
+    def __init__(self, study: StudySource, out: PathLike, workers: int | None, address: str | None) -> None:
         super().__init__()
         self.folder = RunFolder.for_writing(out)
         self.campaign, self._store = load_campaign(study, out), EpisodeStore(self.folder / "episodes")
-        self._source, self._workers, self._address = study, workers, address
+        self._source, self._workers, self._address = study_label(study), workers, address
         self.usage, self.settings = Usage(), self.campaign.study.model_dump(mode="json", exclude={"root"})
-        self._ledger = Ledger({}, set())
+        self._reuse_log = ReuseLog({}, set())
         self._former_identity: str | None = None
         self._is_resumed = self._is_checked = self._is_open = self._has_given_scores = False
 
     def __enter__(self) -> Self:
         if self.folder.exists():
-            self._claim()
+            self._lock_folder()
         return self
 
     @cached_property
@@ -77,18 +87,18 @@ class CampaignJob(ExitStack):
 
     def play_apart(self, cells: set[Key], episodes: range) -> pd.DataFrame:
         """The scores of other `episodes` of these `cells`, which are kept in `verification/`."""
-        store, other = EpisodeStore(self.folder / "verification", self._store.claim), copy.copy(self.campaign)
+        store, other = EpisodeStore(self.folder / "verification", self._store.lock), copy.copy(self.campaign)
         with self._lazy_pool() as pool:
             reuse = Reuse(other.study, store)
             with naming(self._source):
                 other.resume(reuse.summaries, reuse.choose(other.cells, other.first_identities, pool))
             other.want([cell for cell in other.cells if cell.key in cells], episodes)
             store.keep_only({shard.name for shard in other.shards})
-            (ledger := Ledger(reuse.reasons, reuse.unchecked)).announce(other)
+            (reuse_log := ReuseLog(reuse.reasons, reuse.unchecked)).announce(other)
             while other.missing():
                 other.play(partial(pool().run, "play", store=store), "Verifying")
         store.keep_only({shard.name for shard in other.shards})
-        log.info("To verify: %s", ledger.account(other))
+        log.info("To verify: %s", reuse_log.account(other))
         return other.scores()
 
     def scores(self) -> pd.DataFrame:
@@ -99,7 +109,7 @@ class CampaignJob(ExitStack):
         if not trials:
             return scores
         rows = pd.DataFrame(
-            [(*key, own.start, own.stop) for key, own in trials.items()], columns=[*CELL, "start", "stop"]
+            [(*key, block.start, block.stop) for key, block in trials.items()], columns=[*CELL, "start", "stop"]
         )
         rows = rows.merge(scores.loc[scores["environment"] == BASE, ["strategy", "scenario", "score"]])
         return scores.merge(rows[CELL].assign(paired=self._store.means(rows.assign(environment=BASE))), how="left")
@@ -123,7 +133,9 @@ class CampaignJob(ExitStack):
         return self._store.of_shards([shard.name for shard in self.campaign.wanted[cell]])
 
     def check_bounds(self, scores: pd.DataFrame) -> None:
-        for cell in scores.query("score < scale_low or score > scale_high").head(1).itertuples():
+        outside = scores.query("score < scale_low or score > scale_high")
+        if len(outside):
+            cell = outside.iloc[0]
             raise UserError(
                 f"{self._source}: scenario {cell.scenario!r}: bounds: {cell.strategy!r} scored {cell.score:g}, outside "
                 f"{cell.scale_low:g} to {cell.scale_high:g}. Widen them and run again; no episode is played twice."
@@ -151,9 +163,9 @@ class CampaignJob(ExitStack):
         campaign.set_aside, self._is_resumed = reuse.set_aside, True
         if reuse.has_format_1 and not reuse.reasons:
             self._former_identity = Format1Identities(campaign.study).of_campaign(campaign.cells)
-        self._ledger = Ledger(reuse.reasons, reuse.unchecked)
+        self._reuse_log = ReuseLog(reuse.reasons, reuse.unchecked)
         if self.folder.exists() and (record := self.folder.read_record()).get("campaign") != self._former_identity:
-            self._ledger.compare(campaign, record.get("inputs"))
+            self._reuse_log.compare(campaign, record.get("inputs"))
 
     def _play(self, pool: Callable[[], ActorPool], label: str) -> None:
         while (renewed := self.campaign.renew_mixed()) or self.campaign.missing():
@@ -161,27 +173,30 @@ class CampaignJob(ExitStack):
                 raise UserError(f"{self._source}: {next(iter(renewed.values()))}. Run the command again.")
             if renewed:
                 pool().dismiss_all()
-            self._ledger.reasons |= renewed
-            self._ledger.announce(self.campaign)
+            self._reuse_log.reasons |= renewed
+            self._reuse_log.announce(self.campaign)
             if not self._is_checked:
                 checked_pairings(self.campaign, pool(), self._source)
                 self._is_checked = True
             self._open()
             with naming(self._source):
                 self.campaign.play(partial(pool().run, "play", store=self._store, usage=self.usage), label)
-            if self._ledger.reasons:  # so that an earlier generation's episodes are not taken for this one's
+            if self._reuse_log.reasons:  # so that an earlier generation's episodes are not taken for this one's
                 self._set_other_episodes_aside()
 
-    def _claim(self) -> None:
-        if not self._store.claim:
-            self._store.claim = self.folder.root, self.enter_context(locked(self.folder.root))
+    def _lock_folder(self) -> None:
+        if not self._store.lock:
+            self._store.lock = self.folder.root, self.enter_context(locked(self.folder.root))
 
     def _open(self) -> None:
         if self._is_open:
             return
-        self._claim()
+        self._lock_folder()
         campaign = self.campaign
         self.folder.begin(campaign.identity, dump_study(campaign.study), self._former_identity, inputs=campaign.inputs)
+        for live in campaign.study.live_objects:
+            if not (file := self.folder / OBJECTS_FOLDER / pickle_name(live.reference)).exists():
+                file.write(live.freeze())
         self._set_other_episodes_aside()
         self._is_open = True
 
@@ -193,14 +208,14 @@ class CampaignJob(ExitStack):
 
     def _report(self, note: str | None) -> None:
         campaign, notes = self.campaign, campaign_notes(self.campaign)
-        log.info("%s", account := self._ledger.account(campaign))
+        log.info("%s", account := self._reuse_log.account(campaign))
         for text in notes:
             log.warning("%s", text)
         self.folder.write_record(
             campaign=campaign.identity,
             note=note,
             notes=notes,
-            reuse=[account, *self._ledger.announced],
+            reuse=[account, *self._reuse_log.announced],
             usage=vars(self.usage),
             failures=campaign.failures().to_dict("records"),
             failed_episodes=campaign.failed_episodes().to_dict("records"),
@@ -212,8 +227,9 @@ def bundle_of(campaign: Campaign) -> Bundle:
     return Bundle.of(campaign.study.root, needed_files(campaign.study), campaign.snapshot)
 
 
-def checked_pairings(campaign: Campaign, pool: ActorPool, study: PathLike) -> pd.DataFrame:
-    with naming(study):
+def checked_pairings(campaign: Campaign, pool: ActorPool, label: str) -> pd.DataFrame:
+    """Dry-run the `campaign` on the `pool`, and log how long the rest will take. Messages call its study `label`."""
+    with naming(label):
         pairings = campaign.check(pool)
     seconds = pairings["seconds"].sum() / max(pool.size, 1)
     log.info(

@@ -44,6 +44,6 @@ def record_replays(job: CampaignJob, scores: pd.DataFrame) -> None:
 
 
 def _draw(study: Study, bundle: Bundle, chosen: list[tuple[str, Cell, int]]) -> Iterator[dict[str, Any]]:
-    stage = Stage(study.model_copy(update={"root": bundle.enter()}), bundle.copies())
+    stage = Stage(study.model_copy(update={"root": bundle.enter()}), bundle.snapshots())
     for kind, cell, seed in chosen:
         yield drawn_episode(stage, kind, cell, seed)

@@ -16,7 +16,7 @@ from mgce_ray.tables.table_files import write_table
 from mgce_ray.workflows.campaign_job import CampaignJob
 
 FIRST_ROUND = 20  # episodes per scenario or per strategy, whichever is more, on the way to a precision
-FRESH = 2**30  # no campaign plays this episode or a later one
+FIRST_FRESH_EPISODE = 2**30  # no campaign plays this episode or a later one
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,20 @@ class Effort:
 
 
 def try_shifts(job: CampaignJob, model: Mgce, effort: Effort) -> Mgce:
+    """Plan and play trials in each shift of the `job`, within `effort`. Returns the `model`, conditioned on them."""
     spent = dict.fromkeys(model.dataset.scopes, 0)
-    model = _taught(job, model, list(spent))  # shifts that `rollout` measured
+    model = _with_trials(job, model, list(spent))  # shifts that `rollout` measured
     with job.rounds() as play:
         while steps := {name: step for name in spent if (step := _next_step(job, model, name, spent[name], effort))}:
             for name, step in steps.items():
                 spent[name] += step
                 _want_trials(job.campaign, model, name, step, spent[name])
             play(f"Trying {', '.join(steps)}")
-            model = _taught(job, model, list(steps))
+            model = _with_trials(job, model, list(steps))
     for name in spent if effort.precision else ():
-        log.info("%s: after %s episodes, the intervals reach ±%.3f.", name, f"{spent[name]:,}", _reach(model, name))
+        log.info(
+            "%s: after %s episodes, the intervals reach ±%.3f.", name, f"{spent[name]:,}", _mean_half_width(model, name)
+        )
     return model
 
 
@@ -60,14 +63,14 @@ def _next_step(job: CampaignJob, model: Mgce, name: str, spent: int, effort: Eff
     scenarios, everything = int(wanted[0].sum()), len(job.campaign.study.strategies) * int(wanted[0].sum()) * episodes
     if effort.precision is None:  # by default, what one strategy's full evaluation costs
         return min(effort.budget or scenarios * episodes, everything) - spent
-    if spent and _reach(model, name) <= effort.precision:
+    if spent and _mean_half_width(model, name) <= effort.precision:
         return 0
     return min(
         spent or FIRST_ROUND * max(wanted.shape[0], scenarios), min(effort.budget or everything, everything) - spent
     )
 
 
-def _reach(model: Mgce, name: str) -> float:
+def _mean_half_width(model: Mgce, name: str) -> float:
     """The intervals' mean half-width, as a share of the scenario's range."""
     if model.dataset.cells_in(name).empty:
         return np.nan
@@ -76,7 +79,7 @@ def _reach(model: Mgce, name: str) -> float:
     return float(((cells["high"] - cells["low"]) / 2 / np.abs(span)).mean())
 
 
-def _taught(job: CampaignJob, model: Mgce, shifts: list[str]) -> Mgce:
+def _with_trials(job: CampaignJob, model: Mgce, shifts: list[str]) -> Mgce:
     scores, dataset = job.scores(), model.dataset
     known = scores["strategy"].isin(dataset.strategies) & scores["scenario"].isin(dataset.scenarios)
     trials = scores[known & scores["environment"].isin(shifts)]
@@ -86,22 +89,31 @@ def _taught(job: CampaignJob, model: Mgce, shifts: list[str]) -> Mgce:
 def verification(job: CampaignJob, model: Mgce | None, predictions: pd.DataFrame, episodes: int) -> pd.DataFrame:
     """Play the predicted cells on fresh episodes. Returns each environment's error and coverage.
 
-    Those episodes have their own `noise`: the error that even the true scores would show. So a score counts as
-    covered by an interval that is widened by it.
+    The fresh means are noisy too, so even the true scores would miss them by `noise`. An interval is widened by that
+    noise before it is asked whether it covers.
+
+    Args:
+        job: the campaign and its folder.
+        model: gives each scenario's range; None if none was fitted.
+        predictions: as `predict` gives them.
+        episodes: how many to play in each predicted cell.
     """
     predicted = predictions[predictions["source"] == "predicted"]
-    truth = job.play_apart(set(predicted[CELL].itertuples(index=False, name=None)), range(FRESH, FRESH + episodes))
-    both = predicted.merge(truth.rename(columns={"score": "measured"})[[*CELL, "measured", "stderr", "episodes"]])
+    fresh = job.play_apart(
+        set(predicted[CELL].itertuples(index=False, name=None)),
+        range(FIRST_FRESH_EPISODE, FIRST_FRESH_EPISODE + episodes),
+    )
+    compared = predicted.merge(fresh.rename(columns={"score": "measured"})[[*CELL, "measured", "stderr", "episodes"]])
     ranges = dict(zip(model.dataset.scenarios, np.abs(model.dataset.span(slice(None))), strict=True)) if model else {}
-    error, noise = both["measured"] - both["score"], both["stderr"].fillna(0)
-    reach = (both["high"] - both["score"]).where(error > 0, both["score"] - both["low"])
+    error, noise = compared["measured"] - compared["score"], compared["stderr"].fillna(0)
+    half_width = (compared["high"] - compared["score"]).where(error > 0, compared["score"] - compared["low"])
     figures = {
         "mae": error.abs(),
-        "share_of_range": error.abs() / both["scenario"].map(ranges),
+        "share_of_range": error.abs() / compared["scenario"].map(ranges),
         "noise": noise * np.sqrt(2 / np.pi),
-        "coverage": error.abs() <= np.hypot(reach, Z * noise),
+        "coverage": error.abs() <= np.hypot(half_width, Z * noise),
     }
-    if len(both):
-        write_table(both.assign(covered=figures["coverage"]), job.folder / "verification.csv")
-    by_environment = pd.DataFrame(figures).groupby(both["environment"], sort=False)
+    if len(compared):
+        write_table(compared.assign(covered=figures["coverage"]), job.folder / "verification.csv")
+    by_environment = pd.DataFrame(figures).groupby(compared["environment"], sort=False)
     return by_environment.mean().assign(cells=by_environment.size()).reset_index()

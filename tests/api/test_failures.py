@@ -2,9 +2,11 @@
 
 import json
 import shlex
+import time
 from collections import Counter
 from pathlib import Path
 
+import awkward
 import pandas as pd
 import pytest
 import ray
@@ -102,5 +104,21 @@ def test_replay_finds_an_episode_by_rank_or_number(tmp_path):
     }.items():
         assert mgce_ray.replay(run, "a", "s", episode=episode)[["score", "stored_score"]].eq(expected).all(axis=None)
     assert mgce_ray.replay(study, "a", "s", environment="short", episode=7)["score"].item() == stored["short", 7]
-    with pytest.raises(UserError, match="--scenario: the study has no 'z'"):
+    with pytest.raises(UserError, match="`scenario`: the study has no 'z'"):
         mgce_ray.replay(run, "a", "z")
+
+
+def test_a_close_that_blocks_does_not_hold_up_the_campaign(tmp_path):
+    class NeverCloses(awkward.Game):
+        def close(self):
+            time.sleep(1000)
+
+    scenarios = {"stuck": {"game": NeverCloses}, "fine": {"game": awkward.Game}}
+    study = {
+        "episodes": 5,
+        "step_timeout": 0.3,
+        "start_timeout": 3,
+        "scenarios": scenarios,
+        "strategies": {"a": "random"},
+    }
+    assert mgce_ray.rollout(study, tmp_path / "run", workers=1)["score"].tolist() == [1, 1]

@@ -184,3 +184,21 @@ def test_probe_runs_each_studys_own_code_in_its_own_folder(tmp_path):
         write(study.parent, {"extra.txt": action})
         assert mgce_ray.probe("players:act", study, PLAN)["score"].item() == 10 * action
     assert not Path("extra.txt").exists()
+
+
+CACHED = """
+import functools, os, awkward
+prize = functools.cache(lambda: float(open("prize.txt").read()))
+class Unseeded(awkward.SeedsItself):
+    def pay(self, action):
+        return prize() + self.draw
+"""
+
+
+@pytest.mark.usefixtures("ray_running")
+def test_a_cached_file_is_a_change_for_every_unseeded_scenario_of_its_game(tmp_path):
+    scenarios = {"s": {"game": "mine:Unseeded", "params": {"seed": None}, "variants": 3}}
+    study = awkward_study(tmp_path, scenarios, episodes=10)
+    for prize in (1, 100):
+        write(tmp_path, {"mine.py": CACHED, "prize.txt": prize})
+        assert (mgce_ray.rollout(study, tmp_path / "run", workers=1)["score"] // 1 == prize).all()

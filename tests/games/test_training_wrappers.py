@@ -51,7 +51,7 @@ def test_atari_is_scored_over_all_lives_and_unclipped():
 
 def test_observation_statistics_are_the_saved_ones_frozen_or_the_game_is_refused(tmp_path):
     statistics = RunningMeanStd(shape=(1,))
-    statistics.mean, statistics.var, statistics.count = np.float64([50]), np.float64([4]), 3
+    statistics.mean, statistics.var, statistics.count = np.float64([50]), np.float64([4]), 300
     (file := tmp_path / "obs_rms.pkl").write_bytes(pickle.dumps(statistics))
     named = {"policy": "awkward:positive", "statistics": str(file)}
     assert set(scores("awkward:normalised", named, range(60))) == {5}
