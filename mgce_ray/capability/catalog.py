@@ -5,7 +5,6 @@ from mgce_ray.capability.mgce_gp import MgceGp
 from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.capability.naive_baselines import NAIVE_BASELINES
 from mgce_ray.capability.psychometric_baselines import PSYCHOMETRIC_BASELINES
-from mgce_ray.common.errors import UserError
 from mgce_ray.common.storage import PathLike
 from mgce_ray.fitting.model import Model
 from mgce_ray.fitting.model_kinds import load_model
@@ -21,6 +20,4 @@ CAPABILITY_MODELS = {model.name: model for model in _MODELS}
 
 
 def load_capability_model(source: Model | PathLike) -> CapabilityModel:
-    if not isinstance(model := load_model(source), CapabilityModel):
-        raise UserError(f"{source}: this is a battle model. Use the `mgce battle` commands.")
-    return model
+    return load_model(source, kind="capability")
