@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow lint install
 
 demo: .venv/product
 	$(BIN)/mgce run pursuit --out runs/pursuit
 
 test: .venv/tools
-	$(BIN)/pytest
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/tools
+	$(PYTEST) -m slow
 
 lint: .venv/tools
 	$(BIN)/ruff check .

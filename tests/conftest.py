@@ -12,11 +12,12 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 os.environ.pop("RAY_ADDRESS", None)
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # each test process has one core
 
 
 @pytest.fixture(scope="session")
 def ray_running():
-    """One embedded Ray, which the public functions then use as a caller's own."""
+    """One embedded Ray for all tests of this process, which the public functions use as a caller's own."""
     from mgce_ray.distributed.runtime import ray_session
 
     with ray_session(workers=2):
