@@ -117,7 +117,8 @@ def compare(
     if shifted.empty and len(cells) < len(dataset.strategies) + len(dataset.scenarios) + 2:
         raise UserError(f"{cells.attrs['source']}: it has no shift, and too few cells to hide any. Add scenarios.")
     for name, shift_cells in shifted.groupby("environment"):
-        if shift_cells["strategy"].nunique() < 2 or shift_cells["episodes"].median() < dataset.episodes / 2:
+        has_few_episodes = cells.attrs["counted"] and shift_cells["episodes"].median() < dataset.episodes / 2
+        if shift_cells["strategy"].nunique() < 2 or has_few_episodes:
             raise UserError(f"{cells.attrs['source']}: {name!r} has only trials. Measure it in full: `mgce rollout`.")
     calls, parts = [(name, seed) for name in names for seed in repeats], []
     with ray_session(address, workers), progress_bar("Comparing", len(calls)) as advance:

@@ -67,7 +67,7 @@ def test_plan_prints_and_writes_trials_and_probes(capability_model, tmp_path):
 
 @pytest.mark.usefixtures("ray_running")
 def test_compare_finds_the_model_that_a_shift_follows(tmp_path):
-    scores = make_scores(strategies=4, scenarios=6)[0].assign(environment="base", episodes=100)
+    scores = make_scores(strategies=4, scenarios=6)[0].assign(environment="base")
     shifted = scores.assign(environment="fog", score=scores["score"] - 0.25)
     pd.concat([scores, shifted]).rename(columns={"strategy": "algo"}).to_csv(tmp_path / "scores.csv", index=False)
     options = "--strategy", "algo", "--models", "unchanged,delta", "--seeds", 1, "--workers", 1
