@@ -26,7 +26,7 @@ M = TypeVar("M")
 class ModelKind:
     """What loading and `report` need from a kind's package."""
 
-    base_class: type[Model]
+    base_class: type  # of all its models; it may be abstract
     models: Mapping[str, type[Model]]  # by the name in a model's manifest
     report_page: Callable[[str, Any], str]  # from a title and a model to a page of HTML
 

@@ -92,7 +92,7 @@ def test_the_client_is_light_and_gives_up(server):
         ("battles/war", {"battles": "x" * 2**24}, 413, "limit"),
         ("battles/skills", {"battles": [BATTLE]}, 404, "no model 'skills'"),
         ("counter/war", {"enemies": [{"pike": 3}] * 51}, 422, "enemies"),
-        ("counter/war", {"enemies": [{"pike": 3}], "costs": COSTS, "budget": 1}, 422, "budget 1"),
+        ("counter/war", {"enemies": [{"pike": 3}], "costs": COSTS, "budget": 1}, 422, "budget: 1 buys"),
         (
             "performance/skills",
             {"trials": [{"strategy": "x", "scenario": "c00", "score": 1}]},
