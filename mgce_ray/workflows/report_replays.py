@@ -20,24 +20,24 @@ MOST_STEPS = 10_000
 
 
 def record_replays(job: CampaignJob, scores: pd.DataFrame) -> None:
-    """For each built-in game, of its leading strategy: a median episode of its median scenario, and the worst episode
-    of its worst scenario.
+    """Draw two episodes of each built-in game's leading strategy, by the `scores`, into the `job`'s folder.
+
+    They are the median episode of its median scenario, and the worst episode of its worst scenario.
     """
-    base = scores[
-        (scores["environment"] == BASE) & scores["game"].isin(list(BUILT_IN)) & (scores["steps"] < MOST_STEPS)
-    ]
-    base = base.assign(merit=more_is_better(base["score"], base["lower_is_better"]))
+    is_drawable = scores["game"].isin(list(BUILT_IN)) & (scores["steps"] < MOST_STEPS)
+    base = scores[is_drawable & (scores["environment"] == BASE)]
     cells, chosen = {cell.key: cell for cell in job.campaign.cells}, []
-    for _, own in base.groupby("game"):
-        kinds = pd.Series(
-            [cells[key].scenario.spec.score for key in zip(*(own[c] for c in CELL), strict=True)], own.index
-        )
-        own = own[kinds == kinds.mode()[0]]  # other scores are in other units
-        leader = own.groupby("scenario")["merit"].rank().groupby(own["strategy"]).mean().idxmax()
-        played = own[own["strategy"] == leader].sort_values("merit")
-        for kind in ("typical", "worst"):
-            cell = cells[leader, played["scenario"].iloc[int(RANKS[kind] * len(played))], BASE]
-            chosen.append((kind, cell, int(ranked_episode(job.episodes_of(cell.key), cell, kind)["seed"])))
+    base = base.assign(
+        merit=more_is_better(base["score"], base["lower_is_better"]),
+        scored_by=[cells[key].scenario.spec.score for key in base[CELL].itertuples(index=False, name=None)],
+    )
+    for _, game in base.groupby("game"):
+        comparable = game[game["scored_by"] == game["scored_by"].mode()[0]]  # other scores are in other units
+        leader = comparable.groupby("scenario")["merit"].rank().groupby(comparable["strategy"]).mean().idxmax()
+        scenarios = comparable[comparable["strategy"] == leader].sort_values("merit")["scenario"]
+        for rank in ("typical", "worst"):
+            cell = cells[leader, scenarios.iloc[int(RANKS[rank] * len(scenarios))], BASE]
+            chosen.append((rank, cell, int(ranked_episode(job.episodes_of(cell.key), cell, rank)["seed"])))
     study = job.campaign.study
     drawn = list(stream_tasks(_draw, [(study, job.bundle, chosen)], 1, study.resources)) if chosen else []
     (job.folder / "replays.json").write(json.dumps(drawn))
