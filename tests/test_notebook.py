@@ -1,5 +1,6 @@
 """The public functions in a real Jupyter kernel, whose event loop is already running."""
 
+import pytest
 from jupyter_client.manager import run_kernel
 
 CELLS = [
@@ -9,6 +10,7 @@ CELLS = [
 ]
 
 
+@pytest.mark.slow
 def test_the_main_job_runs_and_its_results_show_as_tables(tmp_path):
     messages = []
     with run_kernel(cwd=str(tmp_path)) as kernel:

@@ -12,7 +12,6 @@ from pydantic import ValidationError
 from mgce_ray.common.errors import PlayError, UserError, explain_invalid, naming, suggest
 from mgce_ray.common.live_objects import LiveObject, frozen_policy
 from mgce_ray.common.log import log
-from mgce_ray.common.storage import PathLike
 from mgce_ray.core.cells import Cell, expand
 from mgce_ray.core.study import MAX_EPISODES, StrategySpec, Study
 from mgce_ray.core.study_file import StudySource

@@ -15,7 +15,7 @@ from mgce_ray.common.errors import UserError
 from mgce_ray.common.log import log
 from mgce_ray.common.storage import locate
 from mgce_ray.common.user_code import relative_layout
-from mgce_ray.core.study_file import CONFIGS, dump_study, read_any_study
+from mgce_ray.core.study_file import CONFIGS, dump_study, load_study
 from mgce_ray.distributed.jobs import JobClient
 
 # To find a command's input files, `submit` must know which options take no value, and which take a file.
@@ -158,7 +158,7 @@ def _copy_study(source: Path, folder: Path) -> Path:
     """Copy the files that the study needs, in their relative places, and write a study whose root is among them."""
     from mgce_ray.rollouts.files_to_ship import needed_files
 
-    study = read_any_study(locate(source))
+    study = load_study(locate(source))
     paths = [os.path.relpath(file, study.root) for file in needed_files(study) if file.is_relative_to(study.root)]
     root = Path(folder, "files", relative_layout(study.root, paths))
     root.mkdir(parents=True)

@@ -96,7 +96,7 @@ class Mgce(CapabilityModel):
         features = self.dataset.features.get(trials["environment"].iloc[0])
         calibration = Calibration(self.network, len(trials), None if features is None else torch.tensor(features))
         rows = _training_rows(self.dataset, trials, np.random.default_rng(0))
-        job = FitJob(calibration, rows, *schedule(len(trials), CALIBRATION_STEPS), peak_rate=PEAK_RATE)
+        job = FitJob(calibration, rows, *schedule(len(trials), CALIBRATION_STEPS), peak_learning_rate=PEAK_RATE)
         return calibration.load(fit_loop(job, torch.device("cpu")))
 
     def _excess_beyond_range(self, trials: pd.DataFrame) -> np.ndarray:
@@ -126,7 +126,9 @@ def mgce_job(dataset: ScoreDataset, seed: int, k: float | None) -> tuple[FitJob,
     held_out = rng.permutation(len(cells))[:, None] % FOLDS == np.arange(MEMBERS) % FOLDS
     i, j, y, weight = _training_rows(dataset, cells, rng)
     rows = (i, j, y, weight * torch.from_numpy(~held_out))
-    return FitJob(_network(dataset, seed, k), rows, *schedule(len(cells)), peak_rate=PEAK_RATE, seed=seed), held_out
+    return FitJob(
+        _network(dataset, seed, k), rows, *schedule(len(cells)), peak_learning_rate=PEAK_RATE, seed=seed
+    ), held_out
 
 
 def _network(dataset: ScoreDataset, seed: int, k: float | None) -> MgceNetwork:

@@ -177,7 +177,7 @@ class PsychometricModel(CapabilityModel):
                 network,
                 _training_rows(self.dataset, trials),
                 *schedule(len(trials), CALIBRATION_STEPS),
-                peak_rate=PEAK_RATE,
+                peak_learning_rate=PEAK_RATE,
             )
             network.load(fit_loop(job, torch.device("cpu")))
         parts = zip(*(torch.tensor(axis).split(CELLS_PER_PASS) for axis in cells), strict=True)

@@ -30,7 +30,7 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 def load_study(source: StudySource) -> Study | BattleStudy:
     """The study that `source` is or names. Its `root` is the absolute folder in which its paths resolve."""
     if not isinstance(source, Mapping):
-        return read_any_study(find_study(source))
+        return _read_file(find_study(source))
     with naming(study_label(source)):
         converted = StudyDict(source)
     return _resolved(converted.content, study_label(source), os.getcwd(), converted.objects)
@@ -59,11 +59,7 @@ def find_study(name: PathLike) -> Location:
     raise UserError(f"{file}: this is neither a study file nor a bundled study. {suggest(file, bundled)}")
 
 
-def read_study(file: Location) -> Study:
-    return load_play_study(file)
-
-
-def read_any_study(file: Location) -> Study | BattleStudy:
+def _read_file(file: Location) -> Study | BattleStudy:
     content, pickles = parse_yaml(file), file.parent / OBJECTS_FOLDER
     objects = [
         LiveObject.known_as(reference, (pickles / pickle_name(reference)).read_bytes)

@@ -12,7 +12,7 @@ import ray
 
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.log import log
-from mgce_ray.distributed.capacity import NODE_PATIENCE, capacity, live_nodes, ray_options, require_room
+from mgce_ray.distributed.capacity import NODE_WAIT_SECONDS, capacity, live_nodes, ray_options, require_room
 from mgce_ray.distributed.player_actor import PlayerActor
 from mgce_ray.distributed.runtime import is_embedded
 from mgce_ray.distributed.study_bundle import Bundle
@@ -56,7 +56,7 @@ class ActorPool:
         self._members: set[_Member] = set()
         self._free: deque[_Member] = deque()  # a member stands here once for each further task that it can queue
         self._awaited: dict[ray.ObjectRef, _Member] = {}  # each member's oldest call
-        self._failed_starts, self.size, self._warn_at = 0, 1, time.monotonic() + NODE_PATIENCE
+        self._failed_starts, self.size, self._warn_at = 0, 1, time.monotonic() + NODE_WAIT_SECONDS
         self._deaths = 0
 
     def __enter__(self) -> "ActorPool":
@@ -176,7 +176,7 @@ class ActorPool:
         """Actors that wait for a place are what tells Ray's autoscaler to add nodes."""
         room = capacity(self._resources)
         if any(member.node for member in self._members):
-            self._warn_at = time.monotonic() + NODE_PATIENCE
+            self._warn_at = time.monotonic() + NODE_WAIT_SECONDS
         elif time.monotonic() > self._warn_at:
             log.warning("No actor has started: the cluster is busy, or has no node for one. Waiting.")
             self._warn_at = math.inf

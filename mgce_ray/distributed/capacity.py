@@ -11,7 +11,7 @@ from mgce_ray.core.resources import Resources
 from mgce_ray.distributed.ray_internals import autoscaler_node_groups
 from mgce_ray.distributed.runtime import is_embedded
 
-NODE_PATIENCE = 30  # seconds for a node to join a cluster that does not say which it can add
+NODE_WAIT_SECONDS = 30  # seconds for a node to join a cluster that does not say which it can add
 POLL_SECONDS = 0.5
 ROUNDING_SLACK = 1e-6  # so that 0.3 GPUs hold three workers of 0.1, although 0.3 / 0.1 < 3 in floating point
 
@@ -45,8 +45,8 @@ def require_room(resources: Resources, count: int = 1, setting: str = "resources
         return
     deadline = time.monotonic()
     if not is_embedded():
-        deadline += NODE_PATIENCE
-        log.info("The cluster has no room for this work. Waiting %d s for a node to join.", NODE_PATIENCE)
+        deadline += NODE_WAIT_SECONDS
+        log.info("The cluster has no room for this work. Waiting %d s for a node to join.", NODE_WAIT_SECONDS)
     while max_capacity(resources) < count:
         if time.monotonic() >= deadline:
             nodes = live_nodes().values()

@@ -29,7 +29,7 @@ class Learner(nn.Module):
         """One loss per row."""
         raise NotImplementedError
 
-    def paces(self, trained: list[nn.Parameter]) -> dict[float, list[nn.Parameter]]:
+    def rate_factors(self, trained: list[nn.Parameter]) -> dict[float, list[nn.Parameter]]:
         """The trained parameters, grouped by the factor that multiplies their learning rate."""
         return {1.0: trained}
 
@@ -50,10 +50,10 @@ class FitJob:
     rows: tuple[Tensor, ...]  # the arguments of `Learner.losses`, each with one entry per row
     steps: int
     batch_size: int
-    peak_rate: float  # the highest learning rate of the schedule
+    peak_learning_rate: float  # the highest learning rate of the schedule
     weight_decay: float = 0.0
     seed: int = 0  # of the order of the batches
-    largest_gradient: float | None = None  # the norm to which gradients are clipped
+    max_gradient_norm: float | None = None  # the norm to which gradients are clipped
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,8 @@ def fit_loop(
     learner = copy.deepcopy(job.learner).to(device)
     columns = [column.to(device) for column in job.rows]
     trained = [parameter for parameter in learner.parameters() if parameter.requires_grad]
-    groups = [{"params": group, "rate_factor": factor} for factor, group in learner.paces(trained).items()]
-    optimiser = torch.optim.AdamW(groups, job.peak_rate, ADAM_BETAS, weight_decay=job.weight_decay, fused=True)
+    groups = [{"params": group, "rate_factor": factor} for factor, group in learner.rate_factors(trained).items()]
+    optimiser = torch.optim.AdamW(groups, job.peak_learning_rate, ADAM_BETAS, weight_decay=job.weight_decay, fused=True)
     steps_done = _restore(checkpoint, learner, optimiser) if checkpoint else 0
     batches = itertools.islice(_batches(shard.rows, job.batch_size, job.seed), steps_done, job.steps)
     report_every = max(job.steps // PROGRESS_REPORTS, 1)
@@ -129,10 +129,10 @@ def fit_loop(
             loss.backward()
             if shard.workers > 1:
                 _sum_gradients(trained)
-            if job.largest_gradient:
-                nn.utils.clip_grad_norm_(trained, job.largest_gradient, foreach=True)
+            if job.max_gradient_norm:
+                nn.utils.clip_grad_norm_(trained, job.max_gradient_norm, foreach=True)
             for group in optimiser.param_groups:
-                group["lr"] = job.peak_rate * group["rate_factor"] * _one_cycle(step / job.steps)
+                group["lr"] = job.peak_learning_rate * group["rate_factor"] * _one_cycle(step / job.steps)
             optimiser.step()
             steps_left = job.steps - step - 1
             if on_progress and steps_left % report_every == 0:

@@ -41,9 +41,9 @@ def read_sources(
         tags = run / "tags.csv"
     tag_table = None if tags is None else read_tags(tags)
     if run and scenarios is None and embedding.pretrained:
-        from mgce_ray.core.study_file import read_study
+        from mgce_ray.core.study_file import load_play_study
 
-        descriptions = study_descriptions(read_study(run / "study.yaml"), embedding, workers, address)
+        descriptions = study_descriptions(load_play_study(run / "study.yaml"), embedding, workers, address)
     else:
         scenarios = run / "scenarios.csv" if run and scenarios is None else scenarios
         needs_images = bool({"image", "situation"} & set(embedding.modalities))

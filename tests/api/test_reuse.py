@@ -13,7 +13,7 @@ from helpers import awkward_study, mgce, write_study
 import mgce_ray
 import mgce_ray.workflows.campaign_job
 from mgce_ray.common.storage import locate
-from mgce_ray.core.study_file import read_study
+from mgce_ray.core.study_file import load_play_study
 from mgce_ray.rollouts.files_to_ship import needed_files
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 
@@ -157,7 +157,7 @@ def test_format_1_keeps_its_model_and_its_battles(tmp_path, monkeypatch):
 def test_a_study_ships_with_what_it_opens_and_nothing_else(tmp_path):
     study = awkward_study(tmp_path, reads("a", "text:level") | reads("b", "level:1"))
     write(tmp_path, {"level.txt": 1, "levels/1.json": 1, "levels/2.json": 1, "secrets.txt": "", "other/x.json": ""})
-    found = {str(file.relative_to(tmp_path)) for file in needed_files(read_study(locate(study)))}
+    found = {str(file.relative_to(tmp_path)) for file in needed_files(load_play_study(locate(study)))}
     assert found == {"awkward.py", "level.txt", "levels/1.json", "levels/2.json"}
 
 

@@ -76,6 +76,7 @@ def test_with_two_strategies_every_cell_is_measured(tmp_path):
     assert [episodes.loc[one["seed"], "score"] for one in (typical, worst)] == [typical["score"], worst["score"]]
 
 
+@pytest.mark.slow
 def test_a_study_of_battles_runs_to_a_report_and_its_counters_win(tmp_path):
     study = write_study(tmp_path, battles={"count": 4000, "budget": [800, 1600]})
     result = mgce_ray.run(study, tmp_path / "run")

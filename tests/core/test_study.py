@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from mgce_ray import UserError
 from mgce_ray.core import parameter_sampling as draws
 from mgce_ray.core.cells import expand
-from mgce_ray.core.study_file import dump_study, find_study, read_study
+from mgce_ray.core.study_file import dump_study, load_play_study
 from mgce_ray.workflows.campaign_job import load_campaign
 
 STRATEGIES = "\nstrategies: {a: naive}\n"
@@ -62,7 +62,7 @@ def test_names_stay_as_typed_and_the_resolved_study_reads_back(tmp_path):
     assert (study.scenarios["007"].capabilities, study.scenarios["007"].params) == (["no"], {"sight": 0.5})
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "elsewhere" / "copy.yaml").write_text(dump_study(study))
-    assert read_study(find_study(tmp_path / "elsewhere" / "copy.yaml")) == study
+    assert load_play_study(tmp_path / "elsewhere" / "copy.yaml") == study
 
 
 def test_a_shift_keeps_each_variants_draws_and_touches_only_its_scenarios(tmp_path):

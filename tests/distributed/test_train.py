@@ -80,7 +80,9 @@ def test_a_worker_killed_midway_resumes_from_its_checkpoint(tmp_path, monkeypatc
             return (self.slope * x - x.sin()).square()
 
     monkeypatch.setattr(train, "CHECKPOINT_SECONDS", 0)
-    job = FitJob(Line(), (torch.linspace(0, 2, 64, dtype=torch.float64),), steps=100, batch_size=16, peak_rate=0.01)
+    job = FitJob(
+        Line(), (torch.linspace(0, 2, 64, dtype=torch.float64),), steps=100, batch_size=16, peak_learning_rate=0.01
+    )
     [resumed] = train.fit_on_ray([job], 2)
     assert 100 < (tmp_path / "steps").stat().st_size < 120
     np.testing.assert_allclose(resumed["slope"], fit_loop(job, torch.device("cpu"))["slope"], rtol=1e-9)

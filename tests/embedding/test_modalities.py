@@ -13,7 +13,7 @@ from PIL import Image
 import mgce_ray
 from mgce_ray import UserError
 from mgce_ray.core.embedding_spec import EmbeddingSpec
-from mgce_ray.core.study_file import find_study, read_study
+from mgce_ray.core.study_file import load_play_study
 from mgce_ray.datasets import make_scores
 from mgce_ray.embedding import endpoint
 from mgce_ray.workflows.scenario_embeddings import study_descriptions
@@ -76,7 +76,7 @@ def test_the_endpoints_errors_are_explained(server, given, message):
 def test_the_real_encoders_tell_scenarios_apart_and_are_cached(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     scenarios = {"a": {"game": "spread"}, "b": {"game": "pursuit", "params": {"obstacles": 8}}}
-    study = read_study(find_study(write_study(tmp_path, scenarios=scenarios, strategies={"r": "random"})))
+    study = load_play_study(write_study(tmp_path, scenarios=scenarios, strategies={"r": "random"}))
     encoding = EmbeddingSpec.model_validate("image, text, situation")
     first, second = study_descriptions(study, encoding, 1, None)
     for modality in encoding.modalities:

@@ -29,7 +29,7 @@ class AttritionInputs(NamedTuple):
 class Attrition(ContextNetwork):
     """After the rounds, the log odds are in proportion to the log ratio of the sides' surviving values."""
 
-    epochs, peak_rate, weight_decay = 10, 0.03, 0.08
+    epochs, peak_learning_rate, weight_decay = 10, 0.03, 0.08
     depth = 1
 
     def __init__(self, config: PredictorConfig) -> None:
@@ -61,7 +61,7 @@ class Attrition(ContextNetwork):
 class DeepAttrition(Attrition):
     """With two layers of context."""
 
-    peak_rate, weight_decay, depth = 0.025, 0.15, 2
+    peak_learning_rate, weight_decay, depth = 0.025, 0.15, 2
 
 
 def attrition_logits(inputs: AttritionInputs) -> Tensor:

@@ -97,7 +97,7 @@ class ContextNetwork(NetworkPredictor):
             nn.init.zeros_(parameter)
         self._steps = 0
 
-    def paces(self, trained: list[nn.Parameter]) -> dict[float, list[nn.Parameter]]:
+    def rate_factors(self, trained: list[nn.Parameter]) -> dict[float, list[nn.Parameter]]:
         """Embeddings get rare gradients and need a high learning rate, at which the gated layers would diverge."""
         dense = {*self.layers.parameters(), *self.head.parameters()}
         return {1.0: [p for p in trained if p not in dense], DENSE_RATE_SHARE: [p for p in trained if p in dense]}

@@ -41,7 +41,7 @@ class Hoi(NetworkPredictor):
 class BattleNet(NetworkPredictor):
     """An MLP: one part reads each side's counts, and another compares the two, both ways round."""
 
-    peak_rate = 0.005
+    peak_learning_rate = 0.005
 
     def __init__(self, config: PredictorConfig) -> None:
         super().__init__(config)

@@ -79,7 +79,7 @@ class NetworkPredictor(Learner, Predictor):
     """
 
     epochs: ClassVar[int] = 10
-    peak_rate: ClassVar[float] = 0.03
+    peak_learning_rate: ClassVar[float] = 0.03
     weight_decay: ClassVar[float] = 0.01
     mean_squad: Tensor
 
@@ -94,7 +94,9 @@ class NetworkPredictor(Learner, Predictor):
         samples = max(self.epochs * min(len(battles), MAX_REPEATED_BATTLES), MIN_EPOCHS * len(battles))
         steps = math.ceil(samples / batch_size)
         rows = self.training_rows(battles, np.random.default_rng(seed))
-        return FitJob(self, rows, steps, batch_size, self.peak_rate, self.weight_decay, seed, largest_gradient=1.0)
+        return FitJob(
+            self, rows, steps, batch_size, self.peak_learning_rate, self.weight_decay, seed, max_gradient_norm=1.0
+        )
 
     def load(self, weights: Weights) -> Self:
         self._cache = {}

@@ -9,7 +9,7 @@ from mgce_ray.battles.models.predictor import PredictorConfig
 
 
 class SquadNetwork(ContextNetwork):
-    epochs, peak_rate, weight_decay = 9, 0.025, 0.15
+    epochs, peak_learning_rate, weight_decay = 9, 0.025, 0.15
 
     def __init__(self, config: PredictorConfig) -> None:
         super().__init__(config, width=32, layers=2, outputs=1)

@@ -95,7 +95,7 @@ class Member:
         columns = (torch.tensor(np.stack(column)) for column in zip(*padded, strict=True))
         self.learner = Covariances(len(self.scenario_kernels), self.directions.shape[1], len(self.y))
         tensors = tuple(column.float() if column.is_floating_point() else column for column in columns)
-        return FitJob(self.learner, tensors, steps=STEPS if len(rows) > 1 else 60, batch_size=1, peak_rate=0.1)
+        return FitJob(self.learner, tensors, steps=STEPS if len(rows) > 1 else 60, batch_size=1, peak_learning_rate=0.1)
 
     def terms(self, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
         loadings, own = self.learner.load(weights).loadings(torch.tensor(self.directions).float())
