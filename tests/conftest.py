@@ -13,6 +13,7 @@ settings.register_profile(
 settings.load_profile("quick")
 os.environ.pop("RAY_ADDRESS", None)
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # each test process has one core
+os.environ.setdefault("RAY_worker_niceness", "0")  # or the other test process would starve this one's actors
 
 
 @pytest.fixture(scope="session")
