@@ -33,6 +33,7 @@ def records(file):
             pieces = b""
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ray_running")
 def test_one_run_gets_the_configuration_progress_losses_tables_figures_and_model(tmp_path, monkeypatch):
     monkeypatch.setattr("mgce_ray.api.run.fit_on_ray", fit_here)

@@ -81,6 +81,7 @@ mgce_ray.rollout(study, "run", workers=1, address=sys.argv[1])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ray_running")
 def test_another_process_resumes_and_replays_a_scripts_objects(tmp_path):
     import ray

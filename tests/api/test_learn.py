@@ -20,6 +20,7 @@ def study(folder, scenarios=None, **training):
     return write_study(folder, TOYS, scenarios=scenarios or {"s": {"game": "toys:Patience"}}, strategies=strategies)
 
 
+@pytest.mark.slow
 def test_learn_then_play(tmp_path):
     with pytest.raises(UserError, match="Run `mgce learn`"):
         mgce_ray.rollout(study(tmp_path), tmp_path / "run")

@@ -63,6 +63,7 @@ def test_a_change_to_anything_that_play_reads_is_played_again_and_named(tmp_path
     assert "Reused 1,200 episodes, and played 0." in caplog.text and len(mgce_ray.episodes(run)) == 1200
 
 
+@pytest.mark.slow
 def test_the_command_notices_a_variable_and_says_so(tmp_path, monkeypatch):
     study = awkward_study(tmp_path, reads("s", "variable:PRIZE", False))
     for prize in (1, 3):

@@ -19,6 +19,7 @@ PAIR = ["strategy", "scenario"]
 SHIFTS = {"rocks": {"params": {"obstacles": 6}, "only": ["chase"]}}
 
 
+@pytest.mark.slow
 def test_run_spends_its_budget_on_trials_and_verifies_on_other_episodes(tmp_path):
     strategies = {name: name for name in ("naive", "voronoi", "random")}
     study = write_study(tmp_path, scenarios=SCENARIOS, strategies=strategies, shifts=SHIFTS)
@@ -86,6 +87,7 @@ def test_a_study_of_battles_runs_to_a_report_and_its_counters_win(tmp_path):
     assert mgce_ray.battle.fight(study, pd.DataFrame({"army_a": counters, "army_b": enemies}))["wins"].mean() > 0.75
 
 
+@pytest.mark.slow
 def test_compare_reports_each_figure_with_its_spread():
     table = mgce_ray.battle.compare(make_battles(count=1500), models="logistic,attrition", folds=2).set_index("model")
     assert table.index.tolist() == ["attrition", "logistic"]

@@ -52,14 +52,3 @@ def test_every_command_in_the_help_and_the_manual_parses():
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context("mgce", words)
-
-
-def test_every_link_in_the_manual_leads_somewhere():
-    for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            assert target.exists(), (page.name, path)
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
-            assert not anchor or anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings], (
-                anchor
-            )

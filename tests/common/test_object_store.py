@@ -59,6 +59,7 @@ def uri(tmp_path_factory):
         server.wait()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ray_running")
 def test_a_run_lives_in_a_bucket(uri, tmp_path, monkeypatch):
     monkeypatch.setattr("mgce_ray.api.run.fit_on_ray", fit_here)

@@ -81,6 +81,7 @@ def test_it_keeps_to_loopback_and_an_interrupt_leaves_nothing(tmp_path, moment, 
     assert alive(family | marked(mark)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ray_running")
 def test_a_command_joins_a_running_ray_leaves_it_running_and_prints_only_results_though_an_actor_dies(tmp_path):
     code, scenarios = {"toys": Path(toys.__file__).read_text()}, {"s": {"game": "toys:KilledOnce"}}

@@ -37,6 +37,7 @@ def short_jobs():
     return jobs
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ray_running")
 def test_two_workers_with_their_own_rows_agree_with_each_other_and_with_one():
     def every_workers_weights(parts, device, in_group):
@@ -63,6 +64,7 @@ def test_two_workers_with_their_own_rows_agree_with_each_other_and_with_one():
             np.testing.assert_allclose(of_rank_0[name], alone[name], atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ray_running")
 def test_a_worker_killed_midway_resumes_from_its_checkpoint(tmp_path, monkeypatch):
     class Line(Learner):

@@ -80,6 +80,7 @@ def test_the_private_names_that_loading_uses_are_in_a_checkpoint(tmp_path):
     assert list(getattr(connectors[0], rllib.FILTERS_ATTRIBUTE)) == [None]
 
 
+@pytest.mark.slow
 def test_an_algorithm_with_only_remote_env_runners_keeps_its_filter(tmp_path):
     algorithm = trained("Pendulum-v1", tmp_path / "algorithm", MeanStdFilter, remote=True)
     algorithm.get_module().save_to_path(tmp_path / "module")

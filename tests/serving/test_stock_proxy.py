@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("ray_running")
 TUNING = Path(__file__).parents[2] / "docs/examples/tuning"
 
 
+@pytest.mark.slow
 def test_the_same_routes_work_and_other_host_names_are_refused(folder, capability_model, battle_model):
     probes = make_scores(strategies=8, scenarios=16)[0].head(4)
     with mgce_ray.serve(folder / "skills", folder / "other", port=0) as url:
