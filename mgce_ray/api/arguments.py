@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from mgce_ray.fitting.fit_loop import Fitter
 
 MAX_WORKERS = 100_000
+MAX_BUDGET = 10**12  # episodes: as many as a row of a score table may count
+# A fit of this many scores or battles takes about a minute, which dwarfs the 7 s that Ray Train needs to start.
+LONG_FIT_ROWS = 100_000
 N = TypeVar("N", int, float)
 
 

@@ -5,11 +5,9 @@ import pandas as pd
 from mgce_ray.api.arguments import check_workers
 from mgce_ray.common.log import log
 from mgce_ray.core.study_file import StudySource, study_label
-from mgce_ray.distributed.actor_pool import ActorPool
-from mgce_ray.distributed.runtime import ray_session
+from mgce_ray.distributed.workers import CampaignWorkers
 from mgce_ray.rollouts.campaign_messages import set_aside_note
-from mgce_ray.rollouts.player import Player
-from mgce_ray.workflows.campaign_job import bundle_of, checked_pairings, load_campaign
+from mgce_ray.workflows.campaign_job import checked_pairings, load_campaign
 
 
 def check(study: StudySource, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
@@ -36,8 +34,8 @@ def check(study: StudySource, *, workers: int | None = None, address: str | None
     """
     check_workers(workers)
     campaign = load_campaign(study)
-    with ray_session(address, workers), ActorPool(Player, campaign.study, bundle_of(campaign), workers) as pool:
-        pairings = checked_pairings(campaign, pool, study_label(study))
+    with CampaignWorkers(campaign, workers, address) as players:
+        pairings = checked_pairings(campaign, players, study_label(study))
     if note := set_aside_note(campaign.set_aside):
         log.warning("%s", note)
     return pairings

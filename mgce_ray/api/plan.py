@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from mgce_ray.api.arguments import in_range
+from mgce_ray.api.arguments import MAX_BUDGET, in_range
 from mgce_ray.api.results import optional_output, written
 from mgce_ray.capability.ability_protocols import require
 from mgce_ray.capability.analysis.plans import probe_plan, trial_plan
@@ -15,8 +15,6 @@ from mgce_ray.common.storage import PathLike
 from mgce_ray.fitting.model import Model
 from mgce_ray.tables.score_tables import read_scores
 from mgce_ray.tables.table_files import TableSource
-
-MAX_BUDGET = 10**12  # episodes: as many as a row of a score table may count
 
 
 def plan(

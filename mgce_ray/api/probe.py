@@ -22,7 +22,7 @@ from mgce_ray.rollouts.own_process import playing_here
 from mgce_ray.rollouts.preflight import silent_scenarios, unreported
 from mgce_ray.rollouts.run_folder import study_and_folder
 from mgce_ray.rollouts.shard_results import Summary
-from mgce_ray.rollouts.shards import cover, first_shard_size
+from mgce_ray.rollouts.shards import cover, default_batch, first_shard_size
 from mgce_ray.rollouts.stage import Stage
 from mgce_ray.tables.score_tables import BASE
 from mgce_ray.tables.table_files import TableSource, read_table
@@ -84,7 +84,9 @@ def probe(
         strategy = StrategySpec.model_validate({"policy": RANDOM} | options)
     except ValidationError as error:
         raise UserError(explain_invalid(error, StrategySpec.model_fields)) from error
-    declared = study_and_folder(study)[0].model_copy(update={"strategies": {name: strategy}})
+    declared, folder = study_and_folder(study)
+    declared = declared.model_copy(update={"strategies": {name: strategy}})
+    batches = folder.read_record().get("batches", {}) if folder else {}
     rows, set_aside = [], {}
     for cell, episodes in _planned(declared, plan):
         target, learner = frozen_policy(_policy_for(cell.scenario.spec.game, policy)), None
@@ -93,7 +95,8 @@ def probe(
         else:
             learner = partial(in_memory_policy, target, "the policy", strategy, declared.root)
         with playing_here(declared), closing(Stage(declared, learner=learner)) as stage:
-            rows.append(score_row(cell, _play(stage, cell, episodes)))
+            batch = batches.get(cell.scenario.family) or default_batch(cell.scenario.spec)
+            rows.append(score_row(cell, _play(stage, cell, episodes, batch)))
             set_aside[cell.scenario.family] = stage.arena(cell).wrappers.set_aside
     if note := set_aside_note(set_aside):
         log.warning("%s", note)
@@ -129,10 +132,10 @@ def _planned(study: Study, plan: TableSource) -> list[tuple[Cell, int]]:
     return planned
 
 
-def _play(stage: Stage, cell: Cell, episodes: int) -> list[Summary]:
+def _play(stage: Stage, cell: Cell, episodes: int, batch: int) -> list[Summary]:
     arena, place = stage.arena(cell), cell.scenario.place
     arena.survives_errors = False  # so that the caller gets the game's own traceback
-    played = [stage.play(shard) for shard in cover(cell, "", range(episodes), first=first_shard_size(cell))]
+    played = [stage.play(shard) for shard in cover(cell, "", range(episodes), batch, first=first_shard_size(cell))]
     with naming(place):
         arena.examine(EXAMINING_SECONDS)
     if (verdict := arena.repeatability).needs_isolation:

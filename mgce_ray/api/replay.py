@@ -3,6 +3,7 @@
 import faulthandler
 import sys
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from mgce_ray.rollouts.replays import RANKS, ranked_episode
 from mgce_ray.rollouts.rollout_loop import episode_scores, episode_seeds, play
 from mgce_ray.rollouts.run_folder import study_and_folder
 from mgce_ray.rollouts.shard_results import Provenance
-from mgce_ray.rollouts.shards import usual_batch
+from mgce_ray.rollouts.shards import Shard, block_of, default_batch
 from mgce_ray.rollouts.spot_checks import TOLERANCE
 from mgce_ray.rollouts.stage import Stage
 from mgce_ray.tables.score_tables import BASE, CELL
@@ -62,13 +63,18 @@ def replay(
     expected = before["score"].iloc[0] if len(before) else np.nan
     # An episode can depend on its batch, through a shared generator or a network's rounding.
     provenance = store.held()[before["shard"].iloc[0]].provenance if store and len(before) else Provenance()
-    batch = range(*provenance.batch) if provenance.batch else usual_batch(cell, number, study.episodes)
-    known = Repeatability(provenance.known_before)
+    size = (
+        provenance.block_size
+        or record.get("batches", {}).get(cell.scenario.family)
+        or default_batch(cell.scenario.spec)
+    )
+    batch = range(*provenance.batch) if provenance.batch else block_of(cell, number, study.episodes, size)
+    shard = Shard(cell, batch, known=Repeatability(provenance.known_before), batch=size)
     if not faulthandler.is_enabled() and sys.__stderr__:  # a native crash gets a traceback too
         faulthandler.enable(sys.__stderr__)
     with playing_here(study), closing(Stage(study)) as stage:
         for episodes in (range(number, number + 1), batch):
-            result = _play(stage, cell, episodes, number, known)
+            result = _play(stage, replace(shard, episodes=episodes), number)
             if number not in failed and (before.empty or np.isclose(result["score"], expected, TOLERANCE, 0)):
                 break
         else:
@@ -100,10 +106,12 @@ def _number(episode: int | str | None, cell: Cell, stored: pd.DataFrame, failed:
     return int(ranked_episode(stored, cell, name)["episode"])
 
 
-def _play(stage: Stage, cell: Cell, episodes: range, number: int, known: Repeatability) -> dict[str, Any]:
-    (arena, lineup), row = stage.seat(cell, known), episodes.index(number)
+def _play(stage: Stage, shard: Shard, number: int) -> dict[str, Any]:
+    cell, episodes = shard.cell, shard.episodes
+    (arena, lineup), row = stage.seat(cell, shard.known), episodes.index(number)
     seeds = episode_seeds(stage.study.seed, cell.scenario.name, episodes)
     log.info("Playing episode %d, whose seed is %d%s.", number, seeds[row], ", in its batch" * (len(episodes) > 1))
+    arena.first_episode, arena.block_size = episodes.start, shard.batch
     arena.survives_errors = len(episodes) > 1
     outcomes = play(arena, lineup, seeds).take(slice(row, row + 1))
     if row in arena.errors:

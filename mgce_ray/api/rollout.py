@@ -52,9 +52,8 @@ def rollout(
     """
     check_workers(workers)
     with CampaignJob(study, out, workers, address) as job, tracked(wandb, "rollout", job.settings):
-        with job.rounds() as play:
-            job.campaign.want(job.campaign.cells)
-            play("Playing")
+        job.campaign.want(job.campaign.cells)
+        job.play("Playing")
         scores = job.write_scores()
         if (job.folder / "predictions.csv").is_file():
             log.warning("The folder's model and report are from an earlier `mgce run`. Run that again to renew them.")

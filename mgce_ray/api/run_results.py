@@ -2,11 +2,13 @@
 
 import html
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.capability.mgce import Mgce
+if TYPE_CHECKING:
+    from mgce_ray.battles.models.battle_model import BattleModel
+    from mgce_ray.capability.mgce import Mgce
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class BattleRunResult:
     """
 
     battles: pd.DataFrame
-    model: BattleModel
+    model: "BattleModel"
     balance: pd.DataFrame
     report: str
 
@@ -44,7 +46,7 @@ class RunResult:
 
     scores: pd.DataFrame
     predictions: pd.DataFrame
-    model: Mgce | None
+    model: "Mgce | None"
     profile: pd.DataFrame | None
     verification: pd.DataFrame | None
     report: str

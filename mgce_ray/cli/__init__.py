@@ -7,6 +7,7 @@ from mgce_ray.cli import battle_commands, capability_commands, file_commands, st
 from mgce_ray.cli.options import command_group
 from mgce_ray.common.argument_names import as_flag, spell_arguments
 from mgce_ray.common.errors import CampaignError, UserError
+from mgce_ray.common.threads import declare_command_line
 
 app = command_group(
     "Evaluate game strategies on Ray. Try: mgce run pursuit --out runs/pursuit",
@@ -36,6 +37,7 @@ app.add_typer(battle_commands.app, name="battle")
 
 def main() -> None:
     spell_arguments(as_flag)
+    declare_command_line()
     log = logging.getLogger("mgce_ray")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -1,13 +1,30 @@
 """Threads: one for linear algebra, and one apart from the main one."""
 
+import importlib
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from types import ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+_is_command_line = False
+
+
+def declare_command_line() -> None:
+    """Say that this process runs nothing but the `mgce` command."""
+    global _is_command_line
+    _is_command_line = True
+
+
+def may_fork() -> bool:
+    """Whether a forked child would be as good as a new process: it inherits no threads' locks, and no user's code."""
+    return _is_command_line and sys.platform == "linux" and threading.active_count() == 1 and "torch" not in sys.modules
 
 
 def in_thread(call: Callable[[], T]) -> Future[T]:
@@ -22,6 +39,31 @@ def in_thread(call: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, daemon=True).start()
     return outcome
+
+
+class BackgroundImport:
+    """The module of this `name`, which can be imported while the main thread waits for something else."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.importing: Future[ModuleType] | None = None
+
+    def begin(self) -> None:
+        self.importing = self.importing or in_thread(lambda: importlib.import_module(self._name))
+
+    def module(self) -> ModuleType:
+        return self.importing.result() if self.importing else importlib.import_module(self._name)
+
+
+@contextmanager
+def imported_meanwhile(name: str) -> Iterator[BackgroundImport]:
+    """The block does not end while the module `name` is half imported, which would crash the interpreter's exit."""
+    background = BackgroundImport(name)
+    try:
+        yield background
+    finally:
+        if background.importing:
+            background.importing.exception()
 
 
 @cache

@@ -125,6 +125,7 @@ class ScenarioSpec(Setting):
     keep_wrappers: bool | Names | None = None
     rebuild: bool = False
     deterministic: bool = False
+    batch: int | None = Field(None, ge=1, le=100_000)  # episodes played together; by default as measured
     depends: Names = Field(default_factory=list)
     bounds: tuple[float, float] | None = None
     lower_is_better: bool = False

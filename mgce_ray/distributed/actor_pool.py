@@ -37,6 +37,11 @@ class Usage:
     actor_seconds: float = 0.0
     driver_seconds: float = 0.0  # of CPU, in all threads
 
+    def add_task(self, seconds: list[float]) -> None:
+        """Count a task whose items took these `seconds`."""
+        self.tasks += 1
+        self.playing_seconds += sum(seconds)
+
 
 @dataclass(eq=False)
 class _Member:
@@ -136,7 +141,7 @@ class ActorPool:
         if store and (result.parquet or result.file):
             store.note(result.file or store.add(result.parquet), result.summaries)
             usage.shards_by_node[member.node] += len(result.summaries)
-        usage.tasks, usage.playing_seconds = usage.tasks + 1, usage.playing_seconds + sum(result.seconds)
+        usage.add_task(result.seconds)
         member.is_retiring |= result.has_leaked
         if member.is_retiring and not member.tasks:
             log.info("An actor's memory or open files kept growing, so it is replaced.")

@@ -3,11 +3,14 @@
 import logging
 import os
 import re
+import secrets
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from unittest import mock
 
 import psutil
@@ -97,6 +100,7 @@ def _embedded(workers: int | None, metrics_port: int | None) -> Iterator[None]:
     previous_handler = signal.getsignal(signal.SIGTERM)
     previous_children = set(psutil.Process().children())
     daemons: set[psutil.Process] = set()
+    _ensure_token()
     try:
         with mock.patch.dict(os.environ, EMBEDDED_ENVIRONMENT), ray_internals.loopback_only():
             try:
@@ -119,6 +123,19 @@ def _embedded(workers: int | None, metrics_port: int | None) -> Iterator[None]:
         _stop(daemons)
         if on_main_thread and previous_handler is not None:
             signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _ensure_token() -> None:
+    """Ray would make the same file, and announce it on standard error."""
+    file = Path.home() / ".ray" / "auth_token"
+    if file.exists() or {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        return
+    with suppress(OSError):  # another process was first, or Ray will say what is wrong
+        file.parent.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:  # which only its owner can read
+            draft.write(secrets.token_hex(32))
+            draft.flush()
+            os.link(draft.name, file)
 
 
 def _stop(daemons: set[psutil.Process]) -> None:

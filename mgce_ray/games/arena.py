@@ -66,6 +66,11 @@ class Arena(ABC):
     agents: Agents
     horizon: int | None
     turn_based: bool = False
+    is_one_by_one = True  # whether each episode has its own copy of the game, which is stepped by itself
+    largest_batch = 250  # beyond this, more episodes at once gain it nothing
+    # Where the next `reset`'s episodes lie among their cell's, which are played in blocks of `block_size`. Only a
+    # simulator with one generator for a whole batch needs to know.
+    first_episode, block_size = 0, 0
     truncates_at_horizon = False  # whether the horizon only cuts an episode off, and pays no last reward
     live: int  # episodes still going
     clock: int  # steps that the longest of them has taken

@@ -17,6 +17,7 @@ from mgce_ray.common.progress_bar import progress_bar
 from mgce_ray.core.cells import Cell, Key, expand, scenarios_of
 from mgce_ray.core.study import Study
 from mgce_ray.games.arena import Repeatability
+from mgce_ray.games.catalog import BUILT_IN
 from mgce_ray.policies.catalog import RANDOM
 from mgce_ray.rollouts.cell_scores import SCORE_COLUMNS, score_row
 from mgce_ray.rollouts.checkpoint_snapshots import Snapshot
@@ -32,7 +33,15 @@ from mgce_ray.rollouts.reuse import changed_files, new_generation
 from mgce_ray.rollouts.rollout_loop import episode_number
 from mgce_ray.rollouts.schedule import Schedule, Workers
 from mgce_ray.rollouts.shard_results import Summary
-from mgce_ray.rollouts.shards import Shard, check_shard_limit, cover, first_shard_size, held_blocks
+from mgce_ray.rollouts.shards import (
+    USER_EPISODES,
+    Shard,
+    check_shard_limit,
+    cover,
+    default_batch,
+    first_shard_size,
+    held_blocks,
+)
 from mgce_ray.tables.score_tables import BASE, CELL
 
 _ISOLATION = {
@@ -57,6 +66,7 @@ class Campaign:
         self.inputs = identities.inputs
         check_built_in(study, self.cells)
         self.set_aside: dict[str, tuple[str, ...]] = {}  # by family, its training wrappers
+        self.batches: dict[str, int] = {}  # by family, the batch sizes that are settled
         self._failed: dict[Key, Failure] = {}
         self._rates: dict[Key, float] = {}
         self._isolation: dict[tuple[str, str], Repeatability] = {}  # by family and environment, where it is needed
@@ -72,7 +82,10 @@ class Campaign:
         self._renewed: set[Key] = set()
         for cell in self.cells if summaries else ():
             for name in self._held.get(identities[cell.key], {}).values():
-                self._learn(cell, summaries[name].provenance.known_after)
+                provenance = summaries[name].provenance
+                self._learn(cell, provenance.known_after)
+                if cell.scenario.spec.game not in BUILT_IN:
+                    self.batches.setdefault(cell.scenario.family, provenance.block_size or USER_EPISODES)
 
     @property
     def identity(self) -> str:
@@ -93,10 +106,18 @@ class Campaign:
         """A trial, which follows on from the cell's earlier ones."""
         shards = self.wanted.setdefault(cell.key, [])
         first = max(first, shards[-1].episodes.stop) if shards else first
-        shards += cover(cell, self.identities[cell.key], range(first, first + count))
+        shards += cover(cell, self.identities[cell.key], range(first, first + count), self._batch(cell))
         self._whole.discard(cell.key)
         if shards[0].episodes.start == 0 and shards[-1].episodes.stop == self.study.episodes:
             self._whole.add(cell.key)
+
+    def want_blocks(self, names: Iterable[str]) -> None:
+        """Want the held shards with these `names`, in the cells of which nothing is wanted yet."""
+        blocks = held_blocks(names)
+        for cell in self.cells:
+            if cell.key not in self.wanted:
+                for block in sorted(blocks.get(self.identities[cell.key], ()), key=lambda block: block.start):
+                    self.want_more(cell, block.start, len(block))
 
     def has_episodes(self, cell: Cell) -> bool:
         """Whether any were found for the `cell`."""
@@ -130,8 +151,11 @@ class Campaign:
         left: Counter[Key] = Counter()
         for shard in missing:
             left[shard.cell.pairing] += len(shard.episodes)
+        variants = Counter(cell.pairing for cell in {shard.cell.key: shard.cell for shard in missing}.values())
+        dry_runs = preflight(self.study, self.cells, [shard.cell for shard in missing], workers, self._settled_batch)
+        self._settle_batches([(cell, run) for cell, run in dry_runs if isinstance(run, DryRun)])
         rows = []
-        for cell, dry_run in preflight(self.study, self.cells, [shard.cell for shard in missing], workers):
+        for cell, dry_run in dry_runs:
             if isinstance(dry_run, Failure):
                 self._failed[cell.key] = dry_run
                 rows.append((*cell.pairing, "fails", np.nan, self._explained(cell.key, dry_run)))
@@ -144,9 +168,9 @@ class Campaign:
                 log.warning("%s: %s", cell, _caveat(dry_run))
             fails = dry_run.failure and not self.study.allowed_failures
             note = self._explained(cell.key, dry_run.failure) if dry_run.failure else _caveat(dry_run)
-            rows.append(
-                (*cell.pairing, "fails" if fails else "ok", self._rates[cell.pairing] * left[cell.pairing], note)
-            )
+            building = dry_run.seconds_per_variant * variants[cell.pairing] / len(self.study.strategies)
+            seconds = dry_run.seconds_per_episode * left[cell.pairing] + building
+            rows.append((*cell.pairing, "fails" if fails else "ok", seconds, note))
         return pd.DataFrame(rows, columns=[*CELL, "status", "seconds", "note"])
 
     def play(self, run: Callable[[Schedule[Shard]], None], label: str) -> None:
@@ -241,9 +265,28 @@ class Campaign:
         pairs = [(scenario.name, capability) for scenario in base for capability in scenario.spec.capabilities]
         return pd.DataFrame(pairs, columns=["scenario", "capability"])
 
+    def _settle_batches(self, dry_runs: list[tuple[Cell, DryRun]]) -> None:
+        """All cells of a family get the smallest size that any needs, so that they meet the same batches."""
+        chosen: dict[str, int] = {}
+        for cell, dry_run in dry_runs:
+            if not self._settled_batch(cell):
+                chosen[cell.scenario.family] = min(chosen.get(cell.scenario.family, dry_run.batch), dry_run.batch)
+        self.batches |= chosen
+        for key, shards in self.wanted.items():
+            if (cell := shards[0].cell).scenario.family in chosen and key in self._whole:
+                self.wanted[key] = self._cover(cell, range(shards[0].episodes.start, shards[-1].episodes.stop))
+
+    def _settled_batch(self, cell: Cell) -> int:
+        """0 until a dry run has chosen one."""
+        spec = cell.scenario.spec
+        return default_batch(spec) if spec.batch or spec.game in BUILT_IN else self.batches.get(cell.scenario.family, 0)
+
+    def _batch(self, cell: Cell) -> int:
+        return self._settled_batch(cell) or default_batch(cell.scenario.spec)
+
     def _cover(self, cell: Cell, episodes: range) -> list[Shard]:
         identity = self.identities[cell.key]
-        return cover(cell, identity, episodes, self._held.get(identity, ()), first_shard_size(cell))
+        return cover(cell, identity, episodes, self._batch(cell), self._held.get(identity, ()), first_shard_size(cell))
 
     def _needed(self, shards: list[Shard]) -> list[Shard]:
         """Of one cell's `shards`. In a deterministic game the first decides whether the others would only repeat it."""
@@ -280,7 +323,7 @@ class Campaign:
             parts = [*result.blocks, *(range(episode, episode + 1) for episode in result.failures)]
             shards = self.wanted[cell.key]
             place = [wanted.episodes for wanted in shards].index(shard.episodes)
-            shards[place : place + 1] = cover(cell, shard.identity, shard.episodes, parts)
+            shards[place : place + 1] = cover(cell, shard.identity, shard.episodes, shard.batch, parts)
 
     def _all_failed(self) -> dict[Key, Failure]:
         failed = self._unreported()

@@ -24,6 +24,11 @@ class Snapshot:
         self.originals: set[Path] = set()
         self._branches: dict[str, Path] = {}
 
+    @property
+    def paths(self) -> dict[str, str]:
+        """Each copy's absolute path, by the path that the study writes."""
+        return {written: str(self.folder / place) for written, place in self.places.items()}
+
     def take(self, written: str, path: Path, files: set[Path]) -> dict[Path, Path]:
         """Copy a checkpoint, unless that is done already, and return each file's copy.
 

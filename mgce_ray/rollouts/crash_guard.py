@@ -15,8 +15,10 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 import numpy as np
+import psutil
 from gymnasium import spaces
 
+from mgce_ray.common import threads
 from mgce_ray.common.opened_files import Recorder
 from mgce_ray.common.user_code import enter_root
 from mgce_ray.common.watchdog import NO_EPISODE, running_seed
@@ -42,16 +44,13 @@ class GuardedStage:
     def __init__(self, study: Study, snapshots: Mapping[str, str], quiet: bool = False) -> None:
         self._step_timeout = study.step_timeout
         self._pipe, theirs = Pipe()
-        self._supervisor = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as guard; guard.supervise({theirs.fileno()})"],
-            pass_fds=[theirs.fileno()],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(p) for p in sys.path if p != study.root)},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL if quiet else None,
-            stderr=subprocess.DEVNULL if quiet else None,
-        )
+        self._supervisor: Any
+        if threads.may_fork():  # which saves importing this package again
+            self._supervisor = psutil.Process(_forked(study, snapshots, theirs, self._pipe, quiet))
+        else:
+            self._supervisor = _spawned(study.root, theirs, quiet)
+            self._pipe.send((study, dict(snapshots)))
         theirs.close()
-        self._pipe.send((study, dict(snapshots)))
 
     def attempt(self, work: Callable[[Stage, Any], T], item: Any, skipped: Collection[int] = ()) -> T | Failure:
         """As `Stage.attempt`. A death that came quickly must come twice, since the system may have caused it."""
@@ -68,14 +67,45 @@ class GuardedStage:
 
     def close(self) -> None:
         self._pipe.close()
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
             self._supervisor.wait(CLOSING_SECONDS)
 
 
-def supervise(descriptor: int) -> None:
+def _spawned(root: str, pipe: Connection, quiet: bool) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", f"import {__name__} as guard; guard.main({pipe.fileno()})"],
+        pass_fds=[pipe.fileno()],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path if path != root)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL if quiet else None,
+        stderr=subprocess.DEVNULL if quiet else None,
+    )
+
+
+def _forked(study: Study, snapshots: Mapping[str, str], pipe: Connection, other_end: Connection, quiet: bool) -> int:
+    if child := os.fork():
+        return child
+    try:
+        other_end.close()
+        for stream in (0, 1, 2) if quiet else (0,):
+            os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+        # It must not hold the run folder's lock, should it outlive a killed command.
+        os.closerange(3, pipe.fileno())
+        os.closerange(pipe.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+        _supervise(pipe, study, snapshots)
+    finally:
+        os._exit(0)
+
+
+def main(descriptor: int) -> None:
     """Serve the `GuardedStage` at the other end of the pipe with this `descriptor`, until it closes."""
     pipe = Connection(descriptor)
-    study, snapshots = pipe.recv()
+    _supervise(pipe, *pipe.recv())
+    os._exit(0)  # unloading torch takes longer than a small job
+
+
+def _supervise(pipe: Connection, study: Study, snapshots: Mapping[str, str]) -> None:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # as in an actor, so that a network rounds alike
     _warm_up(with_torch=bool(snapshots))
     enter_root(study.root)
     with suppress(OSError):  # the other end has gone

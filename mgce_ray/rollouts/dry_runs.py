@@ -1,29 +1,34 @@
 """A short dry run of a cell, in an actor: what it observes, how long it takes and whether it repeats."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import psutil
 
 from mgce_ray.common.errors import naming
 from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.games.arena import Arena, Repeatability
 from mgce_ray.games.catalog import BUILT_IN
 from mgce_ray.games.space_batches import shape_of
+from mgce_ray.rollouts.batch_sizes import FEWEST_WIDE_SHARDS, SHARD_SECONDS, Costs, affordable_batch, next_size
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
 from mgce_ray.rollouts.lineup import roles
 from mgce_ray.rollouts.shard_results import Played
-from mgce_ray.rollouts.shards import Shard
+from mgce_ray.rollouts.shards import FEW_EPISODES, USER_EPISODES, Shard
 from mgce_ray.rollouts.stage import Stage
 
 DRY_RUN_SECONDS = 0.3
-BUILT_IN_EPISODES, USER_EPISODES = 200, 10
+LONG_EPISODE_SECONDS = 3.0  # how long to wait for an episode of unknown length to end
+NEGLIGIBLE_SECONDS = 1.0  # a cell that takes less, even at a small batch, is not timed at a large one
 
 
 @dataclass(frozen=True)
 class DryRun:
     seconds_per_episode: float
+    seconds_per_variant: float  # to build the copies of the game that a batch needs
+    batch: int  # the most episodes that it can afford to play together
     finished: bool  # whether any episode ended in the time allowed
     reported: bool  # whether any of those reported the info key that the score reads
     repeatable: bool  # whether the game and the policies together gave the same episodes twice
@@ -32,10 +37,10 @@ class DryRun:
     failure: Failure | None  # of an episode, where others did not fail
 
 
-def dry_run_shard(cell: Cell, episodes: int) -> Shard:
-    """What a dry run plays of a `cell` that will have this many `episodes`."""
-    most = BUILT_IN_EPISODES if cell.scenario.spec.game in BUILT_IN else USER_EPISODES
-    return Shard(cell, range(min(episodes, most)))
+def dry_run_shard(cell: Cell, episodes: int, batch: int) -> Shard:
+    """The first episodes of a `cell` that will have this many `episodes`. `batch` is 0 if none is chosen yet."""
+    few = batch if cell.scenario.spec.game in BUILT_IN else min(FEW_EPISODES, batch or FEW_EPISODES)
+    return Shard(cell, range(min(episodes, few)), batch=batch)
 
 
 def inspect(stage: Stage, cell: Cell) -> dict[str, Any]:
@@ -48,30 +53,67 @@ def observation_shapes(scenario: Scenario, arena: Arena) -> dict[str, Any]:
 
 
 def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
-    """Play `shard` twice on the `stage`, each time for a moment."""
-    arena, place = stage.arena(shard.cell), shard.cell.scenario.place
-    stage.play(shard, seconds=0)  # loading and compiling are not part of the estimate
-    with naming(place):
+    """Play `shard` twice on the `stage`, each time for a moment, and find out what a batch of its cell costs."""
+    arena, count = stage.arena(shard.cell), len(shard.episodes)
+    stage.play(replace(shard, episodes=shard.episodes[:1]), seconds=0)  # loading and compiling are not timed
+    memory, start = _resident_bytes(), time.monotonic()
+    stage.play(shard, seconds=0)
+    added = max(count - 1, 1)
+    building_seconds, copy_bytes = (time.monotonic() - start) / added, (_resident_bytes() - memory) / added
+    with naming(shard.cell.scenario.place):
         arena.examine(0)
         first = stage.play(shard, DRY_RUN_SECONDS)
-        if len(first.failures) >= max(len(shard.episodes), failures_in_a_row(stage.study.allowed_failures)):
+        if len(first.failures) >= max(count, failures_in_a_row(stage.study.allowed_failures)):
             return next(iter(first.failures.values()))
         arena.examine(DRY_RUN_SECONDS)
-        start = time.monotonic()
-        second = stage.play(shard, DRY_RUN_SECONDS)
-    seconds = time.monotonic() - start
-    if arena.live and arena.horizon:
-        seconds *= arena.horizon / max(arena.clock, 1)
-    verdict = arena.repeatability
+        second, seconds = _timed(stage, shard, DRY_RUN_SECONDS)
+        verdict, timed, timed_size = arena.repeatability, second, count
+        if arena.live and not arena.horizon and shard.cell.scenario.spec.game not in BUILT_IN:
+            timed, seconds = _timed(stage, replace(shard, episodes=shard.episodes[:1]), LONG_EPISODE_SECONDS)
+        is_finished, batch = not arena.live, shard.batch or 1
+        # In small batches a network's call is shared by few episodes, so the cost is measured again at larger ones.
+        while shard.cell.scenario.spec.game not in BUILT_IN:
+            # A wide batch would leave a cell too few shards to share among actors.
+            largest = max(stage.study.episodes // FEWEST_WIDE_SHARDS, USER_EPISODES) if arena.is_one_by_one else 0
+            largest = min(largest or arena.largest_batch, arena.largest_batch)
+            batch = shard.batch or affordable_batch(Costs(seconds, building_seconds, copy_bytes), largest)
+            could_grow = not shard.batch and seconds * timed_size <= DRY_RUN_SECONDS
+            roomy = affordable_batch(Costs(0, building_seconds, copy_bytes), largest) if could_grow else batch
+            size = min(max(batch, min(next_size(timed_size), roomy)), stage.study.episodes)
+            if arena.live or size <= timed_size or seconds * stage.study.episodes < NEGLIGIBLE_SECONDS:
+                break
+            larger = replace(shard, episodes=range(size))
+            stage.play(larger, seconds=0)
+            (timed, seconds), timed_size = _timed(stage, larger, SHARD_SECONDS), size
     return DryRun(
-        seconds / len(shard.episodes),
-        finished=len(second.seeds) > 0,
-        reported=bool(second.outcomes.reported.any()),
+        seconds,
+        seconds_per_variant=building_seconds * (min(batch, stage.study.episodes) if arena.is_one_by_one else 1),
+        batch=batch,
+        finished=is_finished or len(second.seeds) > 0,
+        reported=bool(second.outcomes.reported.any() or timed.outcomes.reported.any()),
         repeatable=verdict is not Repeatability.UNSEEDED and (verdict.needs_isolation or _agree(first, second)),
         repeatability=verdict,
         set_aside=arena.wrappers.set_aside,
-        failure=next(iter(second.failures.values()), None),
+        failure=next(iter((second.failures | timed.failures).values()), None),
     )
+
+
+def _timed(stage: Stage, shard: Shard, seconds: float) -> tuple[Played, float]:
+    """Play `shard` for at most about `seconds`. Also returns the seconds that a whole episode of it takes."""
+    arena, start = stage.arena(shard.cell), time.monotonic()
+    played = stage.play(shard, seconds)
+    elapsed, count = time.monotonic() - start, len(shard.episodes)
+    if arena.live and arena.horizon:
+        # Episodes are taken to go on ending at the rate seen so far.
+        steps = int(played.outcomes.steps.sum()) + arena.live * max(arena.clock, 1)
+        ending_rate = len(played.seeds) / steps
+        steps_left = min(arena.horizon - arena.clock, 1 / ending_rate if ending_rate else arena.horizon)
+        elapsed *= 1 + arena.live * steps_left / steps
+    return played, elapsed / count
+
+
+def _resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def _agree(first: Played, second: Played) -> bool:

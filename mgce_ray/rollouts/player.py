@@ -8,10 +8,12 @@ from typing import Any, Generic, TypeVar
 from mgce_ray.common.opened_files import Recorder
 from mgce_ray.core.cells import Cell
 from mgce_ray.core.study import Study
+from mgce_ray.rollouts.batch_sizes import SIZES
 from mgce_ray.rollouts.crash_guard import GuardedStage
 from mgce_ray.rollouts.dry_runs import DryRun, dry_run, inspect
 from mgce_ray.rollouts.episode_store import encode
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
+from mgce_ray.rollouts.replays import drawn_episode
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 from mgce_ray.rollouts.shard_results import Played, Summary
 from mgce_ray.rollouts.shards import Shard
@@ -40,11 +42,14 @@ class ShardResult:
 
 
 class Player:
-    """Plays the `study`, with the checkpoints' `snapshots` in place of the paths that it names."""
+    """Plays the `study`, with the checkpoints' `snapshots` in place of the paths that it names.
 
-    def __init__(self, study: Study, snapshots: Mapping[str, str]) -> None:
+    It plays in this process, unless it is given a guarded `stage`.
+    """
+
+    def __init__(self, study: Study, snapshots: Mapping[str, str], stage: GuardedStage | None = None) -> None:
         self.study, self._snapshots = study, snapshots
-        self._stage: Stage | GuardedStage = Stage(study, snapshots, Recorder(study.root, study.untracked))
+        self._stage: Stage | GuardedStage = stage or Stage(study, snapshots, Recorder(study.root, study.untracked))
 
     def guard(self) -> None:
         """From now on, play in a process of its own, which can die at little cost."""
@@ -60,7 +65,11 @@ class Player:
         return _each(cells, lambda cell: self._stage.attempt(inspect, cell))
 
     def dry_run(self, shards: list[Shard]) -> TaskResult[DryRun]:
-        return _each(shards, lambda shard: self._despite_failures(dry_run, shard, shard)[0])
+        everything = range(min(self.study.episodes, max(SIZES)))  # it may go on to larger batches
+        return _each(shards, lambda s: self._despite_failures(dry_run, s, replace(s, episodes=everything))[0])
+
+    def draw(self, episodes: list[tuple[str, Cell, int]]) -> TaskResult[dict[str, Any]]:
+        return _each(episodes, lambda episode: self._stage.attempt(drawn_episode, episode))
 
     def spot_check(self, checks: list[SpotCheck]) -> TaskResult[SpotCheckResult]:
         return _each(checks, lambda check: self._despite_failures(spot_check, check, check.shard)[0])

@@ -1,6 +1,6 @@
 """Finding out what would go wrong in a campaign, before it starts."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from mgce_ray.common.errors import UserError, naming
 from mgce_ray.common.log import log
@@ -28,14 +28,22 @@ def check_built_in(study: Study, cells: list[Cell]) -> None:
 
 
 def preflight(
-    study: Study, cells: list[Cell], unplayed: list[Cell], workers: Workers
+    study: Study, cells: list[Cell], unplayed: list[Cell], workers: Workers, batch_of: Callable[[Cell], int]
 ) -> list[tuple[Cell, DryRun | Failure]]:
-    """Dry-run one variant of each pairing in `unplayed`. A mistake in the study raises; a failure in play does not."""
+    """Dry-run one variant of each pairing. A mistake in the study raises; a failure in play does not.
+
+    Args:
+        study: what is to be played.
+        cells: all of its cells.
+        unplayed: those with episodes left to play.
+        workers: who plays.
+        batch_of: gives a cell's batch size, or 0 if the dry run is to choose one.
+    """
     _check_shapes(cells, unplayed, workers)
     firsts: dict[Key, Cell] = {}
     for cell in unplayed:
         firsts.setdefault(cell.pairing, cell)
-    shards = [dry_run_shard(cell, study.episodes) for cell in firsts.values()]
+    shards = [dry_run_shard(cell, study.episodes, batch_of(cell)) for cell in firsts.values()]
     results = run_each(workers, "dry_run", shards, lambda shard: shard.cell.pairing[:2])
     refuse_mistakes(results)
     dry_runs = list(zip(firsts.values(), results, strict=True))

@@ -29,11 +29,9 @@ def replay_command(source: str, cell: Key, episode: int) -> str:
     return shlex.join(["mgce", "replay", source, *options])
 
 
-def drawn_episode(stage: Stage, kind: str, cell: Cell, seed: int) -> dict[str, Any]:
-    """The score of the episode of `cell` with this `seed`, and each disc's radius, colour and path.
-
-    `kind` says why it was chosen.
-    """
+def drawn_episode(stage: Stage, episode: tuple[str, Cell, int]) -> dict[str, Any]:
+    """An `episode`'s score, and each disc's radius, colour and path. It is given as its rank, its cell and its seed."""
+    kind, cell, seed = episode
     arena: Any
     (arena, lineup), seeds = stage.seat(cell), np.array([seed])
     arena.reset(seeds)

@@ -58,13 +58,13 @@ class Reuse:
         self.unchecked: set[Key] = set()  # the cells that are reused on their hashes alone
         self.set_aside: dict[str, tuple[str, ...]] = {}  # by family, its training wrappers
 
-    def choose(self, cells: list[Cell], identities: dict[Key, str], workers: Callable[[], Workers]) -> dict[Key, str]:
+    def choose(self, cells: list[Cell], identities: dict[Key, str], workers: Workers) -> dict[Key, str]:
         """The identity under which to keep each of `cells`.
 
         Args:
             cells: the campaign's.
             identities: their first generations.
-            workers: starts the actors, and is called only if there is something to play again.
+            workers: who plays stored episodes again.
         """
         candidates = self._candidates(cells, identities)
         chosen: dict[Key, str] = {}
@@ -125,7 +125,7 @@ class Reuse:
         return next((self._changed_files[name] for name in sorted(packages(cell)) if name in self._changed_files), None)
 
     def _spot_check(
-        self, cells: list[Cell], identities: dict[Key, str], is_thorough: bool, workers: Callable[[], Workers]
+        self, cells: list[Cell], identities: dict[Key, str], is_thorough: bool, workers: Workers
     ) -> dict[Key, SpotCheckResult]:
         if not cells:
             return {}
@@ -138,10 +138,10 @@ class Reuse:
             batch = range(*provenance.batch) if provenance.batch else block
             if not provenance.rules and cell.scenario.spec.score == "speed":  # only a success shows how it was measured
                 sample = len(block)
-            shard = Shard(cell, batch, known=Repeatability(provenance.known_before))
+            shard = Shard(cell, batch, known=Repeatability(provenance.known_before), batch=provenance.block_size)
             episodes, results = rows["episode"].to_numpy(), rows[RESULTS].to_numpy(float)
             checks.append(SpotCheck(shard, episodes, results, sample, is_format_1=not provenance.rules))
-        answers = run_each(workers(), "spot_check", checks, lambda check: check.shard.cell.pairing)
+        answers = run_each(workers, "spot_check", checks, lambda check: check.shard.cell.pairing)
         refuse_mistakes(answers)
         failed = SpotCheckResult(Verdict.CHANGED, "stored episodes now fail")
         return {c.key: failed if isinstance(a, Failure) else a for c, a in zip(cells, answers, strict=True)}

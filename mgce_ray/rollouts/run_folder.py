@@ -62,7 +62,7 @@ class RunFolder:
         return read_versioned(self.root / RECORD, FORMAT_VERSION)
 
     def write_record(self, **record: Any) -> None:
-        (self.root / RECORD).write(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1, default=str))
+        (self.root / RECORD).write(json.dumps({"format_version": FORMAT_VERSION} | record, indent=1, default=str))
 
     def begin(self, identity: str, study: str, former_identity: str | None = None, **record: Any) -> None:
         """Make it a study's. What was drawn from another would mislead, so that moves to `previous/N`.

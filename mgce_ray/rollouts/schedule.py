@@ -94,8 +94,6 @@ class Schedule(Generic[Item]):
 class Workers(Protocol):
     """Anything that runs a `Player` method over a schedule."""
 
-    size: int
-
     def run(self, method: str, schedule: Schedule[Any]) -> None: ...
 
 

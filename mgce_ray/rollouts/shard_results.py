@@ -24,6 +24,7 @@ class Provenance(NamedTuple):
     are_alike: bool = False  # whether they had one start, one course and one result
     known_before: str = Repeatability.SEEDED  # the game's `Repeatability`, which decided how its copies were used
     known_after: str = Repeatability.SEEDED
+    block_size: int = 0  # the scenario's batch size
 
 
 class Summary(NamedTuple):

@@ -112,6 +112,7 @@ class Stage:
             is_playing = ~np.isin(seeds, list(self._skipped))
             numbers, seeds = numbers[is_playing], seeds[is_playing]
         known_before = arena.repeatability
+        arena.first_episode, arena.block_size = shard.episodes.start, shard.batch
         with reading_for(_owner(shard.cell)):
             outcomes = self._play_batch(arena, lineup, seeds, seconds)
         scores = raw_scores(outcomes, scenario, arena.horizon)
@@ -127,6 +128,7 @@ class Stage:
             are_alike=arena.are_episodes_alike and not any(map(np.ptp, (scores, outcomes.returns, outcomes.steps))),
             known_before=known_before,
             known_after=arena.repeatability,
+            block_size=shard.batch,
         )
         return Played(shard, numbers[ended], seeds[ended], outcomes.take(ended), scores[ended], provenance, failures)
 

@@ -1,10 +1,11 @@
 """A campaign with its run folder and its actors: resuming it, playing it, and writing its results."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache, cached_property, partial
-from typing import Self
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Self
 
 import pandas as pd
 
@@ -22,16 +23,13 @@ from mgce_ray.core.study_file import (
     pickle_name,
     study_label,
 )
-from mgce_ray.distributed.actor_pool import ActorPool, Usage
-from mgce_ray.distributed.runtime import ray_session
-from mgce_ray.distributed.study_bundle import Bundle
+from mgce_ray.distributed.actor_pool import Usage
+from mgce_ray.distributed.workers import CampaignWorkers
 from mgce_ray.games.describe_scenarios import describe_scenario
 from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.rollouts.campaign_messages import ReuseLog, campaign_notes
 from mgce_ray.rollouts.episode_store import EpisodeStore
-from mgce_ray.rollouts.files_to_ship import needed_files
 from mgce_ray.rollouts.format_1_identity import Format1Identities
-from mgce_ray.rollouts.player import Player
 from mgce_ray.rollouts.reuse import Reuse
 from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.tables.scenario_descriptions import description_table
@@ -51,55 +49,75 @@ def load_campaign(study: StudySource, replayed_from: PathLike | None = None) -> 
 class CampaignJob(ExitStack):
     """Plays a `study` into the folder `out`, which is locked until the `with` block ends.
 
-    Nothing is written until the study has passed its dry run. `workers` and `address` are as for `rollout`.
+    Nothing is written until the study has passed its dry run. `workers` and `address` are as for `rollout`, and
+    `on_start` is called once the first worker has been started.
     """
 
-    def __init__(self, study: StudySource, out: PathLike, workers: int | None, address: str | None) -> None:
+    def __init__(
+        self,
+        study: StudySource,
+        out: PathLike,
+        workers: int | None,
+        address: str | None,
+        on_start: Callable[[], object] = int,
+    ) -> None:
         super().__init__()
         self.folder = RunFolder.for_writing(out)
         self.campaign, self._store = load_campaign(study, out), EpisodeStore(self.folder / "episodes")
-        self._source, self._workers, self._address = study_label(study), workers, address
+        self._source, self.workers = study_label(study), CampaignWorkers(self.campaign, workers, address, on_start)
+        self.earlier_record: dict[str, Any] = {}  # the folder's, before this job
         self.usage, self.settings = Usage(), self.campaign.study.model_dump(mode="json", exclude={"root"})
         self._reuse_log = ReuseLog({}, set())
         self._former_identity: str | None = None
-        self._is_resumed = self._is_checked = self._is_open = self._has_given_scores = False
+        self._is_checked = self._is_open = self._has_given_scores = False
 
     def __enter__(self) -> Self:
-        if self.folder.exists():
-            self._lock_folder()
+        with ExitStack() as undo:
+            undo.push(self)
+            if self.folder.exists():
+                self._lock_folder()
+                self.earlier_record = self.folder.read_record()
+            self.enter_context(self.workers)
+            self._resume()
+            undo.pop_all()
         return self
 
-    @cached_property
-    def bundle(self) -> Bundle:
-        """Needs Ray."""
-        return bundle_of(self.campaign)
-
-    @contextmanager
-    def rounds(self) -> Iterator[Callable[[str], None]]:
-        """Yields a function that plays what the campaign wants and the folder lacks, under a label.
-
-        Its calls share their actors, which take seconds to start. Ray starts only if something must be played.
-        """
-        with self._lazy_pool() as pool:
-            if not self._is_resumed:
-                self._resume(pool)
-            yield partial(self._play, pool)
+    def play(self, label: str) -> None:
+        """Play what the campaign wants and the folder lacks, under a progress bar with this `label`."""
+        while (renewed := self.campaign.renew_mixed()) or self.campaign.missing():
+            if renewed and self._has_given_scores:
+                raise UserError(f"{self._source}: {next(iter(renewed.values()))}. Run the command again.")
+            if renewed:
+                self.workers.dismiss_all()
+            self._reuse_log.reasons |= renewed
+            self._reuse_log.announce(self.campaign)
+            if not self._is_checked:
+                checked_pairings(self.campaign, self.workers, self._source)
+                self._is_checked = True
+            self._open()
+            with naming(self._source):
+                self.campaign.play(partial(self.workers.run, "play", store=self._store, usage=self.usage), label)
+            if self._reuse_log.reasons:  # so that an earlier generation's episodes are not taken for this one's
+                self._set_other_episodes_aside()
 
     def play_apart(self, cells: set[Key], episodes: range) -> pd.DataFrame:
         """The scores of other `episodes` of these `cells`, which are kept in `verification/`."""
         store, other = EpisodeStore(self.folder / "verification", self._store.lock), copy.copy(self.campaign)
-        with self._lazy_pool() as pool:
-            reuse = Reuse(other.study, store)
-            with naming(self._source):
-                other.resume(reuse.summaries, reuse.choose(other.cells, other.first_identities, pool))
-            other.want([cell for cell in other.cells if cell.key in cells], episodes)
-            store.keep_only({shard.name for shard in other.shards})
-            (reuse_log := ReuseLog(reuse.reasons, reuse.unchecked)).announce(other)
-            while other.missing():
-                other.play(partial(pool().run, "play", store=store), "Verifying")
+        reuse = Reuse(other.study, store)
+        with naming(self._source):
+            other.resume(reuse.summaries, reuse.choose(other.cells, other.first_identities, self.workers))
+        other.want([cell for cell in other.cells if cell.key in cells], episodes)
+        store.keep_only({shard.name for shard in other.shards})
+        (reuse_log := ReuseLog(reuse.reasons, reuse.unchecked)).announce(other)
+        while other.missing():
+            other.play(partial(self.workers.run, "play", store=store), "Verifying")
         store.keep_only({shard.name for shard in other.shards})
         log.info("To verify: %s", reuse_log.account(other))
         return other.scores()
+
+    def stored_shards(self) -> set[str]:
+        """The names of the shards that are now current in the folder."""
+        return self._store.current()
 
     def scores(self) -> pd.DataFrame:
         """A trial's `paired` is what the strategy scored from the same starts in the base environment."""
@@ -124,7 +142,7 @@ class CampaignJob(ExitStack):
             (self.folder / "tags.csv").delete()
         else:
             write_table(tags, self.folder / "tags.csv")
-        self._report(note)
+        self.report(note)
         emit({"scores": scores})
         self.check_bounds(scores)
         return scores
@@ -145,44 +163,16 @@ class CampaignJob(ExitStack):
         if len(failures := self.campaign.failures()):
             raise CampaignError(failures, result)
 
-    @contextmanager
-    def _lazy_pool(self) -> Iterator[Callable[[], ActorPool]]:
-        with ExitStack() as stack:
-
-            @cache
-            def pool() -> ActorPool:
-                stack.enter_context(ray_session(self._address, self._workers))
-                return stack.enter_context(ActorPool(Player, self.campaign.study, self.bundle, self._workers))
-
-            yield pool
-
-    def _resume(self, pool: Callable[[], ActorPool]) -> None:
+    def _resume(self) -> None:
         campaign, reuse = self.campaign, Reuse(self.campaign.study, self._store)
         with naming(self._source):
-            campaign.resume(reuse.summaries, reuse.choose(campaign.cells, campaign.first_identities, pool))
-        campaign.set_aside, self._is_resumed = reuse.set_aside, True
+            campaign.resume(reuse.summaries, reuse.choose(campaign.cells, campaign.first_identities, self.workers))
+        campaign.set_aside = reuse.set_aside
         if reuse.has_format_1 and not reuse.reasons:
             self._former_identity = Format1Identities(campaign.study).of_campaign(campaign.cells)
         self._reuse_log = ReuseLog(reuse.reasons, reuse.unchecked)
-        if self.folder.exists() and (record := self.folder.read_record()).get("campaign") != self._former_identity:
-            self._reuse_log.compare(campaign, record.get("inputs"))
-
-    def _play(self, pool: Callable[[], ActorPool], label: str) -> None:
-        while (renewed := self.campaign.renew_mixed()) or self.campaign.missing():
-            if renewed and self._has_given_scores:
-                raise UserError(f"{self._source}: {next(iter(renewed.values()))}. Run the command again.")
-            if renewed:
-                pool().dismiss_all()
-            self._reuse_log.reasons |= renewed
-            self._reuse_log.announce(self.campaign)
-            if not self._is_checked:
-                checked_pairings(self.campaign, pool(), self._source)
-                self._is_checked = True
-            self._open()
-            with naming(self._source):
-                self.campaign.play(partial(pool().run, "play", store=self._store, usage=self.usage), label)
-            if self._reuse_log.reasons:  # so that an earlier generation's episodes are not taken for this one's
-                self._set_other_episodes_aside()
+        if self.earlier_record and self.earlier_record.get("campaign") != self._former_identity:
+            self._reuse_log.compare(campaign, self.earlier_record.get("inputs"))
 
     def _lock_folder(self) -> None:
         if not self._store.lock:
@@ -206,7 +196,8 @@ class CampaignJob(ExitStack):
         trials = {name for name in self._store.current() if name.partition("-")[0] in unplanned}
         self._store.keep_only({shard.name for shard in self.campaign.shards} | trials)
 
-    def _report(self, note: str | None) -> None:
+    def report(self, note: str | None) -> None:
+        """Log and record how the campaign went. `note` says why no model was fitted, if none was."""
         campaign, notes = self.campaign, campaign_notes(self.campaign)
         log.info("%s", account := self._reuse_log.account(campaign))
         for text in notes:
@@ -220,23 +211,20 @@ class CampaignJob(ExitStack):
             failures=campaign.failures().to_dict("records"),
             failed_episodes=campaign.failed_episodes().to_dict("records"),
             inputs=campaign.inputs,
+            batches=campaign.batches,
         )
 
 
-def bundle_of(campaign: Campaign) -> Bundle:
-    return Bundle.of(campaign.study.root, needed_files(campaign.study), campaign.snapshot)
-
-
-def checked_pairings(campaign: Campaign, pool: ActorPool, label: str) -> pd.DataFrame:
-    """Dry-run the `campaign` on the `pool`, and log how long the rest will take. Messages call its study `label`."""
+def checked_pairings(campaign: Campaign, workers: CampaignWorkers, label: str) -> pd.DataFrame:
+    """Dry-run the `campaign` on the `workers`, and log how long the rest will take. Messages call its study `label`."""
+    start = time.monotonic()
     with naming(label):
-        pairings = campaign.check(pool)
-    seconds = pairings["seconds"].sum() / max(pool.size, 1)
+        pairings = campaign.check(workers)
+    seconds, count = workers.seconds_for(pairings["seconds"].sum())
+    starting = time.monotonic() - start
     log.info(
-        "Checked %d pairings. Playing all that is left takes about %s on %d worker(s).",
-        len(pairings),
-        _duration(seconds),
-        pool.size,
+        "Checked %d pairings. Playing all that is left takes about %s on %d worker(s), with %s to start.",
+        *(len(pairings), _duration(seconds + starting), count, _duration(starting)),
     )
     return pairings
 

@@ -1,18 +1,13 @@
 """Which episodes a run's report replays."""
 
 import json
-from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
-from mgce_ray.core.cells import Cell
-from mgce_ray.core.study import Study
-from mgce_ray.distributed.study_bundle import Bundle
-from mgce_ray.distributed.tasks import stream_tasks
 from mgce_ray.games.catalog import BUILT_IN
-from mgce_ray.rollouts.replays import RANKS, drawn_episode, ranked_episode
-from mgce_ray.rollouts.stage import Stage
+from mgce_ray.rollouts.failures import Failure
+from mgce_ray.rollouts.replays import RANKS, ranked_episode
+from mgce_ray.rollouts.schedule import run_each
 from mgce_ray.tables.score_tables import BASE, CELL, more_is_better
 from mgce_ray.workflows.campaign_job import CampaignJob
 
@@ -38,12 +33,5 @@ def record_replays(job: CampaignJob, scores: pd.DataFrame) -> None:
         for rank in ("typical", "worst"):
             cell = cells[leader, scenarios.iloc[int(RANKS[rank] * len(scenarios))], BASE]
             chosen.append((rank, cell, int(ranked_episode(job.episodes_of(cell.key), cell, rank)["seed"])))
-    study = job.campaign.study
-    drawn = list(stream_tasks(_draw, [(study, job.bundle, chosen)], 1, study.resources)) if chosen else []
-    (job.folder / "replays.json").write(json.dumps(drawn))
-
-
-def _draw(study: Study, bundle: Bundle, chosen: list[tuple[str, Cell, int]]) -> Iterator[dict[str, Any]]:
-    stage = Stage(study.model_copy(update={"root": bundle.enter()}), bundle.snapshots())
-    for kind, cell, seed in chosen:
-        yield drawn_episode(stage, kind, cell, seed)
+    drawn = run_each(job.workers, "draw", chosen, lambda episode: episode[0])
+    (job.folder / "replays.json").write(json.dumps([episode for episode in drawn if not isinstance(episode, Failure)]))

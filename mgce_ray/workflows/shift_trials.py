@@ -31,13 +31,12 @@ def try_shifts(job: CampaignJob, model: Mgce, effort: Effort) -> Mgce:
     """Plan and play trials in each shift of the `job`, within `effort`. Returns the `model`, conditioned on them."""
     spent = dict.fromkeys(model.dataset.scopes, 0)
     model = _with_trials(job, model, list(spent))  # shifts that `rollout` measured
-    with job.rounds() as play:
-        while steps := {name: step for name in spent if (step := _next_step(job, model, name, spent[name], effort))}:
-            for name, step in steps.items():
-                spent[name] += step
-                _want_trials(job.campaign, model, name, step, spent[name])
-            play(f"Trying {', '.join(steps)}")
-            model = _with_trials(job, model, list(steps))
+    while steps := {name: step for name in spent if (step := _next_step(job, model, name, spent[name], effort))}:
+        for name, step in steps.items():
+            spent[name] += step
+            _want_trials(job.campaign, model, name, step, spent[name])
+        job.play(f"Trying {', '.join(steps)}")
+        model = _with_trials(job, model, list(steps))
     for name in spent if effort.precision else ():
         log.info(
             "%s: after %s episodes, the intervals reach ±%.3f.", name, f"{spent[name]:,}", _mean_half_width(model, name)

@@ -145,9 +145,9 @@ def test_format_1_keeps_its_episodes_except_those_that_it_scored_wrongly(tmp_pat
 def test_format_1_keeps_its_model_and_its_battles(tmp_path, monkeypatch):
     monkeypatch.setattr("mgce_ray.distributed.actor_pool.ActorPool.__enter__", None)  # so nothing can be played
     run = shutil.copytree(FORMAT_1 / "built_in_run", tmp_path / "run")
-    with mgce_ray.workflows.campaign_job.CampaignJob(run / "study.yaml", run, None, None) as job, job.rounds() as play:
+    with mgce_ray.workflows.campaign_job.CampaignJob(run / "study.yaml", run, None, None) as job:
         job.campaign.want(cell for cell in job.campaign.cells if cell.scenario.environment == "base")
-        play("Playing")
+        job.play("Playing")
         assert len(job.scores()) == len(job.campaign.wanted) > 0
     assert (run / "model").is_dir() and not (run / "previous").exists()
     folder = shutil.copytree(FORMAT_1 / "simulation", tmp_path / "simulation")

@@ -62,7 +62,7 @@ def test_a_changed_study_neither_mixes_nor_loses_results(tmp_path, monkeypatch):
     mgce_ray.rollout(write_study(tmp_path, **STUDY | {"episodes": 2050, "strategies": {"naive": "naive"}}), run)
     assert len(pd.read_parquet(run / "episodes")) == 4 * 2050
     assert (run / "previous/1/scores.csv").read_text() == saved
-    monkeypatch.setattr("mgce_ray.workflows.campaign_job.ActorPool", None)  # so nothing can be played
+    monkeypatch.setattr("mgce_ray.distributed.workers.ActorPool", None)  # so nothing can be played
     pd.testing.assert_frame_equal(mgce_ray.rollout(write_study(tmp_path, **STUDY), run), first)
     assert len(pd.read_parquet(run / "episodes")) == 8 * 2100
 
