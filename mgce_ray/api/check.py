@@ -16,7 +16,7 @@ def check(study: StudySource, *, workers: int | None = None, address: str | None
     Args:
         study: a YAML file, the name of a bundled study, or a dict of the same shape.
         workers: how many actors play. By default one for each CPU.
-        address: a Ray cluster to join. By default the Ray that is running, `RAY_ADDRESS`, or an embedded Ray.
+        address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
 
     Returns:
         One row per pairing: `strategy`, `scenario`, `environment`, `status` (`ok` or `fails`), the `seconds` of one

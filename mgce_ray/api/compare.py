@@ -78,7 +78,7 @@ def compare(
         environment_column: the column that names the shift, if it is not called `environment`.
         wide: for a table with a column per strategy or per scenario, what its rows are: "scenario" or "strategy".
         workers: how many fits to run at once. By default one per CPU.
-        address: a Ray cluster to join. By default `RAY_ADDRESS`, or an embedded Ray.
+        address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
 
     Returns:
         A row per `environment`, `anchor` and `model`, with `mae` and `rmse` in the scores' units, `r2`, and the

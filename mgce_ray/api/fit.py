@@ -69,7 +69,7 @@ def fit(
         wide: for a table with a column per strategy or per scenario, what its rows are: "scenario" or "strategy".
         seed: of the fit.
         workers: fit on this many Ray Train workers. By default the fit runs in this process.
-        address: a Ray cluster to fit on. By default `RAY_ADDRESS`, if that is set.
+        address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
         wandb: a Weights & Biases project to track the fit in.
 
     Returns:

@@ -38,7 +38,7 @@ def learn(study: StudySource, *, workers: int | None = None, address: str | None
         study: the path of a study file, the name of a bundled study, or a dict with the same keys as a study file,
             whose games may be callables. A dict's folder is its `root`, by default the working folder.
         workers: the most trainings to run at once. By default, as many as there are cores for.
-        address: of a running Ray cluster. By default, the Ray that is already running, or else one on this machine.
+        address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
 
     Returns:
         One row per round of training: `strategy`, `game`, `steps` (of the game, so far) and `return` (the mean over
@@ -144,7 +144,7 @@ def _train_all(untrained: list[TrainingJob], run_tasks: Callable[[list[Any]], It
 
 def _save_result(job: TrainingJob, curve: list[tuple[int, float]], weights: bytes) -> None:
     file = _output_file(job)
-    if file.is_file():  # weights take long to make, so those of other settings are kept
+    if file.is_file():  # retraining is slow, so weights from other settings are kept
         archive = file.parent / "previous" / (learnt_identity(Path(file.path)) or "unreadable")[:12]
         for earlier in filter(Location.is_file, (_output_file(job, ".csv"), file)):
             earlier.move_into(archive)

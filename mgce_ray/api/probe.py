@@ -10,10 +10,11 @@ import pandas as pd
 from pydantic import ValidationError
 
 from mgce_ray.common.errors import PlayError, UserError, explain_invalid, naming, suggest
-from mgce_ray.common.live_objects import LiveObject, frozen_policy
+from mgce_ray.common.live_objects import frozen_policy
 from mgce_ray.common.log import log
 from mgce_ray.core.cells import Cell, expand
 from mgce_ray.core.study import MAX_EPISODES, StrategySpec, Study
+from mgce_ray.core.study_dict import live_game
 from mgce_ray.core.study_file import StudySource
 from mgce_ray.policies.catalog import RANDOM, in_memory_policy
 from mgce_ray.rollouts.campaign_messages import set_aside_note
@@ -107,7 +108,7 @@ def probe(
 def _policy_for(game: str, policy: Any) -> Any:
     if not isinstance(policy, Mapping):
         return policy
-    by_game = {key if isinstance(key, str) else LiveObject.of(key).reference: part for key, part in policy.items()}
+    by_game = dict(policy) | {live.reference: part for key, part in policy.items() if (live := live_game(key))}
     if game not in by_game:
         raise UserError(f"policy: it has none for the game {game!r}. Add one.")
     return by_game[game]

@@ -25,7 +25,7 @@ def rollout(
             callable that returns an environment, and a policy any object that `probe` takes.
         out: the run folder.
         workers: how many actors play. By default one for each CPU.
-        address: a Ray cluster to join. By default the Ray that is running, `RAY_ADDRESS`, or an embedded Ray.
+        address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
         wandb: a Weights & Biases project in which to track the job.
 
     Returns:

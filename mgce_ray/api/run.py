@@ -46,7 +46,7 @@ def run(
         precision: go on with trials until the intervals' mean half-width is this share of the scores' range.
         verify: play the predicted cells too, to check them: the study's number of episodes, or this many.
         workers: how many actors play. By default one for each CPU.
-        address: a Ray cluster to join. By default the Ray that is running, `RAY_ADDRESS`, or an embedded Ray.
+        address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
         wandb: a Weights & Biases project in which to track the job.
 
     Returns:

@@ -40,7 +40,7 @@ def serve(
         replicas: how many copies of the service to run.
         max_replicas: add copies under load, up to this many.
         metrics_port: where the embedded Ray exports Prometheus metrics.
-        address: of a Ray cluster to serve on. By default it is the variable RAY_ADDRESS, or else an embedded Ray.
+        address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
 
     Returns:
         A context manager that yields the server's URL, for `connect`.

@@ -43,7 +43,7 @@ class LogTable:
 
     table: Table
     texts: pd.DataFrame  # army_a, army_b and perhaps terrain
-    source_columns: dict[str, str]  # for each column of `texts` that is copied from one of `table`, that one
+    source_columns: dict[str, str]  # maps a column of `texts` to the column of `table` that it is copied from
 
     @property
     def stem(self) -> str:

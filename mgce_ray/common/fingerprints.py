@@ -5,15 +5,21 @@ notebook.
 """
 
 import dis
+import functools
 import hashlib
+import io
 import sys
 import types
+import zipfile
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
+_HEAP_TYPE = 1 << 9  # the flag of a class that was made by running code, as opposed to one written in C
 # Entries that Python adds to a class or module, and that say nothing of what it does.
 _BOOKKEEPING = {
     *("__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl"),
@@ -21,25 +27,46 @@ _BOOKKEEPING = {
 }
 
 
+class UnhashableError(Exception):
+    """Its cause is an object that cannot be pickled, which was reached through the user's module `module`, if any."""
+
+    def __init__(self, module: str | None) -> None:
+        self.module = module
+
+
 def fingerprint(value: object, by_value: Collection[str]) -> str:
     """Hash `value` with all that it refers to. Only the modules named in `by_value` count by their content."""
     hasher = hashlib.blake2b(digest_size=16)
     seen: dict[int, tuple[int, object]] = {}  # holds each object too, so that no id is used twice
-    pending = [value]
+    games = getattr(sys.modules.get("gymnasium"), "registry", {})
+    pending: list[tuple[Any, str | None]] = [(value, None)]
     while pending:
-        item = pending.pop()
+        item, module = pending.pop()
         if isinstance(item, bytes):
             hasher.update(len(item).to_bytes(8) + item)
         elif item is None or type(item) in (bool, int, float, complex, str):
             hasher.update(f"{item!r};".encode())
+            if item in games:  # a game's id stands for what is registered under it
+                pending.append((games[item], module))
         elif id(item) in seen:
             hasher.update(f"@{seen[id(item)][0]};".encode())
         else:
             if not isinstance(item, tuple | frozenset):  # whether equal ones are shared is up to the interpreter
                 seen[id(item)] = len(seen), item
-            parts = list(_parts(item, by_value))
-            pending += [*reversed(parts), len(parts), type(item).__name__]
+            home = item.__name__ if isinstance(item, types.ModuleType) else getattr(item, "__module__", None)
+            is_code = isinstance(item, type | types.FunctionType | types.ModuleType)
+            module = home if is_code and home in by_value else module
+            try:
+                parts = list(_parts(item, by_value))
+            except Exception as error:
+                raise UnhashableError(module) from error
+            pending += [(part, module) for part in (*reversed(parts), len(parts), type(item).__name__)]
     return hasher.hexdigest()
+
+
+def is_cached_function(item: object) -> bool:
+    """Whether `item` is a function under `functools.lru_cache` or `functools.cache`."""
+    return type(item) is type(functools.cache(int))
 
 
 def _parts(item: Any, by_value: Collection[str]) -> Iterator[Any]:
@@ -68,8 +95,12 @@ def _parts(item: Any, by_value: Collection[str]) -> Iterator[Any]:
         used = sorted(set(_global_names(item.__code__)) & item.__globals__.keys() - _BOOKKEEPING)
         yield from (item.__code__, item.__defaults__, item.__kwdefaults__, item.__closure__, vars(item))
         yield from ((name, item.__globals__[name]) for name in used)
-    elif isinstance(wrapped := getattr(item, "__dict__", {}).get("__wrapped__"), types.FunctionType):
-        yield wrapped  # a cached or compiled function, whose own state is only a cache
+    elif is_cached_function(item) or (type(item).__module__.startswith("numba.") and hasattr(item, "py_func")):
+        yield item.__wrapped__  # its own state is only a cache
+    elif torch and isinstance(item, torch.jit.ScriptModule):
+        with zipfile.ZipFile(io.BytesIO(saved_script(item))) as archive:  # all but its source lines and a random id
+            names = sorted(name for name in archive.namelist() if not name.endswith(("debug_pkl", "serialization_id")))
+            yield from map(archive.read, names)
     else:
         reducer = cloudpickle.Pickler.dispatch_table.get(type(item))
         reduced = reducer(item) if reducer else item.__reduce_ex__(4)
@@ -79,9 +110,20 @@ def _parts(item: Any, by_value: Collection[str]) -> Iterator[Any]:
             yield from (list(part) if isinstance(part, Iterator) else part for part in reduced)
 
 
+def saved_script(module: Any) -> bytes:
+    """The TorchScript `module` as a file."""
+    sys.modules["torch"].jit.save(module, file := io.BytesIO())
+    return file.getvalue()
+
+
 def _is_importable(item: Any, by_value: Collection[str]) -> bool:
-    is_local = "<" in item.__qualname__ and isinstance(item, types.FunctionType)  # its closure is part of it
-    return item.__module__ in sys.modules and item.__module__ not in by_value and not is_local
+    """Whether its names lead back to it. A function or class that was made at run time may only borrow them."""
+    if item.__module__ in by_value or item.__module__ not in sys.modules:
+        return False
+    is_built_in = isinstance(item, type) and not item.__flags__ & _HEAP_TYPE
+    with suppress(AttributeError):
+        return is_built_in or attrgetter(item.__qualname__)(sys.modules[item.__module__]) is item
+    return False
 
 
 def _contents(holder: object) -> list[tuple[str, Any]]:

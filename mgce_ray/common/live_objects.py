@@ -13,14 +13,16 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.fingerprints import fingerprint
+from mgce_ray.common.fingerprints import UnhashableError, fingerprint, is_cached_function, saved_script
+from mgce_ray.common.hashing import digest
+from mgce_ray.common.log import log
 from mgce_ray.common.opened_files import is_library
 
 PREFIX = "live-object:"
@@ -35,19 +37,31 @@ class LiveObject:
         self.reference, self._read_pickle, self._pickle = reference, read_pickle, b""
 
     @classmethod
-    def of(cls, value: Any, identified_by: Any = None) -> "LiveObject":
-        """Stand for `value`. Its hash is that of `identified_by`, by default the value itself."""
+    def of(cls, value: Any, identified_by: Any = None, is_game: bool = False, imports: bool = False) -> "LiveObject":
+        """Stand for `value`.
+
+        Args:
+            value: any object that can be pickled.
+            identified_by: what its hash is taken of, by default the value itself.
+            is_game: whether it needs the games that are registered with Gymnasium, to make one by its id.
+            imports: whether the actors import the user's modules that it refers to, in place of getting their content.
+        """
         name = re.sub(r"\W", "", getattr(value, "__name__", None) or type(value).__name__)
-        subject, by_value = value if identified_by is None else identified_by, _users_modules()
-        try:
-            content = fingerprint(subject, by_value)
-        except Exception:  # a module of the user's may hold a lock or a library, and then the actors must import it
+        by_value = {"__main__"} if imports else _users_modules()
+        subject = value if identified_by is None else identified_by, _users_games(by_value) if is_game else None
+        while True:
             try:
-                content = fingerprint(subject, by_value := {"__main__"})
-            except Exception as error:
-                raise _unpicklable(error) from error
+                content = fingerprint(subject, by_value)
+                break
+            except UnhashableError as error:
+                if error.module in (None, "__main__"):
+                    raise _unpicklable(error.__cause__) from error
+                by_value = by_value - {error.module}
+                log.warning(
+                    "%s cannot be pickled, so the actors import it, and miss changes made in memory.", error.module
+                )
         live = cls.known_as(f"{PREFIX}{name}_{content[:16]}", bytes)
-        live._read_pickle, vars(live)["value"] = lambda: _pickled(value, by_value), value
+        live._read_pickle, vars(live)["value"] = lambda: _pickled(value, by_value, is_game), value
         return live
 
     @classmethod
@@ -66,9 +80,8 @@ class LiveObject:
 
         value, registered_games = cloudpickle.loads(self.freeze())
         for name, spec in registered_games.items():
-            if name not in gymnasium.registry:
-                with suppress(ImportError):  # this machine may lack a library that the study does not use
-                    gymnasium.registry[name] = cloudpickle.loads(spec)
+            with suppress(ImportError):  # this machine may lack a library that the study does not use
+                gymnasium.registry[name] = cloudpickle.loads(spec)
         return value
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -128,13 +141,19 @@ def frozen_policy(policy: Any) -> Any:
     if hasattr(policy, "get_vec_normalize_env"):
         return SavedSb3Model(policy)
     torch = sys.modules.get("torch")
-    return copy.deepcopy(policy).cpu().eval() if torch and isinstance(policy, torch.nn.Module) else policy
+    if not (torch and isinstance(policy, torch.nn.Module)):
+        return policy
+    # A layer may keep a tensor that it computed, which torch refuses to copy along with its gradients' history.
+    held = [value for layer in policy.modules() for value in vars(layer).values() if isinstance(value, torch.Tensor)]
+    return copy.deepcopy(policy, {id(tensor): tensor.detach().clone() for tensor in held if not tensor.is_leaf}).cpu()
 
 
 def live_policy(policy: Any) -> LiveObject:
     """Stand for `policy` as it is now."""
     frozen = frozen_policy(policy)
     if not isinstance(frozen, SavedSb3Model):
+        for layer in frozen.modules() if frozen is not policy else ():
+            layer.training = False  # it plays in that mode either way
         return LiveObject.of(frozen)
     # Its files hold the time of saving, so it is identified by what decides its actions.
     statistics = policy.get_vec_normalize_env()
@@ -144,13 +163,39 @@ def live_policy(policy: Any) -> LiveObject:
 
 
 class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, by_value: set[str]) -> None:
+        super().__init__(file)
+        self._by_value = by_value
+
     def reducer_override(self, obj: Any) -> Any:
+        if is_cached_function(obj) and obj.__module__ in self._by_value:
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        if (torch := sys.modules.get("torch")) and isinstance(obj, torch.jit.ScriptModule):
+            return torch.jit.load, (io.BytesIO(saved_script(obj)),)
         reduced = super().reducer_override(obj)
         if not (isinstance(obj, type) and isinstance(reduced, tuple)):
             return reduced
-        # With its tracking id, a class that is loaded in the process that pickled it would overwrite the original.
-        arguments = (None if isinstance(a, str) and re.fullmatch("[0-9a-f]{32}", a) else a for a in reduced[1])
+        # Pickles with the same tracking id share one class. The id becomes a hash of the class, since with its own a
+        # class that is loaded in the process that pickled it would overwrite the original.
+        arguments = (
+            digest(obj.__qualname__, fingerprint(obj, self._by_value)) if _is_tracking_id(part) else part
+            for part in reduced[1]
+        )
         return reduced[0], tuple(arguments), *reduced[2:]
+
+
+def _is_tracking_id(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch("[0-9a-f]{32}", value))
+
+
+def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    return lru_cache(**options)(function)
+
+
+def _users_games(by_value: set[str]) -> list[Any]:
+    """The games registered with Gymnasium whose code is in the modules `by_value`."""
+    specs = getattr(sys.modules.get("gymnasium"), "registry", {}).values()
+    return [spec for spec in specs if getattr(spec.entry_point, "__module__", None) in by_value]
 
 
 def _users_modules() -> set[str]:
@@ -164,8 +209,7 @@ def _is_users_source(file: str) -> bool:
     return os.path.isabs(file) and file.endswith(".py") and not is_library(Path(file))
 
 
-def _pickled(value: Any, by_value: set[str]) -> bytes:
-    """The games that are registered with Gymnasium go along, since a factory may make one by its id."""
+def _pickled(value: Any, by_value: set[str], is_game: bool) -> bytes:
     import gymnasium
 
     names = by_value - cloudpickle.list_registry_pickle_by_value()
@@ -174,10 +218,10 @@ def _pickled(value: Any, by_value: set[str]) -> bytes:
         cloudpickle.register_pickle_by_value(module)
     try:
         registered_games = {}
-        for name, spec in gymnasium.registry.items():
+        for name, spec in gymnasium.registry.items() if is_game else ():
             with suppress(Exception):
-                registered_games[name] = _dumps(spec)
-        return _dumps((value, registered_games))
+                registered_games[name] = _dumps(spec, by_value)
+        return _dumps((value, registered_games), by_value)
     except Exception as error:
         raise _unpicklable(error) from error
     finally:
@@ -185,13 +229,13 @@ def _pickled(value: Any, by_value: set[str]) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _dumps(value: Any) -> bytes:
-    _Pickler(file := io.BytesIO()).dump(value)
+def _dumps(value: Any, by_value: set[str]) -> bytes:
+    _Pickler(file := io.BytesIO(), by_value).dump(value)
     return file.getvalue()
 
 
-def _unpicklable(error: Exception) -> UserError:
+def _unpicklable(error: BaseException | None) -> UserError:
     return UserError(
-        f"it cannot be sent to the actors ({type(error).__name__}: {error}). Open files and connections inside the "
-        "function that uses them; or put it in a module, and name it as `module:name`."
+        f"it cannot be sent to the actors ({type(error).__name__}: {error}). Create locks, files and connections "
+        "inside the function that uses them. Or name it as `module:name`, or save a network and name its file."
     )

@@ -117,7 +117,7 @@ def import_module(name: str, root: str) -> Any:
 
 
 def package_of(reference: str) -> str:
-    """The top-level name in a `reference` such as `package.module:name`. A live object is a package of its expected."""
+    """The top-level name in a `reference` such as `package.module:name`. A live object counts as its own package."""
     return reference if is_live(reference) else re.split("[.:]", reference)[0]
 
 

@@ -1,7 +1,9 @@
 """A study that is given as a dict: turning the Python objects in it into references."""
 
 import os
+import sys
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ class StudyDict:
 
     def __init__(self, study: Mapping[str, Any]) -> None:
         self.objects: list[LiveObject] = []
+        self._study = study
         converters = {"scenarios": self._scenario, "shifts": self._scenario, "strategies": self._strategy}
         self.content: dict[str, Any] = {}
         for key, value in study.items():
@@ -34,8 +37,16 @@ class StudyDict:
     def _scenario(self, scenario: Any) -> Any:
         if not isinstance(scenario, Mapping):
             return scenario
-        converters = {"game": self._game, "others": self._strategy, "params": self._parameter}
+        params = partial(self._parameter, games=self._games_of(scenario))
+        converters: dict[str, Any] = {"game": self._game, "others": self._strategy, "params": params}
         return {key: converters.get(key, _plain)(value) for key, value in scenario.items()}
+
+    def _games_of(self, scenario: Mapping[str, Any]) -> list[Any]:
+        """Those that get the params of a `scenario`, or of a shift."""
+        if "game" in scenario or not isinstance(scenarios := self._study.get("scenarios"), Mapping):
+            return [scenario.get("game")]
+        shifted = [entry for name, entry in scenarios.items() if name in (scenario.get("only") or [name])]
+        return [entry.get("game") for entry in shifted if isinstance(entry, Mapping)]
 
     def _strategy(self, strategy: Any) -> Any:
         if isinstance(strategy, Mapping) and (strategy.keys() & StrategySpec.model_fields or _is_text(strategy)):
@@ -44,11 +55,7 @@ class StudyDict:
         return strategy if strategy is None else {"policy": self._policy(strategy)}
 
     def _game(self, game: Any) -> Any:
-        if isinstance(game, _SCALARS):
-            return game
-        if not callable(game):
-            raise UserError(f"game: give a function or class that makes a new game, not one {type(game).__name__}.")
-        return self._reference(LiveObject.of(game))
+        return self._reference(live) if (live := live_game(game)) else game
 
     def _policy(self, policy: Any) -> Any:
         if isinstance(policy, Mapping):  # by game, or by pattern of agents
@@ -56,24 +63,41 @@ class StudyDict:
         is_name = isinstance(policy, (*_SCALARS, os.PathLike, list))
         return _plain(policy) if is_name else self._reference(live_policy(policy))
 
-    def _parameter(self, value: Any) -> Any:
+    def _parameter(self, value: Any, games: list[Any]) -> Any:
         """A tuple or an array must reach the game as one, which YAML cannot express."""
         if isinstance(value, Mapping) and kind_of(dict(value)):
             [(draw, options)] = value.items()
-            return {
-                draw: self._parameter(list(options) if isinstance(options, tuple | range | np.ndarray) else options)
-            }
+            is_sequence = isinstance(options, tuple | range | np.ndarray)
+            return {draw: self._parameter(list(options) if is_sequence else options, games)}
         if type(value) is dict:
-            return {key: self._parameter(part) for key, part in value.items()}
+            return {key: self._parameter(part, games) for key, part in value.items()}
         if type(value) is list:
-            return [self._parameter(part) for part in value]
+            return [self._parameter(part, games) for part in value]
         if type(value) in _SCALARS or isinstance(value, np.generic):
             return _plain(value)
-        return self._reference(LiveObject.of(value))
+        # Its class must be the very one that the game sees, which imports it if the game is named and not an object.
+        forms = [LiveObject.of(value, imports=named) for named in {live_game(game) is None for game in games} or {True}]
+        if len({form.reference for form in forms}) > 1:
+            raise UserError(f"params: a {type(value).__name__} cannot go to both named games and objects. Use `only`.")
+        return self._reference(forms[0])
 
     def _reference(self, live: LiveObject) -> str:
         self.objects.append(live)
         return live.reference
+
+
+def live_game(game: Any) -> LiveObject | None:
+    """What stands for `game` in the study; None for a name that the actors can look up by themselves."""
+    if isinstance(game, _SCALARS):
+        registered = getattr(sys.modules.get("gymnasium"), "registry", {})
+        spec = registered.get(str(game).removeprefix("gymnasium:")) if str(game).startswith("gymnasium:") else None
+        if spec is None or str(spec.entry_point).startswith("gymnasium."):
+            return None
+        game = partial(sys.modules["gymnasium"].make, spec.id, disable_env_checker=True)
+        game.__name__ = spec.id
+    if not callable(game):
+        raise UserError(f"game: give a function or class that makes a new game, not one {type(game).__name__}.")
+    return LiveObject.of(game, is_game=True)
 
 
 def _is_text(mapping: Mapping[Any, Any]) -> bool:

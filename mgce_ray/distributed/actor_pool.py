@@ -59,7 +59,7 @@ class ActorPool:
         self._resources, self._workers = study.resources, workers
         self._setup = kind, ray.put(study), ray.put(bundle)
         self._members: set[_Member] = set()
-        self._free: deque[_Member] = deque()  # a member stands here once for each further task that it can queue
+        self._free: deque[_Member] = deque()  # one entry for each free place in an actor's queue
         self._awaited: dict[ray.ObjectRef, _Member] = {}  # each member's oldest call
         self._failed_starts, self.size, self._warn_at = 0, 1, time.monotonic() + NODE_WAIT_SECONDS
         self._deaths = 0

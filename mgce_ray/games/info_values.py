@@ -71,7 +71,7 @@ def success_step(series: Series, success: Success, score: str) -> int:
     if success.when == "any":
         return at_any
     if success.when is None and score in ("success", "speed"):
-        if success.key == SB3_SUCCESS:  # it means the end, unless the game says so once and then nothing
+        if success.key == SB3_SUCCESS:  # it is judged on the last step, unless it was reported only earlier
             is_ambiguous = series.true_since != at_end
         else:
             is_ambiguous = at_any != at_end if score == "speed" else bool(at_any) != bool(at_end)

@@ -19,7 +19,7 @@ from mgce_ray.common.errors import UserError, suggest
 Normaliser = Callable[[Any], Any]
 _ENVIRONMENTS = (gymnasium.Env, AECEnv, ParallelEnv)
 _WAYS_TO_THE_GAME = {"env", "unwrapped", "get_wrapper_attr"}
-FEWEST_TRAINING_SAMPLES = 100  # statistics of fewer come from a factory that only tried the game out
+FEWEST_TRAINING_SAMPLES = 100  # fewer observations come from a test reset, not from training
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _bypass(wrapper: Any) -> dict[str, Any]:
 def _inner_reward(wrapper: Any) -> dict[str, Any]:
     if type(wrapper).step is gymnasium.RewardWrapper.step:
         return {"reward": _unchanged}
-    meter = _RewardMeter(wrapper.env)  # its existing `step` may do more than change the reward, so it still runs
+    meter = _RewardMeter(wrapper.env)  # its own `step` may do more than change the reward, so it still runs
     return {"env": meter, "step": partial(meter.repay, wrapper.step)}
 
 

@@ -15,6 +15,7 @@ from mgce_ray.games.space_batches import shape_of
 from mgce_ray.rollouts.batch_sizes import FEWEST_WIDE_SHARDS, SHARD_SECONDS, Costs, affordable_batch, next_size
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
 from mgce_ray.rollouts.lineup import roles
+from mgce_ray.rollouts.rollout_loop import episode_seeds
 from mgce_ray.rollouts.shard_results import Played
 from mgce_ray.rollouts.shards import FEW_EPISODES, USER_EPISODES, Shard
 from mgce_ray.rollouts.stage import Stage
@@ -56,10 +57,9 @@ def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
     """Play `shard` twice on the `stage`, each time for a moment, and find out what a batch of its cell costs."""
     arena, count = stage.arena(shard.cell), len(shard.episodes)
     stage.play(replace(shard, episodes=shard.episodes[:1]), seconds=0)  # loading and compiling are not timed
-    memory, start = _resident_bytes(), time.monotonic()
-    stage.play(shard, seconds=0)
-    added = max(count - 1, 1)
-    building_seconds, copy_bytes = (time.monotonic() - start) / added, (_resident_bytes() - memory) / added
+    building_seconds, copy_bytes = _cost_of_a_copy(
+        arena, episode_seeds(stage.study.seed, shard.cell.scenario.name, shard.episodes)
+    )
     with naming(shard.cell.scenario.place):
         arena.examine(0)
         first = stage.play(shard, DRY_RUN_SECONDS)
@@ -83,7 +83,7 @@ def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
             if arena.live or size <= timed_size or seconds * stage.study.episodes < NEGLIGIBLE_SECONDS:
                 break
             larger = replace(shard, episodes=range(size))
-            stage.play(larger, seconds=0)
+            stage.play(larger, seconds=0)  # building its copies is counted apart
             (timed, seconds), timed_size = _timed(stage, larger, SHARD_SECONDS), size
     return DryRun(
         seconds,
@@ -96,6 +96,16 @@ def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
         set_aside=arena.wrappers.set_aside,
         failure=next(iter((second.failures | timed.failures).values()), None),
     )
+
+
+def _cost_of_a_copy(arena: Arena, seeds: np.ndarray) -> tuple[float, float]:
+    """The seconds and bytes to make room for one more episode, in an `arena` that has so far played one alone."""
+    memory, start = _resident_bytes(), time.monotonic()
+    arena.reset(seeds)
+    middle, grown = time.monotonic(), _resident_bytes() - memory
+    arena.reset(seeds)  # this one builds nothing
+    building, added = (middle - start) - (time.monotonic() - middle), max(len(seeds) - 1, 1)
+    return max(building, 0) / added, max(grown, 0) / added
 
 
 def _timed(stage: Stage, shard: Shard, seconds: float) -> tuple[Played, float]:

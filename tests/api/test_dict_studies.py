@@ -1,5 +1,7 @@
 """Studies as dicts, with games and policies as Python objects."""
 
+import enum
+import functools
 import json
 import logging
 import subprocess
@@ -17,9 +19,9 @@ from hypothesis import strategies as st
 from stable_baselines3 import PPO
 
 import mgce_ray
-import mgce_ray.workflows.campaign_job
 from mgce_ray import UserError
 from mgce_ray.common.fingerprints import fingerprint
+from mgce_ray.workflows.campaign_job import load_campaign
 
 GAIN = 1.0
 
@@ -66,6 +68,50 @@ def test_a_changed_object_is_played_again_and_the_others_are_kept(tmp_path, capl
     assert scores() == [60, 60, 90, 90, 3, 3] and "Reused 4 episodes, and played 20." in caplog.text
 
 
+class Mode(enum.Enum):
+    EASY, HARD = 0, 1
+
+
+class Moded(awkward.FixedStart):
+    def __init__(self, mode):
+        self.is_hard = mode is Mode.HARD
+
+    def pay(self, action):
+        return self.is_hard * bonus() * action
+
+
+@functools.cache
+def bonus():
+    return 10
+
+
+def constant(observations, action=0):
+    return np.full(len(observations), action)
+
+
+@pytest.mark.usefixtures("ray_running")
+@pytest.mark.filterwarnings("ignore")
+def test_objects_of_many_kinds_reach_the_actors_as_they_are(tmp_path, monkeypatch):
+    def register(mode):
+        spec = gymnasium.envs.registration.EnvSpec("Moded-v0", Moded, kwargs={"mode": mode})
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+
+    network = torch.nn.Linear(1, 2)
+    network.weight.data[:], network.bias.data = 0, torch.tensor([0.0, 1])
+    strategies = {
+        f"always_{n}": functools.update_wrapper(functools.partial(constant, action=n), constant) for n in (0, 1)
+    }
+    strategies["scripted"] = torch.jit.script(network)
+    scenarios = {"enum": {"game": Moded, "params": {"mode": Mode.HARD}}, "id": {"game": "gymnasium:Moded-v0"}}
+    study = {"episodes": 2, "scenarios": scenarios, "strategies": strategies}
+    register(Mode.HARD)
+    assert mgce_ray.rollout(study, tmp_path / "run", workers=1)["score"].tolist() == [0, 30, 30] * 2
+    before = load_campaign(study).first_identities
+    register(Mode.EASY)
+    after = load_campaign(study).first_identities
+    assert all(before[key] != after[key] for key in before if key[1] == "id")
+
+
 NOTEBOOK = """
 import json, sys, gymnasium, numpy as np, torch, mgce_ray
 class Lean(torch.nn.Module):
@@ -100,7 +146,7 @@ def test_a_stable_baselines3_model_plays_as_in_probe_and_resumes(tmp_path):
     scores = mgce_ray.rollout(study, tmp_path / "run", workers=1)
     assert scores["score"].item() == mgce_ray.probe(model, study, pd.DataFrame({"scenario": ["s"]}))["score"].item()
     stored = mgce_ray.episodes(tmp_path / "run")["shard"][0]
-    assert stored.startswith(mgce_ray.workflows.campaign_job.load_campaign(study).first_identities["ppo", "s", "base"])
+    assert stored.startswith(load_campaign(study).first_identities["ppo", "s", "base"])
 
 
 @pytest.mark.parametrize(

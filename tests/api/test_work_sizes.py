@@ -68,10 +68,17 @@ def test_results_are_made_again_only_if_something_has_changed(tmp_path, monkeypa
     monkeypatch.setattr("mgce_ray.distributed.workers.needs_ray", lambda *_: False)
     strategies = {name: name for name in ("naive", "voronoi", "random")}
     scenarios, shifts = {"s": {"game": "pursuit", "variants": 3}}, {"rocks": {"params": {"obstacles": 4}}}
-    study, run = write_study(tmp_path, episodes=20, scenarios=scenarios, strategies=strategies, shifts=shifts), tmp_path / "run"
+    study, run = (
+        write_study(tmp_path, episodes=20, scenarios=scenarios, strategies=strategies, shifts=shifts),
+        tmp_path / "run",
+    )
 
     def written():
-        return {file: file.stat().st_mtime_ns for file in run.rglob("[!.]*.*") if file.name not in ("run.json", "study.yaml")}
+        return {
+            file: file.stat().st_mtime_ns
+            for file in run.rglob("[!.]*.*")
+            if file.name not in ("run.json", "study.yaml")
+        }
 
     first, before = mgce_ray.run(study, run), written()
     again = mgce_ray.run(study, run)

@@ -48,7 +48,7 @@ def compare(
         folds: how many. Rematches of a pair of armies stay in one fold.
         seed: of the folds and the fits.
         workers: how many fits run at once. By default, one per CPU.
-        address: a Ray cluster to join. By default `RAY_ADDRESS`, the running Ray, or else an embedded one.
+        address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
         army_a: side A's column, or a pattern for its columns of counts, such as `red_*`. By default, a usual name.
         army_b: the same for side B.
         winner: the column that says who won.

@@ -42,7 +42,7 @@ def fit(
         units: a table with `unit` and its `cost` or statistics. It is kept with the model.
         seed: of the fit.
         workers: fit on this many Ray Train workers. By default, in this process unless a cluster is named.
-        address: a Ray cluster to fit on. By default, `RAY_ADDRESS`.
+        address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
         wandb: a Weights & Biases project in which to track the fit.
         army_a: side A's column, or a pattern for its columns of counts, such as `red_*`. By default, a usual name.
         army_b: the same for side B.

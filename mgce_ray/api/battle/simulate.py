@@ -21,7 +21,7 @@ def simulate(
         study: a study with a `battles` section: a file, a bundled study's name, or a dict of the same shape.
         out: the log's file. The folder `OUT.shards` beside it lets a rerun reuse the battles already fought.
         workers: how many actors fight. By default, one per CPU. The log does not depend on it.
-        address: a Ray cluster to join. By default `RAY_ADDRESS`, the running Ray, or else an embedded one.
+        address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
 
     Returns:
         One row per battle: `terrain`, `army_a`, `army_b`, and `winner`, which is `a`, `b` or `draw`.

@@ -14,7 +14,7 @@ from mgce_ray.battles.analysis.massne_terms import learned_terms
 from mgce_ray.battles.battle_arrays import ANY_TERRAIN, Battles
 from mgce_ray.battles.models.battle_model import BattleModel
 
-MAX_UNITS_SHOWN = 60  # that a heatmap can label: the log's most common, unless others are named
+MAX_UNITS_SHOWN = 60  # the most units that a heatmap can label; by default it shows the log's most common
 QUERIES = 30_000  # battles for one term of a heatmap, which sets how many background armies each cell gets
 MIN_BACKGROUND, MAX_BACKGROUND = 8, 100  # armies
 

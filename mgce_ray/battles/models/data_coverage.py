@@ -9,7 +9,7 @@ from mgce_ray.battles.battle_arrays import Battles
 
 TAIL = 0.0005  # the share of armies, at either end of the sizes seen, that is ignored as outliers
 MARGIN = 1.1  # an army must pass the log's limits by this factor to be outside them
-# Two units are never together only if chance would have joined them this often: e⁻⁷ is under 0.1%.
+# A pair counts as never together only if chance predicts this many meetings: e⁻⁷ is under 0.1%.
 MIN_EXPECTED_MEETINGS = 7
 VALUE_ITERATIONS = 3  # of reweighted least squares
 MIN_VALUE = 0.02  # of a typical squad, relative to the median one, so that no unit is free

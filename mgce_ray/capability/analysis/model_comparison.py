@@ -23,7 +23,7 @@ from mgce_ray.fitting.fit_loop import fit_here
 from mgce_ray.tables.score_tables import CELL
 
 HIDDEN_SHARE = 0.2  # of the cells of a table without shifts
-MAX_ANCHORS = 16  # of more strategies, an even sample take their turn as the anchor
+MAX_ANCHORS = 16  # with more strategies than this, only an evenly spaced sample serve as anchors
 FIGURES = ["mae", "rmse", "r2", "coverage"]
 _LETTERS = dict(zip(PRETRAINED, "TRS", strict=True))  # the paper's terrain, rules and situation
 # By the name of its row in the paper's table, the modalities that are left out.

@@ -41,7 +41,7 @@ class Ranking:
         self.theta, self.tags = self.samples.mean(0), model.dataset.tags.astype(float)
         self.logits, self.logit_variance = special.logit(self.theta), special.logit(self.samples).var(0, ddof=1)
         self.groups, self._measured = model.dataset.groups, model.measured
-        if model.can(Ability.NEW_STRATEGIES):  # whose estimated scores are compared with estimates, not measurements
+        if model.can(Ability.NEW_STRATEGIES):  # a new strategy's estimates are compared with the others' estimates
             every_cell = Cells.where(np.ones(model.measured.shape))
             self.estimated_scores = model.estimate(every_cell)[0].reshape(model.measured.shape)
         self._best_scores = model.base_scores.max(0)
