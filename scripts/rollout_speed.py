@@ -1,7 +1,9 @@
 """Rollout speed beside its peers: the figures in docs/benchmarks.md. Needs `pip install ".[benchmark]"`.
 
-Our rates are those of the whole `mgce rollout` command, results written, less the time of a tiny campaign.
-Run it on an idle machine. Arguments, if any, name the cases to run.
+Without arguments it takes under a minute, and times each kind of network in this process: on spread beside VMAS, and
+on a small batch beside its own framework. Arguments name slower cases, or are `commands` for all of them. Their rates
+are those of the whole `mgce rollout` command, results written, less the time of a tiny campaign.
+Run it on an idle machine.
 """
 
 import statistics
@@ -9,19 +11,33 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import gymnasium
+import numpy as np
+import onnxruntime
 import pandas as pd
 import psutil
 import torch
 import vmas
 import yaml
 from mpe2 import simple_spread_v4
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+from stable_baselines3 import PPO
 from torch import nn
+
+from mgce_ray.core.cells import expand
+from mgce_ray.core.study import Study
+from mgce_ray.games.arena import Turn
+from mgce_ray.rollouts.shards import BUILT_IN_EPISODES, Shard
+from mgce_ray.rollouts.stage import Stage
 
 REPEATS = 3
 HORIZON = 25
+VMAS_BATCHES = (8192, 16384, 32768)
+SMALL_BATCH = 12
 COMPILED: set[str] = set()  # the cases whose kernels an untimed campaign has cached
 
 
@@ -74,14 +90,14 @@ def ours(scenario: dict, strategy: object, episodes: int, workers: int = 1) -> f
 
 def rate(episode: Callable[[], int], seconds: float) -> float:
     episode()
-    start, steps = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
+    start, steps = time.process_time(), 0
+    while time.process_time() - start < seconds:
         steps += episode()
-    return steps / (time.perf_counter() - start)
+    return steps / (time.process_time() - start)
 
 
 @torch.inference_mode()
-def vmas_rate(network: nn.Module | None, batch: int) -> float:
+def vmas_rate(network: nn.Module | None, batch: int, seconds: float = 1) -> float:
     """Without a network its actions are drawn beforehand, so it pays for no policy at all."""
     env = vmas.make_env("simple_spread", batch, continuous_actions=False, seed=0, n_agents=3)
     fixed = list(torch.randint(5, (3, batch)))
@@ -92,7 +108,7 @@ def vmas_rate(network: nn.Module | None, batch: int) -> float:
             observations = env.step([network(seen).argmax(1) for seen in observations] if network else fixed)[0]
         return HORIZON * batch
 
-    return rate(episode, 1)
+    return rate(episode, seconds)
 
 
 def best_vmas(network: nn.Module | None) -> float:
@@ -120,8 +136,97 @@ def mpe2_alone() -> float:
     return rate(episodes, 10)
 
 
-def main(folder: Path, only: list[str]) -> None:
-    torch.set_num_threads(1)
+def saved_networks(folder: Path) -> dict[str, tuple[str, type[nn.Module], Callable[[np.ndarray], object] | None]]:
+    """By kind: the policy, its activation, and how its own framework acts on a batch. All are 64×64."""
+    game = gymnasium.Env()
+    game.observation_space, game.action_space = (
+        gymnasium.spaces.Box(-np.inf, np.inf, (18,)),
+        gymnasium.spaces.Discrete(5),
+    )
+    network, examples = mlp(nn.ReLU), (torch.zeros(4, 18),)
+    export(network, folder / "exported.pt2")
+    exported, traced = torch.export.load(folder / "exported.pt2").module(), torch.jit.trace(network, examples)
+    traced.save(folder / "traced.pt")
+    torch.onnx.export(
+        network, examples, folder / "net.onnx", input_names=["seen"], dynamic_axes={"seen": [0]}, dynamo=False
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(folder / "net.onnx", options)
+    torch.save(network, folder / "whole.pt")
+    (folder / "plain_module.py").write_text(
+        f"import torch\nnet = torch.load({str(folder / 'whole.pt')!r}, weights_only=False)\n"
+    )
+    sb3 = PPO("MlpPolicy", game, seed=0)
+    sb3.save(folder / "sb3.zip")
+    rllib = DefaultPPOTorchRLModule(
+        observation_space=game.observation_space,
+        action_space=game.action_space,
+        model_config={"fcnet_hiddens": [64, 64]},
+    ).eval()
+    rllib.save_to_path(folder / "rllib")
+
+    def in_torch(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[np.ndarray], object]:
+        return lambda seen: function(torch.from_numpy(seen)).argmax(1).numpy()
+
+    return {
+        "zoo:mappo": ("zoo:mappo", nn.ReLU, None),
+        "zoo:qmix": ("zoo:qmix", nn.ReLU, None),
+        "module": ("plain_module:net", nn.ReLU, in_torch(network)),
+        "torch.export": ("exported.pt2", nn.ReLU, in_torch(exported)),
+        "TorchScript": ("traced.pt", nn.ReLU, in_torch(traced)),
+        "ONNX": ("net.onnx", nn.ReLU, lambda seen: session.run(None, {"seen": seen})[0].argmax(1)),
+        "SB3": ("sb3.zip", nn.Tanh, lambda seen: sb3.predict(seen, deterministic=True)),
+        "RLlib": (
+            "rllib",
+            nn.Tanh,
+            in_torch(lambda seen: rllib.forward_inference({"obs": seen})["action_dist_inputs"]),
+        ),
+    }
+
+
+def spread_player(policy: str, folder: Path) -> tuple[Callable[[], int], Callable[[np.ndarray], object]]:
+    """What plays one shard of spread as an actor does, and what makes the policy act on a batch."""
+    strategy = policy if policy.startswith("zoo:") else {"policy": policy, "actions": "discrete"}
+    study = Study.model_validate(
+        {"scenarios": {"s": {"game": "spread"}}, "strategies": {"p": strategy}, "root": str(folder)}
+    )
+    stage, cell, slots = Stage(study), expand(study)[0], np.arange(SMALL_BATCH)
+    shard, [loaded] = Shard(cell, range(BUILT_IN_EPISODES)), stage.seat(cell)[1].policies
+    return lambda: int(stage.play(shard).outcomes.steps.sum()), lambda seen: loaded.act(Turn(seen, slots))
+
+
+def networks(folder: Path) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        kinds = saved_networks(folder)
+    players = {name: spread_player(policy, folder) for name, (policy, _, _) in kinds.items()}
+    peers = {
+        activation: mlp(activation, 14) for activation in (nn.ReLU, nn.Tanh)
+    }  # VMAS has no inputs that are always 0
+    best_batch = max(VMAS_BATCHES, key=lambda batch: vmas_rate(peers[nn.ReLU], batch, 0.01))
+    seen = np.random.default_rng(0).standard_normal((SMALL_BATCH, 18), np.float32)
+
+    @torch.inference_mode()
+    def microseconds(act: Callable[[np.ndarray], object] | None) -> float:
+        return 1e6 / rate(lambda: len([act(seen) for _ in range(100)]), 0.05) if act else float("nan")
+
+    runs: dict[str, list[tuple[float, ...]]] = {name: [] for name in kinds}
+    for _ in range(REPEATS):
+        peer_rates = {activation: vmas_rate(network, best_batch, 0.5) for activation, network in peers.items()}
+        for name, (_, activation, framework) in kinds.items():
+            (play, act), peer = players[name], peer_rates[activation]
+            own = rate(play, 0.3)
+            runs[name].append((own, peer, own / peer, microseconds(act), microseconds(framework)))
+    print(f"{'':<13}{'steps/s':>11}{'VMAS':>11}{'ratio':>7}   {SMALL_BATCH} rows: ours, its framework (µs)")
+    for name, figures in runs.items():
+        print(
+            "{:<13}{:>11,.0f}{:>11,.0f}{:>7.1f}{:>16.1f}{:>8.1f}".format(name, *np.median(figures, 0)).replace(
+                "nan", "  -"
+            )
+        )
+
+
+def commands(folder: Path, only: list[str]) -> None:
     spread, user = {"game": "spread"}, {"game": "mpe2.simple_spread_v4:parallel_env"}
     tag = {"game": "tag", "controls": ["adversary_*"], "others": "scripted"}
     walled = spread | {"params": {"walls": True, "sensors": True, "obstacles": 3}}
@@ -154,4 +259,8 @@ def main(folder: Path, only: list[str]) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), sys.argv[1:])
+        torch.set_num_threads(1)
+        if sys.argv[1:]:
+            commands(Path(scratch), [name for name in sys.argv[1:] if name != "commands"])
+        else:
+            networks(Path(scratch))

@@ -4,9 +4,10 @@ Any release of torch may change these, so tests/common/test_torch_internals.py c
 up only when it is needed, and those that only add speed tell their caller when it must make the plain call instead.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -62,6 +63,52 @@ def trace_operators(function: Callable[..., Any], examples: Sequence[Tensor]) ->
     except Exception as error:
         log.debug("torch cannot trace the function, so it runs untraced: %s", error)
         return None
+
+
+class OperatorCall(NamedTuple):
+    """An ATen operator that has just run."""
+
+    name: str  # without the underscore of an in-place form
+    arguments: dict[str, Any]  # by name and in order, with their defaults
+    result: Any
+    written: list[Any]  # the arguments that it changed
+    is_random: bool
+
+
+def watch_operators(record: Callable[[OperatorCall], None]) -> AbstractContextManager[Any]:
+    """A context that passes every operator to `record`, those inside TorchScript too. The caller handles any error."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Watcher(TorchDispatchMode):
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # otherwise the first operator imports torch's compiler, which takes a second
+
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result, declared = func(*args, **(kwargs or {})), func._schema.arguments
+            arguments = {argument.name: argument.default_value for argument in declared}
+            arguments |= dict(zip(arguments, args, strict=False)) | (kwargs or {})
+            written = [arguments[a.name] for a in declared if a.alias_info and a.alias_info.is_write]
+            name, is_random = (
+                func.overloadpacket.__name__.removesuffix("_"),
+                torch.Tag.nondeterministic_seeded in func.tags,
+            )
+            record(OperatorCall(name, arguments, result, written, is_random))
+            return result
+
+    return Watcher()
+
+
+@contextmanager
+def unvalidated_distributions() -> Iterator[None]:
+    """A context in which distributions do not check their arguments."""
+    distribution = torch.distributions.Distribution
+    validated = distribution._validate_args
+    distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        distribution.set_default_validate_args(validated)
 
 
 def exported_input_names(program: torch.export.ExportedProgram) -> list[str]:

@@ -114,13 +114,13 @@ class Recorder:
 
 class _Explorer(TeamPolicy):
     def __init__(self, collector: Collector, seat: Seat) -> None:
-        super().__init__(collector.rule.network, seat)
+        super().__init__(collector.rule.roster, seat)
         self._collector = collector
 
     @torch.no_grad()
     def choose(self, team_turn: TeamTurn) -> np.ndarray:
         collector, rows = self._collector, (team_turn.row, team_turn.member)
-        inputs = self.network.encode(team_turn.observed, self.members)
+        inputs = collector.rule.network.encode(team_turn.observed, self.members)
         actions = collector.rule.explore(inputs, team_turn.legal, self.members, collector.epsilon)
         agent = np.array(self.members)[team_turn.member]
         collector.recorder.record_actions(

@@ -12,7 +12,7 @@ from mgce_ray.core.training_spec import ALGORITHMS, ActionType, TrainingSpec
 from mgce_ray.games.arena import Arena
 from mgce_ray.games.catalog import make_arena
 from mgce_ray.policies.catalog import LEARNERS_SETUP
-from mgce_ray.policies.learnt.team_network import Roster, feature_count
+from mgce_ray.policies.learnt.roster import Roster, feature_count
 from mgce_ray.policies.learnt.team_policy import action_size
 from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.lineup import roles

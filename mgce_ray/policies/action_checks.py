@@ -16,7 +16,7 @@ def as_array(values: Any) -> np.ndarray:
 
 
 def require_finite(values: np.ndarray) -> None:
-    if not np.isfinite(values).all():
+    if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:  # quicker than `all`
         raise PlayError("the policy returned NaN or infinity.")
 
 
@@ -35,7 +35,7 @@ def rescaled(leaf: Space, actions: np.ndarray) -> np.ndarray:
     """Continuous actions, from [−1, 1] to the space's bounds."""
     if not isinstance(leaf, spaces.Box):
         return actions
-    if not leaf.is_bounded():
+    if np.count_nonzero(leaf.bounded_below & leaf.bounded_above) < leaf.low.size:  # quicker than `is_bounded`
         raise PlayError(f"rescale needs bounds, and {leaf} has none.")
     return leaf.low + (actions + 1) / 2 * (leaf.high - leaf.low)
 
@@ -67,10 +67,11 @@ def _checked(leaf: Any, actions: Any, rows: int) -> np.ndarray:
     values = values.reshape(shape)
     require_finite(values)
     if isinstance(leaf, spaces.Box):
-        clipped = np.clip(values, leaf.low, leaf.high)
-        return (clipped if leaf.dtype.kind == "f" else clipped.round()).astype(leaf.dtype, copy=False)
+        clipped = np.minimum(np.maximum(values, leaf.low), leaf.high)  # quicker than `clip`
+        return np.ascontiguousarray(clipped if leaf.dtype.kind == "f" else clipped.round(), leaf.dtype)
     choices = values.astype(leaf.dtype, copy=False)
     offsets = (choices - getattr(leaf, "start", 0)).reshape(rows, -1)
-    if (choices != values).any() or offsets.min() < 0 or (offsets >= choice_sizes(leaf)).any():
+    is_rounded = choices is not values and np.count_nonzero(choices != values)
+    if is_rounded or np.count_nonzero((offsets < 0) | (offsets >= choice_sizes(leaf))):
         raise PlayError(f"the policy returned actions outside {leaf}, from {values.min()} to {values.max()}.")
     return choices

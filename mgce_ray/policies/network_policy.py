@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.rng import normals, start_streams, uniforms
 from mgce_ray.games.space_batches import choice_sizes, leaves, map_leaves, shape_of
 from mgce_ray.policies.action_checks import checked_actions, require_finite, rescaled
+from mgce_ray.policies.dense.dense_network import DenseNetwork, StepReader, dense_copy
 from mgce_ray.policies.policy import Policy
 from mgce_ray.policies.random_and_idle import best_choices, random_actions
 
@@ -39,6 +40,32 @@ class Network:
     inputs: list[Input]
     fixed_rows: int | None = None  # the only batch size that it takes, if it was exported with one
     max_rows: int = MAX_BATCH_ROWS
+    read_steps: StepReader | None = None  # from its one input to its first output; None on a GPU
+    _dense_copies: dict[Any, DenseNetwork | None] = field(default_factory=dict, init=False, compare=False)
+
+    def outputs(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """`run` for `inputs` with any number of rows."""
+        rows, fixed = len(inputs[0]), self.fixed_rows
+        # As few calls as possible, of nearly equal size.
+        size = fixed or math.ceil(rows / math.ceil(rows / self.max_rows))
+        if fixed and rows % fixed:  # pad the last call
+            padded_rows = math.ceil(rows / fixed) * fixed
+            inputs = [np.resize(values, (padded_rows, *values.shape[1:])) for values in inputs]
+        calls = [self.run([values[at : at + size] for values in inputs]) for at in range(0, rows, size)]
+        return [np.concatenate([np.atleast_1d(part) for part in parts])[:rows] for parts in zip(*calls, strict=True)]
+
+    def dense(self, example: np.ndarray) -> DenseNetwork | None:
+        """A faster way to the first output, for an only input that is shaped like `example`."""
+        key, read_steps = (example.shape[1:], example.dtype), self.read_steps
+        if read_steps and key not in self._dense_copies:
+            self._dense_copies[key] = dense_copy(
+                lambda batch: read_steps(
+                    np.resize(batch, (self.fixed_rows or min(len(batch), self.max_rows), *batch.shape[1:]))
+                ),
+                lambda batch: self.outputs([batch])[0],
+                example,
+            )
+        return self._dense_copies.get(key)
 
 
 class OutputPolicy(Policy):
@@ -52,7 +79,7 @@ class OutputPolicy(Policy):
         self._streams = self.agent_streams(seeds, "sample") if self.spec.sample else np.zeros(0)
 
     def from_logits(self, leaf: Space, logits: np.ndarray, turn: Turn) -> np.ndarray:
-        if not np.isfinite(logits.max()):  # −inf is how a network rules an action out
+        if not math.isfinite(logits.max()):  # −inf is how a network rules an action out
             require_finite(logits)
         if self.spec.sample:  # the Gumbel-max trick
             logits = logits - np.log(-np.log(uniforms(self._streams, turn.slots, logits.shape[1]) + TINY))
@@ -92,25 +119,29 @@ class NetworkPolicy(OutputPolicy):
                 "its answer to one row depends on the others in the batch. Look for a softmax over dimension 0."
             )
         self._space = _action_space(seat, outputs, spec.sample and not is_random)
+        self._forms = [
+            _output_form(leaf, output) for (leaf,), output in zip(leaves(self._space), outputs, strict=False)
+        ]
+        is_plain = len(self._feeds) == 1 and not isinstance(self._space, spaces.Dict | spaces.Tuple)
+        self.dense = network.dense(self._inputs(samples)[0]) if is_plain and not is_random else None
 
     def act(self, turn: Turn) -> Batch:
-        outputs = iter(self._outputs(turn.observations))
-        return map_leaves(lambda leaf: self._to_actions(leaf, next(outputs), turn), self._space)
+        if self.dense:
+            return self._to_actions(self._space, self._forms[0], self.dense(self._inputs(turn.observations)[0]), turn)
+        outputs = zip(self._forms, self._outputs(turn.observations), strict=False)
+        return map_leaves(lambda leaf: self._to_actions(leaf, *next(outputs), turn), self._space)
+
+    def _inputs(self, observations: Batch) -> list[np.ndarray]:
+        if type(self.seat.observation_space) is spaces.Box:
+            return [self._feeds[0]([observations])]
+        arrays = [values for _, values in leaves(self.seat.observation_space, observations)]
+        return [feed(arrays) for feed in self._feeds]
 
     def _outputs(self, observations: Batch) -> list[np.ndarray]:
-        arrays = [values for _, values in leaves(self.seat.observation_space, observations)]
-        inputs, fixed = [feed(arrays) for feed in self._feeds], self._network.fixed_rows
-        rows = len(inputs[0])
-        # As few calls as possible, of nearly equal size.
-        size = fixed or math.ceil(rows / math.ceil(rows / self._network.max_rows))
-        if fixed and rows % fixed:  # pad the last call
-            padded_rows = math.ceil(rows / fixed) * fixed
-            inputs = [np.resize(values, (padded_rows, *values.shape[1:])) for values in inputs]
-        calls = [self._network.run([values[at : at + size] for values in inputs]) for at in range(0, rows, size)]
-        return [np.concatenate([np.atleast_1d(part) for part in parts])[:rows] for parts in zip(*calls, strict=True)]
+        return self._network.outputs(self._inputs(observations))
 
-    def _to_actions(self, leaf: Any, output: np.ndarray, turn: Turn) -> np.ndarray:
-        form, flat = _output_form(leaf, output), output.reshape(len(output), -1)
+    def _to_actions(self, leaf: Any, form: str | None, output: np.ndarray, turn: Turn) -> np.ndarray:
+        flat = output.reshape(len(output), -1)
         if form == "logits":
             if isinstance(leaf, spaces.MultiBinary):
                 flat = np.stack([np.zeros_like(flat), flat], axis=2).reshape(len(flat), -1)

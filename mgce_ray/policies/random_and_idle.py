@@ -47,13 +47,12 @@ def best_choices(space: Any, preferences: np.ndarray, mask: np.ndarray | None) -
 @kernel
 def first_largest(values: np.ndarray, start: int) -> np.ndarray:
     """argmax along rows, which numpy does slowly for short ones."""
-    best = np.zeros(len(values), np.int64)
-    for row in range(len(values)):
-        largest, best_column = values[row, 0], 0
-        for column in range(1, values.shape[1]):
-            best_column = column if values[row, column] > largest else best_column
-            largest = max(largest, values[row, column])
-        best[row] = start + best_column
+    best, largest = np.full(len(values), start, np.int64), values[:, 0].copy()
+    for column in range(1, values.shape[1]):  # rows are innermost, so that a dense network's outputs vectorise
+        for row in range(len(values)):
+            is_larger = values[row, column] > largest[row]
+            best[row] = start + column if is_larger else best[row]
+            largest[row] = values[row, column] if is_larger else largest[row]
     return best
 
 

@@ -57,6 +57,28 @@ def test_there_is_no_trace_if_the_tracer_is_gone(monkeypatch):
     assert torch_internals.trace_operators(torch.relu, [torch.ones(2)]) is None
 
 
+@torch.no_grad()
+def test_operators_are_watched_with_their_arguments():
+    rows, calls = torch.ones(2), []
+    with torch_internals.watch_operators(calls.append):
+        rows.add(1).normal_()
+    add, normal = calls
+    assert (add.name, add.arguments, add.written, add.is_random) == (
+        "add",
+        {"self": rows, "other": 1, "alpha": 1},
+        [],
+        False,
+    )
+    assert (normal.name, normal.written, normal.is_random) == ("normal", [add.result], True)
+
+
+def test_distributions_go_unvalidated_only_inside_the_context():
+    with torch_internals.unvalidated_distributions():
+        torch.distributions.Normal(0, -1)
+    with pytest.raises(ValueError):
+        torch.distributions.Normal(0, -1)
+
+
 class Nested(nn.Module):
     def forward(self, parts, offset):
         return {"sum": parts["z"] + 2 * parts["a"] + offset}

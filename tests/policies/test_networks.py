@@ -59,12 +59,13 @@ def test_returns_match_a_plain_loop(tmp_path, file_format):
 
 
 def test_fused_layers_and_chunks_give_the_networks_own_actions(tmp_path):
+    network = nn.Sequential(mlp(18, 5), nn.Softplus()).eval()  # it has no dense copy
     strategies = []
     for file_format in ("export", "torchscript", "onnx"):
         (tmp_path / file_format).mkdir()
         strategies.append(
             {
-                "policy": saved(mlp(18, 5), (torch.zeros(3, 18),), tmp_path / file_format, file_format),
+                "policy": saved(network, (torch.zeros(3, 18),), tmp_path / file_format, file_format),
                 "actions": "continuous",
             }
         )
@@ -73,7 +74,7 @@ def test_fused_layers_and_chunks_give_the_networks_own_actions(tmp_path):
 
 
 def test_an_exported_network_plays_the_same_without_onednn(tmp_path, monkeypatch):
-    file = saved(mlp(18, 5), (torch.zeros(3, 18),), tmp_path)
+    file = saved(mlp(18, 5, nn.Softplus), (torch.zeros(3, 18),), tmp_path)  # it has no dense copy
     copy = shutil.copy(file, tmp_path / "copy.pt")  # so that it is loaded again
 
     def returns(policy):

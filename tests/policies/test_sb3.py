@@ -18,7 +18,7 @@ from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from mgce_ray import UserError
-from mgce_ray.policies.checkpoints.sb3_models import PRIVATE_NAMES
+from mgce_ray.policies.checkpoints.sb3_models import PRIVATE_NAMES, PRIVATE_POLICY_NAMES
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 
 PENDULUM = {"game": "gymnasium:Pendulum-v1", "horizon": 30}
@@ -79,6 +79,7 @@ def test_returns_match_predict(tmp_path, algorithm, policy, scenario):
 def test_the_private_names_that_loading_uses_exist(algorithm):
     model = algorithm("MlpPolicy", make(CARTPOLE))
     assert [name for name in PRIVATE_NAMES if not hasattr(model, name)] == []
+    assert [name for name in PRIVATE_POLICY_NAMES if not hasattr(model.policy, name)] == []
 
 
 def test_statistics_are_found_applied_and_frozen(tmp_path):

@@ -50,7 +50,7 @@ FORMATS = [
         needs=("onnxruntime",),
         extra="onnx",
     ),
-    CheckpointFormat("mgce learn", recognises=_is_learnt, loader="mgce_ray.policies.learnt.team_policy:load_learnt"),
+    CheckpointFormat("mgce learn", recognises=_is_learnt, loader="mgce_ray.policies.learnt.learnt_policy:load_learnt"),
     CheckpointFormat(
         "Stable-Baselines3",
         recognises=is_sb3,

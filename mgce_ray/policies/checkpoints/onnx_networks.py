@@ -1,5 +1,6 @@
 """Playing ONNX files with ONNX Runtime."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnxruntime
 from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat
 from mgce_ray.policies.checkpoints.network_cache import cached_by_content
+from mgce_ray.policies.dense.dense_network import Steps
 from mgce_ray.policies.devices import wants_gpu
 from mgce_ray.policies.network_policy import Input, Network, NetworkPolicy
 from mgce_ray.policies.policy import Policy
@@ -33,7 +35,13 @@ def _network(path: Path) -> Network:
         feed = {node.name: np.ascontiguousarray(values) for node, values in zip(inputs, arrays, strict=True)}
         return session.run(None, feed)
 
-    return Network(run, inputs, fixed_rows=shapes[0][0])
+    return Network(run, inputs, fixed_rows=shapes[0][0], read_steps=None if cuda else partial(_steps, path))
+
+
+def _steps(path: Path, batch: np.ndarray) -> Steps | None:
+    from mgce_ray.policies.dense.onnx_steps import onnx_steps  # without the package onnx, ONNX Runtime plays the file
+
+    return onnx_steps(path, batch)
 
 
 def _dtype(name: str) -> np.dtype:

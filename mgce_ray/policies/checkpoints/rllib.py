@@ -3,6 +3,7 @@
 import inspect
 import pickle
 from collections.abc import Callable
+from functools import lru_cache, partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,10 @@ from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.space_batches import shape_of
 from mgce_ray.policies.action_checks import checked_actions, matching_action_space
-from mgce_ray.policies.checkpoints.network_cache import cached_by_content
+from mgce_ray.policies.checkpoints.network_cache import CACHE_SIZE, cached_by_content
 from mgce_ray.policies.checkpoints.rllib_files import algorithm_folder
+from mgce_ray.policies.dense.dense_network import DenseNetwork, dense_copy
+from mgce_ray.policies.dense.torch_steps import torch_steps
 from mgce_ray.policies.network_policy import OutputPolicy
 from mgce_ray.policies.policy import Policy
 from mgce_ray.policies.recurrent_state import RecurrentState
@@ -71,6 +74,9 @@ class RllibPolicy(OutputPolicy):
                 f"but the game's have shape {shape_of(observed)}."
             )
         self._space = matching_action_space(module.action_space, seat, spec.rescale)
+        self._has_choices = isinstance(self._space, spaces.Discrete | spaces.MultiDiscrete)
+        self._structure = get_base_struct_from_space(self._space)
+        self.dense = _dense_copy(module) if self._has_choices or not spec.sample else None
 
     def start(self, seeds: np.ndarray) -> None:
         super().start(seeds)
@@ -84,18 +90,18 @@ class RllibPolicy(OutputPolicy):
         observations = turn.observations
         for preprocess in self._steps:
             observations = preprocess(observations, self._agents[turn.slots])
-        outputs = self._forward(tree.map_structure(_tensor, observations), turn.slots)
-        logits: Any = outputs.get("action_dist_inputs")
-        if "actions" in outputs:
-            actions = outputs["actions"]
-        elif isinstance(self._space, spaces.Discrete | spaces.MultiDiscrete):
-            return self.from_logits(self._space, logits.numpy(), turn)
+        if self.dense:
+            actions = self.dense(observations)
+            are_logits = self._has_choices and actions.ndim == 2
         else:
-            distribution = self._module.get_inference_action_dist_cls().from_logits(logits)
-            actions = (distribution if self.spec.sample else distribution.to_deterministic()).sample()
-        actions = tree.map_structure(lambda part: part.numpy(), actions)
+            outputs = self._forward(tree.map_structure(_tensor, observations), turn.slots)
+            actions = _actions_or_logits(self._module, outputs, self.spec.sample)
+            actions = tree.map_structure(lambda part: part.numpy(), actions)
+            are_logits = self._has_choices and "actions" not in outputs
+        if are_logits:
+            return self.from_logits(self._space, actions, turn)
         if self._unsquash or self.spec.rescale:
-            actions = unsquash_action(actions, get_base_struct_from_space(self._space))
+            actions = unsquash_action(actions, self._structure)
         return checked_actions(self._space, actions, turn)
 
     @torch.no_grad()
@@ -106,6 +112,32 @@ class RllibPolicy(OutputPolicy):
         outputs = self._module.forward_inference({"obs": one_step, "state_in": self._state.read(slots)})
         self._state.write(slots, outputs.pop("state_out"))
         return tree.map_structure(lambda part: part[:, 0], outputs)
+
+
+def _actions_or_logits(module: Any, outputs: dict[str, Any], sample: bool) -> Any:
+    """Logits where the actions are choices and the module has not made them, since a mask must come first."""
+    if "actions" in outputs:
+        return outputs["actions"]
+    if isinstance(module.action_space, spaces.Discrete | spaces.MultiDiscrete):
+        return outputs["action_dist_inputs"]
+    distribution = module.get_inference_action_dist_cls().from_logits(outputs["action_dist_inputs"])
+    return (distribution if sample else distribution.to_deterministic()).sample()
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _dense_copy(module: Any) -> DenseNetwork | None:
+    """A faster way to the module's greedy `_actions_or_logits`."""
+    observed = module.observation_space
+    is_flat = isinstance(observed, spaces.Box) and len(observed.shape) == 1 and observed.dtype.kind == "f"
+    if module.is_stateful() or not is_flat or len(module.action_space.shape or ()) > 1:
+        return None
+
+    @torch.no_grad()
+    def greedy(observations: torch.Tensor) -> torch.Tensor:
+        return _actions_or_logits(module, module.forward_inference({"obs": observations}), sample=False)
+
+    example = np.zeros((1, *observed.shape), np.float32)
+    return dense_copy(partial(torch_steps, greedy), lambda batch: greedy(torch.tensor(batch)).numpy(), example)
 
 
 def _tensor(values: np.ndarray) -> torch.Tensor:

@@ -1,11 +1,12 @@
 """Playing Stable-Baselines3 and sb3-contrib checkpoints, as their training saw the game."""
 
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import Space
+from gymnasium import Space, spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from mgce_ray.common.errors import UserError
@@ -13,9 +14,12 @@ from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Batch, Seat, Turn
 from mgce_ray.games.space_batches import map_leaves, shape_of
 from mgce_ray.policies.action_checks import checked_actions, matching_action_space, rescaled
+from mgce_ray.policies.checkpoints.network_cache import CACHE_SIZE
 from mgce_ray.policies.checkpoints.rl_zoo import find_run
-from mgce_ray.policies.checkpoints.sb3_models import load_model
+from mgce_ray.policies.checkpoints.sb3_models import greedy_outputs, load_model
 from mgce_ray.policies.checkpoints.sb3_statistics import training_statistics
+from mgce_ray.policies.dense.dense_network import DenseNetwork, dense_copy
+from mgce_ray.policies.dense.torch_steps import torch_steps
 from mgce_ray.policies.frame_stack import with_frame_stack
 from mgce_ray.policies.network_policy import OutputPolicy
 from mgce_ray.policies.observation_statistics import NormalisedPolicy
@@ -63,6 +67,10 @@ class Sb3Policy(OutputPolicy):
         self._has_distribution = hasattr(network, "get_distribution")
         if spec.sample and not (self._has_distribution or hasattr(getattr(network, "actor", None), "action_dist")):
             raise UserError("sample: this algorithm's policy is deterministic. Remove `sample`.")
+        is_plain = (
+            not (spec.sample or self._recurrent) and seat.observation_space.shape == network.observation_space.shape
+        )
+        self.dense = _dense_copy(network) if is_plain else None
 
     def start(self, seeds: np.ndarray) -> None:
         super().start(seeds)
@@ -71,6 +79,11 @@ class Sb3Policy(OutputPolicy):
             self._state = RecurrentState([np.zeros((slots, layers, width), np.float32)] * 2, slots)
 
     def act(self, turn: Turn) -> Batch:
+        if self.dense:
+            outputs = self.dense(turn.observations)
+            if isinstance(self._space, spaces.Discrete):
+                return self.from_logits(self._space, outputs, turn)
+            return self._checked(self._within_bounds(outputs), turn)
         state = tuple(part.swapaxes(0, 1) for part in self._state.read(turn.slots)) if self._recurrent else None
         actions, state = self._predict(turn, state) if turn.mask is None else self._predict_masked(turn, state)
         if self._recurrent:
@@ -81,9 +94,18 @@ class Sb3Policy(OutputPolicy):
         if self.spec.sample and getattr(getattr(self._network, "actor", self._network), "use_sde", False):
             self._network.reset_noise(len(turn.slots))
         actions, state = self._network.predict(turn.observations, state, deterministic=not self.spec.sample)
-        if self.spec.rescale:
-            actions = rescaled(self._space, actions)
-        return checked_actions(self._space, actions, turn), state
+        return self._checked(actions, turn), state
+
+    def _within_bounds(self, outputs: np.ndarray) -> np.ndarray:
+        """The last thing that `predict` does to continuous actions."""
+        trained = self._network.action_space
+        actions = outputs.reshape(-1, *trained.shape)
+        if self._network.squash_output:
+            return self._network.unscale_action(actions)
+        return np.minimum(np.maximum(actions, trained.low), trained.high)
+
+    def _checked(self, actions: Batch, turn: Turn) -> Batch:
+        return checked_actions(self._space, rescaled(self._space, actions) if self.spec.rescale else actions, turn)
 
     @torch.no_grad()
     def _predict_masked(self, turn: Turn, state: Any) -> tuple[Batch, Any]:
@@ -104,6 +126,28 @@ class Sb3Policy(OutputPolicy):
         else:  # ARS
             logits = network.action_net(network.extract_features(tensor, network.features_extractor))
         return self.from_logits(self._space, logits.numpy(force=True), turn), state
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _dense_copy(network: Any) -> DenseNetwork | None:
+    """A faster way to the policy's greedy continuous actions, or to the logits or values of its discrete ones."""
+    observed, acts = network.observation_space, network.action_space
+    is_discrete = isinstance(acts, spaces.Discrete) and acts.start == 0
+    libraries = {method.__module__.partition(".")[0] for method in (network.predict, network.obs_to_tensor)}
+    if not (
+        libraries <= {"stable_baselines3", "sb3_contrib"}  # a user's own `predict` may do anything
+        and network.device.type == "cpu"
+        and isinstance(observed, spaces.Box)
+        and not is_image_space(observed)
+        and (is_discrete or isinstance(acts, spaces.Box))
+    ):
+        return None
+    greedy = partial(greedy_outputs, network)
+    example = np.zeros((1, *observed.shape), np.float32)
+    dense = dense_copy(partial(torch_steps, greedy), lambda batch: greedy(torch.tensor(batch)).numpy(), example)
+    if dense and is_discrete:  # a mask must come before the choice
+        return DenseNetwork(dense.steps[:-1]) if dense.steps[-1].name == "argmax" else None
+    return dense
 
 
 def _logits(distribution: Any) -> torch.Tensor:

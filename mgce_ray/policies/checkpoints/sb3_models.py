@@ -4,6 +4,7 @@ Every private name of Stable-Baselines3 that the package uses is in this file, a
 """
 
 import importlib.util
+import inspect
 import json
 import warnings
 import zipfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import stable_baselines3
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import json_to_data
 
@@ -21,6 +23,7 @@ from mgce_ray.policies.devices import torch_device
 LAST_RAW_OBSERVATION, LAST_OBSERVATION = "_last_original_obs", "_last_obs"
 # Attributes of a model, and the methods that `PlayOnly` overrides. tests/policies/test_sb3.py looks for each.
 PRIVATE_NAMES = (LAST_RAW_OBSERVATION, LAST_OBSERVATION, "_setup_model", "_get_torch_save_params")
+PRIVATE_POLICY_NAMES = ("_predict",)
 # Other pickled entries are left unread: schedules hold bytecode, which only the Python that wrote it can load.
 _UNPICKLED = (
     "policy_class",
@@ -66,6 +69,12 @@ def last_observations(model: BaseAlgorithm) -> tuple[Any, Any]:
     return getattr(model, LAST_RAW_OBSERVATION), getattr(model, LAST_OBSERVATION)
 
 
+@torch.no_grad()
+def greedy_outputs(policy: Any, observations: torch.Tensor) -> torch.Tensor:
+    """What the `policy`'s `predict` computes in torch from `observations`, before it scales or clips actions."""
+    return policy._predict(observations, deterministic=True)
+
+
 def _is_pickled(entry: Any) -> bool:
     return isinstance(entry, dict) and ":serialized:" in entry
 
@@ -99,7 +108,12 @@ def _without_optimisers(algorithm: Any) -> type[BaseAlgorithm]:
     class PlayOnly(algorithm):
         def _setup_model(self) -> None:
             self.policy_kwargs.pop("sde_net_arch", None)  # removed in 1.7; had it been used, the weights would not fit
+            # Building one of torch's optimisers imports its compiler, which takes longer than a small job.
+            if "optimizer_class" in inspect.signature(self.policy_class).parameters:
+                self.policy_kwargs["optimizer_class"] = lambda *arguments, **options: None
+            self.ent_coef = 0.0  # one that is learnt has an optimiser too
             super()._setup_model()
+            self.log_ent_coef = torch.zeros(1)  # `load` fills this in if the file has one
 
         def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
             return ["policy"], []

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
@@ -19,6 +20,8 @@ from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat
 from mgce_ray.policies.checkpoints.network_cache import cached_by_content
 from mgce_ray.policies.checkpoints.torch_archives import moved_archive
+from mgce_ray.policies.dense.dense_network import StepReader
+from mgce_ray.policies.dense.torch_steps import torch_steps
 from mgce_ray.policies.devices import torch_device
 from mgce_ray.policies.network_policy import MAX_BATCH_ROWS, Input, Network, NetworkPolicy
 from mgce_ray.policies.policy import Policy
@@ -64,7 +67,8 @@ def module_policy(module: torch.nn.Module, spec: StrategySpec, seat: Seat, dtype
             [Input(key, dtype=dtype) for key in space],
         )
     else:
-        network = Network(_runner(module), [Input(name, dtype=dtype) for name in arguments])
+        inputs = [Input(name, dtype=dtype) for name in arguments]
+        network = Network(_runner(module), inputs, read_steps=_step_reader(module))
     return NetworkPolicy(network, spec, seat)
 
 
@@ -77,6 +81,10 @@ def _runner(function: Callable[..., Any]) -> Callable[[list[np.ndarray]], list[n
         return [output.numpy(force=True) for output in _flatten(outputs)]
 
     return run
+
+
+def _step_reader(function: Callable[..., Any]) -> StepReader | None:
+    return partial(torch_steps, lambda batch: _flatten(function(batch))[0]) if torch_device() == "cpu" else None
 
 
 def _flatten(outputs: Any) -> list[Any]:
@@ -117,8 +125,9 @@ def _exported(path: Path) -> Network:
 
     rows = examples[0].shape[0]
     if isinstance(rows, int):
-        return Network(_runner(call), inputs, fixed_rows=rows)
-    return Network(_runner(call), inputs, max_rows=torch_internals.exported_size_limit(program, rows, MAX_BATCH_ROWS))
+        return Network(_runner(call), inputs, fixed_rows=rows, read_steps=_step_reader(plain))
+    max_rows = torch_internals.exported_size_limit(program, rows, MAX_BATCH_ROWS)
+    return Network(_runner(call), inputs, max_rows=max_rows, read_steps=_step_reader(plain))
 
 
 def _is_training(node: torch.fx.Node) -> bool:
@@ -136,7 +145,7 @@ def _is_training(node: torch.fx.Node) -> bool:
 
 
 def _fuse_linear_layers(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
-    """Run each linear layer and its activation as one oneDNN call: several times faster for small networks."""
+    """Run each linear layer and its activation as one oneDNN call. It serves networks that have no dense copy."""
     graph = module.graph
     for linear in graph.find_nodes(op="call_function", target=torch.ops.aten.linear.default):
         features, weight, bias = cast(Any, (*linear.args, None)[:3])

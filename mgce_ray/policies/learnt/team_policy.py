@@ -1,36 +1,16 @@
-"""Playing what `mgce learn` wrote, and the zoo. It needs torch, but no learning library."""
+"""What a learnt team's policies share, in play and in training: checking the seat, and arranging turns by episode."""
 
-from pathlib import Path
+from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors.torch
-import torch
 from gymnasium import spaces
 
 from mgce_ray.common.errors import UserError, listing
-from mgce_ray.core.study import StrategySpec
 from mgce_ray.games.arena import Seat, Turn
 from mgce_ray.policies.action_checks import require_finite, rescaled
-from mgce_ray.policies.checkpoints.network_cache import cached_by_content
-from mgce_ray.policies.learnt.team_network import Roster, TeamNetwork, feature_count, features
-from mgce_ray.policies.learnt.training_record import training_record
+from mgce_ray.policies.learnt.roster import Roster, feature_count, features
 from mgce_ray.policies.policy import Policy
-
-
-def load_learnt(path: Path, spec: StrategySpec, seat: Seat, root: str) -> Policy:
-    if spec.sample:
-        raise UserError("sample: a learnt policy is stored for greedy play. Remove `sample`.")
-    return TeamPolicy(_network(path), seat)
-
-
-@cached_by_content
-def _network(path: Path) -> TeamNetwork:
-    roster, weights = Roster(**training_record(path)["roster"]), safetensors.torch.load_file(path)
-    head_outputs = len(weights["head.4.bias"])
-    network = TeamNetwork(roster, with_log_std=head_outputs > roster.outputs, with_payoffs="pair.0.bias" in weights)
-    network.load_state_dict(weights)
-    return network.requires_grad_(False)
 
 
 def action_size(space: Any) -> int:
@@ -49,9 +29,9 @@ class TeamTurn(NamedTuple):
 
 
 class TeamPolicy(Policy):
-    def __init__(self, network: TeamNetwork, seat: Seat) -> None:
+    def __init__(self, roster: Roster, seat: Seat) -> None:
         super().__init__(seat)
-        self.network, roster = network, network.roster
+        self.roster = roster
         if unknown := [agent for agent in seat.agents if agent not in roster.agents]:
             raise UserError(f"it learnt to play {listing(roster.agents)}, not {listing(unknown)}. Check `controls`.")
         self.members = [roster.agents.index(agent) for agent in seat.agents]
@@ -61,7 +41,8 @@ class TeamPolicy(Policy):
             raise UserError(
                 f"it learnt observations of shape ({roster.observed[first]},), but the game's have ({feature_total},)."
             )
-        if self.space is None or action_size(self.space) != roster.actions[first]:
+        self.action_count = roster.actions[first]
+        if self.space is None or action_size(self.space) != self.action_count:
             raise UserError(
                 f"it learnt {roster.actions[first]} {space_type.__name__} actions, not {seat.action_spaces[0]}."
             )
@@ -72,23 +53,22 @@ class TeamPolicy(Policy):
     def act(self, turn: Turn) -> np.ndarray:
         member, episode = np.divmod(turn.slots, self._episodes)
         episodes, row = np.unique(episode, return_inverse=True)
-        roster, flat = self.network.roster, features(self.seat.observation_space, turn.observations)
+        roster, flat = self.roster, features(self.seat.observation_space, turn.observations)
         observed = np.zeros((len(episodes), len(self.members), flat.shape[1]), np.float32)
         observed[row, member] = flat
         legal = np.zeros((*observed.shape[:2], roster.outputs), bool)
         legal[..., 0] = True
-        legal[row, member, : roster.actions[self.members[0]]] = True if turn.mask is None else turn.mask
-        actions = self.choose(TeamTurn(observed, legal, episode, row, member))[row, member]
-        if roster.discrete:
-            return actions + self.space.start
-        require_finite(actions)
-        actions = actions[:, : action_size(self.space)].clip(-1, 1).reshape(-1, *self.space.shape)
-        return rescaled(self.space, actions).astype(self.space.dtype)
+        legal[row, member, : self.action_count] = True if turn.mask is None else turn.mask
+        return self.in_space(self.choose(TeamTurn(observed, legal, episode, row, member))[row, member])
 
-    @torch.no_grad()
+    @abstractmethod
     def choose(self, team_turn: TeamTurn) -> np.ndarray:
         """[episode, member] discrete actions, or [episode, member, component] ones in [−1, 1]."""
-        inputs = self.network.encode(team_turn.observed, self.members)
-        if self.network.roster.discrete:
-            return self.network.best_actions(inputs, team_turn.legal, self.members)
-        return self.network.head(inputs)[..., : self.network.roster.outputs].tanh().numpy()
+
+    def in_space(self, actions: np.ndarray) -> np.ndarray:
+        """The game's actions, from one row of `choose`'s for each agent that acts."""
+        if self.roster.discrete:
+            return actions + self.space.start
+        require_finite(actions)
+        actions = np.minimum(np.maximum(actions[:, : self.action_count], -1), 1).reshape(-1, *self.space.shape)
+        return np.ascontiguousarray(rescaled(self.space, actions), self.space.dtype)

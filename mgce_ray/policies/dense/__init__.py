@@ -1,0 +1,1 @@
+"""The one fast path for dense networks: their layers are read out of any framework, and evaluated without it."""
