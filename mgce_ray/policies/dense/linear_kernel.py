@@ -7,9 +7,9 @@ does not depend on the size of its batch or on its place there, even in the last
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 from mgce_ray.games.rng import kernel
@@ -17,7 +17,7 @@ from mgce_ray.games.rng import kernel
 IDENTITY, RELU, TANH = range(3)
 UNITS = 4  # a layer's outputs that are summed at once
 # Rows in a tile. The sums of a wide one fill half the vector registers, and a narrow one takes the last few rows.
-WIDE, NARROW = (64, 16) if "+avx512f" in binding.get_host_cpu_features().flatten() else (16, 8)
+WIDE, NARROW = (64, 16) if "+avx512f" in codegen.get_host_cpu_features() else (16, 8)
 ALIGNMENT = 64  # bytes in a cache line
 # Eigen's rational approximation of tanh, which ONNX Runtime and XLA also use. It is within 4e-7 of the true value.
 TANH_LIMIT = np.float32(7.99881172180175781)  # where it reaches 1
