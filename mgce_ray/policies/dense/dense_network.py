@@ -13,7 +13,7 @@ from mgce_ray.policies.dense.linear_kernel import IDENTITY, RELU, TANH, packed, 
 CHECK_SCALES = (0.1, 1, 10, 1000)
 CHECK_ROWS = 8  # at each scale
 TOLERANCE = 1e-4  # relative to a row's largest output, if that is above 1. Rounding alone gives about 1e-6.
-CHUNK_ROWS = 2048  # between steps, this many rows of a 64-wide layer stay in the cache
+CHUNK_ROWS = 512  # between steps, this many rows of a 64-wide layer stay in the cache
 
 
 class Step(NamedTuple):
@@ -31,8 +31,13 @@ def _log_softmax(x: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
 
 
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+def _leaky_relu(x: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    return (np.maximum if slope[0] <= 1 else np.minimum)(x, slope[0] * x)
+
+
+def _elu(x: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    negative = np.minimum(x, 0)
+    return (x - negative) + alpha[0] * (np.exp(negative) - 1)
 
 
 def _standardise(x: np.ndarray, epsilon: float) -> np.ndarray:
@@ -50,10 +55,10 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "log": np.log,
     "relu": lambda x: np.maximum(x, 0),
     "tanh": np.tanh,
-    "sigmoid": _sigmoid,
-    "silu": lambda x: x * _sigmoid(x),
-    "leaky_relu": lambda x, slope: np.maximum(x, 0) + slope * np.minimum(x, 0),
-    "elu": lambda x, alpha: np.maximum(x, 0) + alpha * (np.exp(np.minimum(x, 0)) - 1),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "leaky_relu": _leaky_relu,
+    "elu": _elu,
     "standardise": _standardise,  # layer normalisation, before its weight and bias
     "softmax": lambda x: np.exp(_log_softmax(x)),
     "log_softmax": _log_softmax,
@@ -100,7 +105,7 @@ class DenseNetwork:
 
 def _function(step: Step) -> Callable[[np.ndarray], np.ndarray]:
     function, constants = FUNCTIONS[step.name], step.constants
-    return lambda batch: function(batch, *constants)
+    return np.errstate(all="ignore")(lambda batch: function(batch, *constants))  # as quiet as the frameworks are
 
 
 class _LinearLayers:

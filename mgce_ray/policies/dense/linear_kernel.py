@@ -40,8 +40,7 @@ def packed(weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
     return padded.reshape(-1, UNITS, padded.shape[1]).swapaxes(1, 2).ravel()
 
 
-@intrinsic(prefer_literal=True)
-def _sum_units(context: Any, lanes: Any, weights: Any, source: Any, inputs: Any, target: Any, floor: Any) -> Any:
+def _define_sum_units(context: Any, lanes: Any, weights: Any, source: Any, inputs: Any, target: Any, floor: Any) -> Any:
     """`UNITS` outputs for `lanes` rows, none below `floor`. `weights`, `source` and `target` are addresses.
 
     It is written in LLVM's vector types, because numba's own vectoriser does not keep the sums in registers.
@@ -79,6 +78,9 @@ def _sum_units(context: Any, lanes: Any, weights: Any, source: Any, inputs: Any,
             builder.store(raised, builder.gep(target, [index(unit)]), align=4)
 
     return types.void(lanes, types.intp, types.intp, types.intp, types.intp, types.float32), generate
+
+
+_sum_units: Any = intrinsic(prefer_literal=True)(_define_sum_units)  # numba supplies the `context`
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"})

@@ -43,7 +43,8 @@ def _new_steps(operator: str, constants: list[Any], options: dict[str, Any]) -> 
             Step(name, (np.ravel(value).astype(np.float32),)) for name, value in values.items() if value is not None
         ]
 
-    first, second = [*constants, None, None][:2]
+    padded: list[Any] = [*constants, None, None]
+    first, second = padded[:2]
     if operator in ("Gemm", "MatMul") and first.ndim == 2 and not options.get("transA"):
         weight = options.get("alpha", 1) * (first if options.get("transB") else first.T)
         bias = None if second is None else options.get("beta", 1) * second

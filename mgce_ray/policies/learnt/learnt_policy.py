@@ -89,8 +89,8 @@ class LearntPolicy(TeamPolicy):
         pairs = np.concatenate([inputs[:, self._edges.T], inputs[:, self._edges.T[::-1]]])
         both = self._team.pair(pairs.reshape(len(pairs), -1).T).T.reshape(actions, actions, *pairs.shape[1:])
         payoffs = (both[:, :, 0] + both[:, :, 1].swapaxes(0, 1)) / (2 * self._team_edges)
-        by_episode = (np.ascontiguousarray(part) for part in (utilities, payoffs.transpose(3, 2, 0, 1)))
-        return max_plus(*by_episode, self._edges)
+        by_episode = np.ascontiguousarray(payoffs.transpose(3, 2, 0, 1))
+        return max_plus(np.ascontiguousarray(utilities), by_episode, self._edges)
 
     def _encode(self, observed: np.ndarray, slots: np.ndarray) -> np.ndarray:
         return _encode(observed.T, slots, self._episodes, self._numbers, self._team.mean, self._team.scale).T
