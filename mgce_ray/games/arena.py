@@ -71,6 +71,7 @@ class Arena(ABC):
     # Where the next `reset`'s episodes lie among their cell's, which are played in blocks of `block_size`. Only a
     # simulator with one generator for a whole batch needs to know.
     first_episode, block_size = 0, 0
+    first_seed: int | None = None  # that episode's, if it may be left out of the seeds
     truncates_at_horizon = False  # whether the horizon only cuts an episode off, and pays no last reward
     live: int  # episodes still going
     clock: int  # steps that the longest of them has taken

@@ -4,8 +4,9 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 from pydantic import ValidationError
@@ -14,7 +15,11 @@ from mgce_ray.common.errors import UserError, explain_invalid, naming, suggest
 from mgce_ray.common.live_objects import is_live, with_live_values
 from mgce_ray.common.user_code import REFERENCE, import_module, import_reference, module_files
 from mgce_ray.core.study import ScenarioSpec
+from mgce_ray.games import library_games as makers
 from mgce_ray.games.arena import Arena, Repeatability
+from mgce_ray.games.batched.adapters import adapter_for
+from mgce_ray.games.batched.batched_arena import BatchedArena, few_slots
+from mgce_ray.games.batched.simulator import close_quietly
 from mgce_ray.games.built_in.kernel_arena import KernelArena
 from mgce_ray.games.built_in.pursuit import Pursuit
 from mgce_ray.games.built_in.speaker_listener import SpeakerListener
@@ -24,8 +29,38 @@ from mgce_ray.games.hosted_arena import HostedArena
 from mgce_ray.games.training_wrappers import TrainingSetup
 
 BUILT_IN: dict[str, Any] = {"pursuit": Pursuit, "spread": Spread, "speaker_listener": SpeakerListener, "tag": Tag}
+NUM_ENVS = "num_envs"
+USE_BATCH = "params: `num_envs` is chosen for each batch. Remove it; to set it yourself, use the scenario's `batch`."
+
+
+class Library(NamedTuple):
+    """A library whose games are named by a prefix and an id."""
+
+    package: str
+    ids: str  # a pattern for what follows the prefix
+    make: Callable[[str, dict[str, Any], int | None], Any]  # from an id, parameters and a horizon
+    is_batched: bool = True
+    plays_whole_blocks: bool = False  # whether a few episodes always cost as much as their block
+    check: Callable[[str], None] = lambda _: None  # raises if it has no game of this id
+
+
+class LibraryGame(NamedTuple):
+    library: Library
+    module: str | None  # that registers it
+    id: str
+
+
 # As `gymnasium.make` takes it: an id, after the module that registers it if there is one.
-GYMNASIUM = re.compile(r"gymnasium:(?:(?P<module>[\w.]+):)?(?P<id>.+)")
+_REGISTERED = r"(?:(?P<module>[\w.]+):)?(?P<id>.+)"
+# `vmas:make_env` and its like are the library's own factories, named as module:function.
+_NOT_A_FACTORY = r"(?!make(?:_\w+)?$)(?P<id>.+)"
+# By prefix.
+LIBRARIES = {
+    "gymnasium": Library("gymnasium", _REGISTERED, makers.gymnasium_game, is_batched=False),
+    "gymnasium-vector": Library("gymnasium", _REGISTERED, makers.gymnasium_vector),
+    "envpool": Library("envpool", _NOT_A_FACTORY, makers.envpool_pool, check=makers.check_envpool),
+    "vmas": Library("vmas", _NOT_A_FACTORY, makers.vmas_environment, plays_whole_blocks=True, check=makers.check_vmas),
+}
 
 
 def built_in(game: str, params: dict[str, Any]) -> KernelArena:
@@ -50,7 +85,7 @@ def make_arena(
         known: that game's repeatability, as far as it has been found out.
     """
     if spec.game not in BUILT_IN:
-        return HostedArena(game_factory(spec, root), spec, setup or TrainingSetup(), known)
+        return _users_arena(spec, root, setup or TrainingSetup(), known)
     if spec.info_score:
         raise UserError(f"score: {spec.game} reports no info. Use speed, success, return or steps.")
     if spec.success.when == "end":
@@ -67,8 +102,8 @@ def game_module(game: str) -> str | None:
     """The module that makes or registers a user's `game`; None for a built-in one."""
     if game in BUILT_IN:
         return None
-    if by_id := GYMNASIUM.fullmatch(game):
-        return by_id["module"] or "gymnasium"
+    if named := library_game(game):
+        return named.module or named.library.package
     if REFERENCE.fullmatch(game):
         return game if is_live(game) else game.partition(":")[0]
     raise _unknown(game)
@@ -82,34 +117,83 @@ def game_files(game: str, root: str) -> set[Path]:
 
 
 def _unknown(game: str) -> UserError:
-    known = [*BUILT_IN, *([f"gymnasium:{game}"] if game in gymnasium.registry else ["gymnasium:ID", "module:function"])]
+    forms = [*(f"{prefix}:ID" for prefix in LIBRARIES), "module:function"]
+    known = [*BUILT_IN, *([f"gymnasium:{game}"] if game in gymnasium.registry else forms)]
     return UserError(f"game: there is no built-in game {game!r}. {suggest(game, known)}")
 
 
-def game_factory(spec: ScenarioSpec, root: str) -> Callable[[], Any]:
-    if by_id := GYMNASIUM.fullmatch(spec.game):
-        if by_id["module"]:
-            import_module(by_id["module"], root)
-        limit = {"max_episode_steps": spec.horizon} if spec.horizon else {}
-        return lambda: _gymnasium(by_id["id"], with_live_values(spec.params) | limit)
+def library_game(game: str) -> LibraryGame | None:
+    """None if `game` has no library's prefix."""
+    prefix, _, rest = game.partition(":")
+    if not (library := LIBRARIES.get(prefix)) or not (found := re.fullmatch(library.ids, rest)):
+        return None
+    return LibraryGame(library, found.groupdict().get("module"), found["id"])
+
+
+def game_factory(spec: ScenarioSpec, root: str) -> Callable[..., Any]:
+    """What builds the user's game of the scenario `spec`, whose study is in `root`. It passes `num_envs` on."""
+    if named := library_game(spec.game):
+        if named.library.is_batched and NUM_ENVS in spec.params:
+            raise UserError(USE_BATCH)
+        with naming("game"):
+            import_module(named.module or named.library.package, root)
+        return lambda **size: _from_library(named, with_live_values(spec.params) | size, spec.horizon)
     with naming("game"):
         make = import_reference(spec.game, root)
     if not callable(make):
         raise UserError(f"game: {spec.game} is not a function. Name one that returns an environment.")
+    signature = inspect.signature(make)
+    size = {NUM_ENVS: 1} if NUM_ENVS in signature.parameters else {}
     try:
-        inspect.signature(make).bind(**spec.params)
+        signature.bind(**size | spec.params)
     except TypeError as error:
         raise UserError(f"params: {spec.game} cannot be called with them: {error}.") from error
-    return lambda: make(**with_live_values(spec.params))
+    is_required = size and signature.parameters[NUM_ENVS].default is inspect.Parameter.empty
+    return lambda **given: make(**(size if is_required else {}) | with_live_values(spec.params) | given)
 
 
-def _gymnasium(name: str, params: dict[str, Any]) -> Any:
+def small_batch(spec: ScenarioSpec, root: str) -> Any:
+    """A batched environment with `few_slots` of the scenario `spec` in `root`. None if its game is a single one."""
+    make = game_factory(spec, root)
+    if named := library_game(spec.game):
+        return make(num_envs=few_slots(spec)) if named.library.is_batched else None
+    size = inspect.signature(import_reference(spec.game, root)).parameters.get(NUM_ENVS)
+    if size is None or NUM_ENVS in spec.params:
+        return None
+    if size.default in (None, 0, 1):  # left to itself, such a factory may give a single game
+        with suppress(Exception):
+            close_quietly(env := make())
+            if not adapter_for(env):
+                return None
+    if adapter_for(env := make(num_envs=few_slots(spec))):
+        return env
+    close_quietly(env)
+    return None
+
+
+def _users_arena(spec: ScenarioSpec, root: str, setup: TrainingSetup, known: Repeatability) -> Arena:
+    make = game_factory(spec, root)
+    if (env := small_batch(spec, root)) is not None:
+        return BatchedArena(lambda size: make(num_envs=size), env, spec, setup, known)
+
+    def single() -> Any:
+        if adapter_for(env := make()):
+            close_quietly(env)
+            remedy = f"game: it gave a batch, a {type(env).__name__}. Have it take `num_envs`, and return that many."
+            raise UserError(USE_BATCH if NUM_ENVS in spec.params else remedy)
+        return env
+
+    return HostedArena(single, spec, setup, known)
+
+
+def _from_library(game: LibraryGame, params: dict[str, Any], horizon: int | None) -> Any:
+    game.library.check(game.id)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return gymnasium.make(name, **{"disable_env_checker": True} | params)
+            return game.library.make(game.id, params, horizon)
     except gymnasium.error.Error as error:
         raise UserError(f"game: {error}") from error
     except TypeError as error:
         raise UserError(
-            f"params: {name} cannot be made with them: {str(error).partition(' was raised')[0]}."
+            f"params: {game.id} cannot be made with them: {str(error).partition(' was raised')[0]}."
         ) from error

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -15,8 +16,12 @@ from mgce_ray.common.hashing import derive_seed
 from mgce_ray.common.storage import locate
 from mgce_ray.common.user_code import import_reference
 from mgce_ray.core.cells import Scenario
+from mgce_ray.core.study import ScenarioSpec
+from mgce_ray.games.batched.adapters import adapted
+from mgce_ray.games.batched.batched_arena import few_slots
 from mgce_ray.games.built_in.parallel_env import draw
-from mgce_ray.games.catalog import BUILT_IN, GYMNASIUM, game_factory, make_arena
+from mgce_ray.games.catalog import BUILT_IN, game_factory, library_game, make_arena, small_batch
+from mgce_ray.games.training_wrappers import TrainingSetup
 from mgce_ray.tables.scenario_descriptions import ScenarioDescription, plain_parameters
 
 
@@ -57,9 +62,7 @@ def _first_frame(scenario: Scenario, root: str) -> np.ndarray:
         spec = spec.model_copy(update={"params": spec.params | {"render_mode": "rgb_array"}})
     remedy = "Make render() return an RGB array, or give the scenario an `image` file."
     try:
-        with closing(game_factory(spec, root)()) as env:
-            env.reset(seed=derive_seed(scenario.name))
-            frame = env.render()
+        frame = _rendered(spec, root, derive_seed(scenario.name))
     except Exception as error:
         raise UserError(f"embed: drawing the game raised {type(error).__name__}: {error}. {remedy}") from error
     if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.dtype == np.uint8):
@@ -67,8 +70,18 @@ def _first_frame(scenario: Scenario, root: str) -> np.ndarray:
     return frame
 
 
+def _rendered(spec: ScenarioSpec, root: str, seed: int) -> Any:
+    if (batch := small_batch(spec, root)) is not None:
+        with closing(adapted(batch, few_slots(spec), spec, TrainingSetup())) as simulator:
+            simulator.reset(np.full(simulator.size, seed))
+            return simulator.picture()
+    with closing(game_factory(spec, root)()) as env:
+        env.reset(seed=seed)
+        return env.render()
+
+
 def _takes_render_mode(game: str, root: str) -> bool:
-    if GYMNASIUM.fullmatch(game):
-        return True
+    if named := library_game(game):
+        return named.library.package != "vmas"  # its render() takes the mode
     parameters = inspect.signature(import_reference(game, root)).parameters
     return "render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

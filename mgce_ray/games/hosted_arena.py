@@ -160,13 +160,8 @@ class HostedArena(Arena):
         self.turn_based = isinstance(runner, TurnRunner)
         self._ids = {str(agent): agent for agent in runner.agents}
         self.agents = tuple(self._ids)
-        self._spaces = {name: _checked_spaces(*runner.spaces(agent)) for name, agent in self._ids.items()}
-        wanted, limit = self._spec.horizon, _time_limit(runner.env)
-        if wanted and limit and wanted > limit:
-            raise UserError(f"horizon: the game ends by itself after {limit} steps. Raise its own limit, in params.")
-        self.horizon = wanted or limit
-        if self._spec.score == "speed" and not self.horizon:
-            raise UserError("score: speed is measured against a horizon, and the game has none. Add `horizon`.")
+        self._spaces = {name: checked_spaces(*runner.spaces(agent)) for name, agent in self._ids.items()}
+        self.horizon = checked_horizon(self._spec, _time_limit(runner.env))
 
     def _abandon(self) -> None:
         """Episodes that were left unfinished, at a deadline or after a policy's error, give their copies back."""
@@ -252,7 +247,16 @@ class HostedArena(Arena):
         return sum(values) / len(values) if values else np.nan
 
 
-def _checked_spaces(observation_space: Space, action_space: Space) -> tuple[Space, Space]:
+def checked_horizon(spec: ScenarioSpec, limit: int | None) -> int | None:
+    """The horizon of the scenario `spec`, whose game ends by itself after `limit` steps."""
+    if spec.horizon and limit and spec.horizon > limit:
+        raise UserError(f"horizon: the game ends by itself after {limit} steps. Raise its own limit, in params.")
+    if spec.score == "speed" and not (spec.horizon or limit):
+        raise UserError("score: speed is measured against a horizon, and the game has none. Add `horizon`.")
+    return spec.horizon or limit
+
+
+def checked_spaces(observation_space: Space, action_space: Space) -> tuple[Space, Space]:
     """The action space is a copy, so that a policy that samples from it shares no generator with the game."""
     for space in (observation_space, action_space):
         for (leaf,) in leaves(space):

@@ -5,7 +5,7 @@ The choice is coarse, so that two machines nearly always make the same one. A ru
 
 from typing import NamedTuple
 
-SIZES = (1, 4, 12, 50, 250, 1000, 4000)
+SIZES = (1, 4, 12, 50, 250, 1000, 4000, 16000)
 SHARD_SECONDS = 1.5  # longer shards leave actors idle at the end, and a crash loses more
 BUILDING_SECONDS = 1.0  # for all the copies of a batch, which each actor builds for each variant
 BATCH_BYTES = 256 * 2**20

@@ -12,7 +12,14 @@ from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.games.arena import Arena, Repeatability
 from mgce_ray.games.catalog import BUILT_IN
 from mgce_ray.games.space_batches import shape_of
-from mgce_ray.rollouts.batch_sizes import FEWEST_WIDE_SHARDS, SHARD_SECONDS, Costs, affordable_batch, next_size
+from mgce_ray.rollouts.batch_sizes import (
+    BATCH_BYTES,
+    FEWEST_WIDE_SHARDS,
+    SHARD_SECONDS,
+    Costs,
+    affordable_batch,
+    next_size,
+)
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
 from mgce_ray.rollouts.lineup import roles
 from mgce_ray.rollouts.rollout_loop import episode_seeds
@@ -23,6 +30,8 @@ from mgce_ray.rollouts.stage import Stage
 DRY_RUN_SECONDS = 0.3
 LONG_EPISODE_SECONDS = 3.0  # how long to wait for an episode of unknown length to end
 NEGLIGIBLE_SECONDS = 1.0  # a cell that takes less, even at a small batch, is not timed at a large one
+WIDENING_SECONDS = 0.1  # of play at each size
+WORTHWHILE_COST = 0.85  # a simulator's batch grows, however long it gets, while a step's cost falls to this share
 
 
 @dataclass(frozen=True)
@@ -71,11 +80,12 @@ def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
         if arena.live and not arena.horizon and shard.cell.scenario.spec.game not in BUILT_IN:
             timed, seconds = _timed(stage, replace(shard, episodes=shard.episodes[:1]), LONG_EPISODE_SECONDS)
         is_finished, batch = not arena.live, shard.batch or 1
+        if not arena.is_one_by_one and shard.cell.scenario.spec.game not in BUILT_IN:
+            batch, seconds = _widened(stage, shard, seconds)
         # In small batches a network's call is shared by few episodes, so the cost is measured again at larger ones.
-        while shard.cell.scenario.spec.game not in BUILT_IN:
+        while arena.is_one_by_one and shard.cell.scenario.spec.game not in BUILT_IN:
             # A wide batch would leave a cell too few shards to share among actors.
-            largest = max(stage.study.episodes // FEWEST_WIDE_SHARDS, USER_EPISODES) if arena.is_one_by_one else 0
-            largest = min(largest or arena.largest_batch, arena.largest_batch)
+            largest = min(max(stage.study.episodes // FEWEST_WIDE_SHARDS, USER_EPISODES), arena.largest_batch)
             batch = shard.batch or affordable_batch(Costs(seconds, building_seconds, copy_bytes), largest)
             could_grow = not shard.batch and seconds * timed_size <= DRY_RUN_SECONDS
             roomy = affordable_batch(Costs(0, building_seconds, copy_bytes), largest) if could_grow else batch
@@ -106,6 +116,41 @@ def _cost_of_a_copy(arena: Arena, seeds: np.ndarray) -> tuple[float, float]:
     arena.reset(seeds)  # this one builds nothing
     building, added = (middle - start) - (time.monotonic() - middle), max(len(seeds) - 1, 1)
     return max(building, 0) / added, max(grown, 0) / added
+
+
+def _widened(stage: Stage, shard: Shard, seconds: float) -> tuple[int, float]:
+    """A batched simulator's batch, and an episode's seconds in it. In the small `shard` one took these `seconds`.
+
+    Its steps have a large fixed cost, so a small batch may be nearly as slow as a wide one, and says little about it.
+    """
+    arena, memory = stage.arena(shard.cell), _resident_bytes()
+
+    def costs(size: int) -> tuple[float, float]:
+        """The seconds of one episode's step, and of all that was played of an episode."""
+        wider, spent = replace(shard, episodes=range(size)), []
+        for allowed in (0, 0, WIDENING_SECONDS):  # to build it, to reset it, and to play
+            start = time.process_time()  # a busy machine should not change the choice
+            stage.play(wider, allowed)
+            spent.append((time.process_time() - start) / size)
+        has_steps = arena.clock > 1 and spent[2] > spent[1]
+        return (spent[2] - spent[1]) / (arena.clock - 1) if has_steps else spent[2], spent[2]
+
+    # With one generator for all slots a block is simulated whole, so it is no longer than the cell.
+    largest = shard.batch or min(arena.largest_batch, max(stage.study.episodes, USER_EPISODES))
+    size, is_gaining = len(shard.episodes), True
+    step_seconds = costs(size)[0]
+    while size < (larger := shard.batch or min(next_size(size), largest)):
+        is_small = size <= FEW_EPISODES or (_resident_bytes() - memory) / size * larger <= BATCH_BYTES
+        if not (shard.batch or (is_small and (is_gaining or seconds * larger <= SHARD_SECONDS))):
+            break
+        wider_step, wider_episode = costs(larger)
+        if arena.live:
+            wider_episode = max(wider_episode, seconds * wider_step / step_seconds)
+        is_gaining = wider_step < WORTHWHILE_COST * step_seconds
+        if not (shard.batch or is_gaining or wider_episode * larger <= SHARD_SECONDS):
+            break
+        size, step_seconds, seconds = larger, wider_step, wider_episode
+    return shard.batch or size, seconds
 
 
 def _timed(stage: Stage, shard: Shard, seconds: float) -> tuple[Played, float]:

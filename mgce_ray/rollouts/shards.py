@@ -9,7 +9,7 @@ from mgce_ray.common.errors import UserError
 from mgce_ray.core.cells import Cell, variant_count
 from mgce_ray.core.study import ScenarioSpec, Study
 from mgce_ray.games.arena import Repeatability
-from mgce_ray.games.catalog import BUILT_IN
+from mgce_ray.games.catalog import BUILT_IN, library_game
 
 # A kernel needs a wide batch, though not a power of two, whose rows would share cache sets. A user's game
 # has this size in run folders that record none.
@@ -74,7 +74,9 @@ def block_of(cell: Cell, episode: int, episodes: int, batch: int) -> range:
 
 def first_shard_size(cell: Cell) -> int:
     """The `first` with which to `cover` a whole `cell`."""
-    return 0 if cell.scenario.spec.game in BUILT_IN else FEW_EPISODES
+    game = cell.scenario.spec.game
+    is_whole = game in BUILT_IN or ((named := library_game(game)) and named.library.plays_whole_blocks)
+    return 0 if is_whole else FEW_EPISODES
 
 
 def default_batch(spec: ScenarioSpec, game: str | None = None) -> int:

@@ -108,6 +108,7 @@ class Stage:
         scenario, (arena, lineup) = shard.cell.scenario, self.seat(shard.cell, shard.known)
         seeds = episode_seeds(self.study.seed, scenario.name, shard.episodes)
         numbers = np.arange(shard.episodes.start, shard.episodes.stop)
+        arena.first_seed = int(seeds[0])
         if self._skipped:
             is_playing = ~np.isin(seeds, list(self._skipped))
             numbers, seeds = numbers[is_playing], seeds[is_playing]

@@ -1,0 +1,1 @@
+"""Users' batched simulators, which step many copies of a game in one call."""
