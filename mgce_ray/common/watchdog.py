@@ -26,12 +26,12 @@ class _Watchdog:
         self.rearm()
 
     def rearm(self) -> None:
-        self._seen, self._since = _beats, time.monotonic()
+        self._seen, self._since = (_beats, running_seed[0]), time.monotonic()
         self._timeout = self.start_timeout if self.is_starting else self.step_timeout
         faulthandler.dump_traceback_later(2 * self._timeout + 5, exit=True, file=sys.__stderr__ or 2)
 
     def look(self, *_: object) -> None:
-        if _beats != self._seen or _is_compiling():
+        if (_beats, running_seed[0]) != self._seen or _is_compiling():
             self.rearm()
         elif time.monotonic() - self._since > self._timeout:
             self.rearm()
@@ -49,7 +49,7 @@ _watchdog: _Watchdog | None = None
 
 
 def beat() -> None:
-    """Call this whenever a game has finished a step."""
+    """Call this whenever a game has finished a step. Turning to another `running_seed` counts as one too."""
     global _beats
     _beats += 1
 

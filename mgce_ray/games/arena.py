@@ -60,6 +60,10 @@ class Repeatability(enum.StrEnum):
         return self in (Repeatability.KEEPS_STATE, Repeatability.SHARES_STATE)
 
 
+class StartAgain(Exception):
+    """The arena has found that it must play this batch in another way, from `reset`. It happens twice at most."""
+
+
 class Arena(ABC):
     """Many episodes of one game, stepped together. Finished episodes leave the batch."""
 

@@ -51,6 +51,13 @@ class EnvCopies:
         self.first = self._new()
         self._idle = [self.first]
 
+    def lend_spare(self) -> Runner | None:
+        """A used copy, if `lend` would give one without running any of the game's code."""
+        if self._idle and self._idle[-1].episodes_begun and self._needs_audits and not self._is_audit_due():
+            self._episodes_since_audit += 1
+            return self._idle.pop()
+        return None
+
     def lend(self) -> Runner | None:
         """None if every copy is busy, and another cannot or must not be started."""
         if self._is_audit_due():
@@ -115,7 +122,7 @@ class EnvCopies:
     def close(self) -> None:
         for runner in list(self._build_seconds):
             self.discard(runner)
-        self._idle = []
+        self._idle, self._recordings = [], {}
 
     @property
     def _is_reusing(self) -> bool:
@@ -128,9 +135,9 @@ class EnvCopies:
         return not self._rebuild and self.repeatability is Repeatability.SEEDED
 
     def _is_audit_due(self) -> bool:
-        is_early = self._audits < EARLY_AUDITS + EXAMINATION_AUDITS
-        is_cheap = _early_audit_seconds[self._game] < EARLY_AUDIT_SECONDS
-        return self._episodes_since_audit >= EPISODES_PER_AUDIT or (is_early and is_cheap)
+        return self._episodes_since_audit >= EPISODES_PER_AUDIT or (
+            self._audits < EARLY_AUDITS + EXAMINATION_AUDITS and _early_audit_seconds[self._game] < EARLY_AUDIT_SECONDS
+        )
 
     def _another(self) -> Runner | None:
         """A game may allow only so many copies, by its ports or licences. Then the episodes share those."""

@@ -1,23 +1,27 @@
 """A user's environment playing one episode at a time, through the Gymnasium or either PettingZoo API."""
 
-import random
+import math
+import struct
 import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces, wrappers
 from pettingzoo import AECEnv, ParallelEnv
 
 from mgce_ray.common.errors import UserError
+from mgce_ray.games.global_generators import SEED_RANGE
 from mgce_ray.games.info_values import Series, info_value
 
 SOLE_AGENT = "agent"
-# Episodes' seeds lie below this. A space is seeded beyond it, or it would draw the very numbers that the game does.
-SEED_RANGE = 2**31
+_FLAT_SPACES = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+_PLAIN_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+_float_bytes = struct.Struct("d").pack
 
 
 class Tally:
@@ -33,8 +37,15 @@ class Tally:
 class Runner(ABC):
     """Owns an environment, and notes the info `keys`. Its episode is over when nobody is `waiting`."""
 
+    seed: int
+    # Set by the arena, for the episode in play:
+    number: int  # its place in the batch
+    is_followed: bool  # whether its steps are recorded or compared
+    generator_states: dict[str, Any]  # of the other global generators
+
     def __init__(self, env: Any, keys: list[str]) -> None:
-        self.env, self._keys = env, [(key, key.partition(".")[0]) for key in dict.fromkeys(keys)]
+        self.env = self.stepped = env  # `stepped` may lie beneath wrappers that the runner stands in for
+        self._keys = [(key, key.partition(".")[0]) for key in dict.fromkeys(keys)]
         # Stands in for numpy's global generator while this game runs, so that games which use that repeat.
         self.generator = np.random.MT19937(0)
         self.waiting: dict[Any, Any] = {}  # the observations of the agents who must act now
@@ -56,7 +67,6 @@ class Runner(ABC):
         self.actions: dict[Any, Any] = {}
         self.episodes_begun += 1
         np.random.seed(seed)
-        random.seed(seed)
         self._reset(seed)
 
     @abstractmethod
@@ -98,6 +108,11 @@ class GymnasiumRunner(Runner):
         super().__init__(env, keys)
         # The convention of Stable-Baselines3's MaskablePPO.
         self._masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+        self._limit = math.inf
+        # These only count steps and check the API. Stepping past them saves a tenth of a small game's time.
+        while type(self.stepped) in _PLAIN_WRAPPERS and "step" not in vars(self.stepped):
+            self._limit = min(self._limit, vars(self.stepped).get("_max_episode_steps", math.inf))
+            self.stepped = self.stepped.env
 
     @property
     def agents(self) -> list[Any]:
@@ -107,15 +122,22 @@ class GymnasiumRunner(Runner):
         return self.env.observation_space, self.env.action_space
 
     def _reset(self, seed: int) -> None:
-        self.env.action_space.seed(seed + SEED_RANGE)
+        _seed_when_sampled(self.env.action_space, seed + SEED_RANGE)
         observation, info = self.env.reset(seed=seed)
         self._see(observation, info, over=False)
 
     def advance(self) -> None:
-        observation, reward, terminated, truncated, info = _five_results(self.env.step(self.actions[SOLE_AGENT]))
-        self.tally.returns[SOLE_AGENT] += float(reward)
-        self.tally.steps += 1
-        self._see(observation, info, terminated or truncated)
+        result = self.stepped.step(self.actions[SOLE_AGENT])
+        observation, reward, terminated, truncated, info = result if len(result) == 5 else _five_results(result)
+        tally = self.tally
+        tally.returns[SOLE_AGENT] += float(reward)
+        tally.steps += 1
+        if tally.steps >= self._limit or terminated or truncated:
+            self._see(observation, info, over=True)
+        elif info or tally.reports or self.masks or isinstance(observation, dict):
+            self._see(observation, info, over=False)
+        else:  # there is nothing to note, and no mask
+            self.waiting[SOLE_AGENT] = observation
 
     def _see(self, observation: Any, info: Any, over: bool) -> None:
         self.waiting, self.masks = {}, {}
@@ -258,7 +280,7 @@ def runner_kind(env: Any) -> type[Runner]:
 def may_have_teams(env: Any) -> bool:
     """Whether the spaces of `env` would suit several agents. They also suit one agent with Tuple spaces."""
     both = env.observation_space, env.action_space
-    return all(isinstance(space, gymnasium.spaces.Tuple | list) for space in both) and len(both[0]) == len(both[1])
+    return all(isinstance(space, spaces.Tuple | list) for space in both) and len(both[0]) == len(both[1])
 
 
 def _pays_each_agent(env: Any) -> bool:
@@ -270,6 +292,22 @@ def _pays_each_agent(env: Any) -> bool:
         return hasattr(env.unwrapped, "n_agents")
 
 
+def _seed_when_sampled(space: Space, seed: int) -> None:
+    """Few games sample their own actions, and seeding takes as long as a reset.
+
+    A space that has no generator calls its `seed()` when it needs one, so the seed waits there.
+    """
+    if type(space) in _FLAT_SPACES and hasattr(space, "_np_random"):
+        space._np_random, space.seed = None, partial(_seed_now, space, seed)  # type: ignore[method-assign]
+    else:
+        space.seed(seed)
+
+
+def _seed_now(space: Space, pending: int, seed: int | None = None) -> Any:
+    vars(space).pop("seed", None)
+    return space.seed(pending if seed is None else seed)
+
+
 def _five_results(result: Any) -> Any:
     if len(result) != 5:
         raise UserError("game: its step() follows the old Gym API. Return terminated and truncated, as Gymnasium does.")
@@ -278,11 +316,16 @@ def _five_results(result: Any) -> Any:
 
 def checksum(value: Any, running: int) -> int:
     """The `running` checksum, continued over a nested `value`."""
-    if isinstance(value, Mapping):
-        value = [part for key in sorted(value, key=str) for part in (str(key), value[key])]
-    if isinstance(value, list | tuple):
+    if isinstance(value, float):
+        return zlib.crc32(_float_bytes(value), running)
+    if type(value) is np.ndarray:
+        return running if value.dtype.hasobject else zlib.crc32(value.tobytes(), running)
+    if isinstance(value, (list, tuple)):
         for part in value:
             running = checksum(part, running)
         return running
-    array = np.asarray(value)
-    return running if array.dtype.hasobject else zlib.crc32(array.tobytes(), running)
+    if isinstance(value, (dict, Mapping)):
+        for key in sorted(value, key=str) if len(value) > 1 else value:
+            running = checksum(value[key], zlib.crc32(str(key).encode(), running))
+        return running
+    return checksum(np.asarray(value), running)

@@ -1,8 +1,11 @@
 """Users' environments behind the arena interface: one copy of the game per episode, stepped together."""
 
 import copy
+import random
 from collections import deque
 from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import gymnasium
@@ -11,12 +14,14 @@ from gymnasium import Space, spaces
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from mgce_ray.common.errors import PlayError, UserError
+from mgce_ray.common.hashing import derive_seed
 from mgce_ray.common.opened_files import current_owner, reading_for
 from mgce_ray.common.watchdog import NO_EPISODE, beat, running_seed
 from mgce_ray.core.study import ScenarioSpec
-from mgce_ray.games.arena import Agents, Arena, Batch, Outcomes, Repeatability, Turn
+from mgce_ray.games.arena import Agents, Arena, Batch, Outcomes, Repeatability, StartAgain, Turn
 from mgce_ray.games.env_reuse import EnvCopies
-from mgce_ray.games.env_runners import SEED_RANGE, Runner, Tally, TurnRunner, checksum, may_have_teams, runner_kind
+from mgce_ray.games.env_runners import Runner, Tally, TurnRunner, checksum, may_have_teams, runner_kind
+from mgce_ray.games.global_generators import SEED_RANGE, EpisodeGenerators
 from mgce_ray.games.info_values import Series, info_score, success_step
 from mgce_ray.games.recordings import Recording
 from mgce_ray.games.space_batches import CHOICES, leaves, stack, stack_masks, unstack
@@ -26,6 +31,7 @@ MAX_STEPS = 100_000
 # If no episode has ended by then, one goes on alone, so that a game that never ends is found out cheaply.
 SUSPICIOUS_STEPS = 2000
 COMPARED_EPISODES = 4
+_masks_of = attrgetter("masks")
 
 
 class EndlessEpisode(PlayError):
@@ -55,7 +61,8 @@ class HostedArena(Arena):
         except BaseException:
             self.close()
             raise
-        self._rows: dict[Agents, list[tuple[dict[Any, Any], Any]]] = {}
+        self._generators = EpisodeGenerators(spec.game)
+        self._rows: dict[Agents, list[tuple[Any, list[Runner]]]] = {}  # each agent, and the episodes where it must act
 
     @property
     def repeatability(self) -> Repeatability:
@@ -81,58 +88,72 @@ class HostedArena(Arena):
         self._trails: dict[int, int] = {}  # checksums of the first episodes: their starts, and then their actions
         self._has_one_start = False
         self.clock, self._any_ended = 0, False
-        self._moving: list[tuple[int, Runner]] = []
+        self._moving: list[Runner] = []
+        self._numbers = np.zeros(0, np.int64)  # of those
         self.step()
+        random.seed(derive_seed(int(seeds[0]), "policies"))  # or they would draw the first episode's own numbers
         self._has_one_start = self.are_episodes_alike
+        if self._has_one_start:
+            for number in self._trails.keys() & self._going.keys():
+                self._going[number].is_followed = True
 
     def observe(self, agents: Agents) -> Turn:
-        rows, slots, seen, masks = [], [], [], []
+        self._rows[agents] = rows = []
+        slots, seen, moving = [], [], self._moving
         for place, agent in enumerate(map(self._ids.get, agents)):
-            first = place * len(self._tallies)
-            for number, runner in self._moving:
-                if agent in runner.waiting:
-                    rows.append((runner.actions, agent))
-                    slots.append(first + number)
-                    seen.append(runner.waiting[agent])
-                    masks.append(runner.masks.get(agent))
-        self._rows[agents] = rows
-        if not rows:
+            acting, numbers = moving, self._numbers
+            try:  # in most games everyone acts in every step
+                seen += [runner.waiting[agent] for runner in acting]
+            except KeyError:
+                acting = [runner for runner in moving if agent in runner.waiting]
+                numbers = np.array([runner.number for runner in acting], np.int64)
+                seen += [runner.waiting[agent] for runner in acting]
+            rows.append((agent, acting))
+            slots.append(numbers + place * len(self._tallies) if place else numbers)
+        if not seen:
             return Turn(None, np.zeros(0, np.int64))
-        observed, acts = self._spaces[agents[0]]
-        return Turn(stack(observed, seen), np.array(slots), stack_masks(acts, masks) if self._spec.masks else None)
+        (observed, acts), mask = self._spaces[agents[0]], None
+        if self._spec.masks and any(map(_masks_of, moving)):
+            mask = stack_masks(acts, [runner.masks.get(agent) for agent, acting in rows for runner in acting])
+        return Turn(stack(observed, seen), np.concatenate(slots) if len(slots) > 1 else slots[0], mask)
 
     def submit(self, agents: Agents, actions: Batch) -> None:
-        given = unstack(self._spaces[agents[0]][1], actions)
-        for (chosen, agent), action in zip(self._rows[agents], given, strict=True):
-            chosen[agent] = action
+        given, first = unstack(self._spaces[agents[0]][1], actions), 0
+        for agent, acting in self._rows[agents]:
+            for runner, action in zip(acting, given[first : first + len(acting)], strict=True):
+                runner.actions[agent] = action
+            first += len(acting)
+        if first != len(given):
+            raise PlayError(f"the policy returned {len(given)} actions for {first} observations.")
 
     def step(self) -> None:
         outer = get_bit_generator()
         try:
             with reading_for(self._file_owner):
-                for number, runner in self._moving:
-                    self._run(self._advance, number, runner, runner.seed)
-                while self._unstarted:
-                    running_seed[0] = NO_EPISODE
+                self._generators.enter()
+                try:
+                    self._advance_episodes()
+                    self._begin_episodes(outer)
+                finally:
                     set_bit_generator(outer)
-                    if not (lent := self._copies.lend()):
-                        break
-                    number, seed = self._unstarted.popleft()
-                    self._going[number] = lent
-                    self._run(self._begin, number, lent, seed)
-        finally:
-            set_bit_generator(outer)
+                    self._generators.leave()
+        except StartAgain:
+            self.close()  # its copies and their recordings have drawn the wrong numbers
+            raise
         running_seed[0] = NO_EPISODE
-        going = list(self._going.items())
+        beat()
+        going = list(self._going.values())
         self.live = len(going) + len(self._unstarted)
-        self.clock = going[0][1].tally.steps if going else self.clock
-        self._moving = going if self._any_ended or self.horizon or self.clock < SUSPICIOUS_STEPS else going[:1]
+        self.clock = going[0].tally.steps if going else self.clock
+        moving = going if self._any_ended or self.horizon or self.clock < SUSPICIOUS_STEPS else going[:1]
+        if moving != self._moving or self._has_begun_any:
+            self._moving, self._numbers = moving, np.fromiter(self._going, np.int64, len(moving))
 
     def outcomes(self, agents: Agents) -> Outcomes:
         ids = [self._ids[agent] for agent in agents]
         returns, steps, success, success_steps, info = np.array([self._outcome(t, ids) for t in self._tallies]).T
         key = self._info_score.key if self._info_score else self._spec.success.key
-        reported = np.array([bool(self._series(tally, key, ids)) for tally in self._tallies])
+        reported = np.array([bool(tally.reports and self._series(tally, key, ids)) for tally in self._tallies])
         return Outcomes(returns, steps.astype(np.int64), success, success_steps, info, reported)
 
     def earnings(self, agents: Agents) -> np.ndarray:
@@ -162,6 +183,7 @@ class HostedArena(Arena):
         self.agents = tuple(self._ids)
         self._spaces = {name: checked_spaces(*runner.spaces(agent)) for name, agent in self._ids.items()}
         self.horizon = checked_horizon(self._spec, _time_limit(runner.env))
+        self._last_step = self._spec.horizon or max(MAX_STEPS, self.horizon or 0) + 1
 
     def _abandon(self) -> None:
         """Episodes that were left unfinished, at a deadline or after a policy's error, give their copies back."""
@@ -169,54 +191,100 @@ class HostedArena(Arena):
             self._copies.give_back(runner)
         self._going = {}
 
-    def _run(self, act: Callable[[int, Runner, int], None], number: int, runner: Runner, seed: int) -> None:
-        running_seed[0] = seed
-        set_bit_generator(runner.generator)
-        try:
-            act(number, runner, seed)
-        except BaseException as error:
-            self._copies.discard(self._going.pop(number))
-            spoils_only_itself = isinstance(error, Exception | SystemExit) and not isinstance(
-                error, UserError | EndlessEpisode
-            )
-            if not (self.survives_errors and spoils_only_itself):
-                raise
-            self.errors[number] = error
-        else:
-            if not runner.waiting:
-                runner.tally.is_over = self._any_ended = True
-                if number in self._recordings:
-                    self._recordings[number].is_complete = True
-                self._copies.give_back(self._going.pop(number))
-        beat()
+    def _advance_episodes(self) -> None:
+        """This loop runs once for each step of each episode, so all that is rare happens elsewhere."""
+        has_generators, last_step = bool(self._generators.private), self._last_step
+        for runner in self._moving:
+            running_seed[0] = runner.seed
+            set_bit_generator(runner.generator)
+            try:
+                if has_generators:
+                    self._generators.call(partial(self._advance, runner), runner.seed, runner.generator_states)
+                elif runner.is_followed:
+                    self._advance(runner)
+                else:
+                    runner.advance()
+                if runner.waiting and runner.tally.steps < last_step:
+                    continue
+                self._check_end(runner)
+            except BaseException as error:
+                self._fail(runner, self._explained(error, runner))
+            else:
+                self._finish(runner)
 
-    def _begin(self, number: int, runner: Runner, seed: int) -> None:
-        if recording := self._copies.begin(runner, seed):
-            self._recordings[number] = recording
-        self._tallies[number] = runner.tally
-        if number < COMPARED_EPISODES:
-            self._trails[number] = runner.fingerprint()
-
-    def _advance(self, number: int, runner: Runner, seed: int) -> None:
+    def _advance(self, runner: Runner) -> None:
+        number = runner.number
         if self._has_one_start and number in self._trails:
             self._trails[number] = checksum(runner.actions, self._trails[number])
-        try:
-            if number in self._recordings:
-                self._recordings[number].advance(runner)
+        if number in self._recordings:
+            self._recordings[number].advance(runner)
+        else:
+            runner.advance()
+
+    def _begin_episodes(self, outer: np.random.BitGenerator) -> None:
+        """As many as there are copies for. `outer` is numpy's global generator outside the episodes."""
+        self._has_begun_any = False
+        while self._unstarted and (runner := self._copies.lend_spare() or self._borrow(outer)):
+            number, seed = self._unstarted.popleft()
+            runner.number, runner.generator_states = number, {}
+            self._going[number], self._has_begun_any = runner, True
+            running_seed[0] = seed
+            set_bit_generator(runner.generator)
+            try:
+                if self._generators.private:
+                    begin = partial(self._copies.begin, runner, seed)
+                    recording = self._generators.call(begin, seed, runner.generator_states)
+                else:
+                    recording = self._copies.begin(runner, seed)
+                self._tallies[number], runner.is_followed = runner.tally, bool(recording)
+                if recording:
+                    self._recordings[number] = recording
+                if number < COMPARED_EPISODES:
+                    self._trails[number] = runner.fingerprint()
+            except BaseException as error:
+                self._fail(runner, error)
             else:
-                runner.advance()
-        except KeyError:
-            if strangers := [agent for agent in runner.waiting if str(agent) not in self._ids]:
-                raise PlayError(f"the agent {strangers[0]!r} is missing from the game's possible_agents.") from None
-            raise
-        steps = runner.tally.steps
-        if not runner.waiting and self._spec.score == "speed" and not self._spec.horizon:
-            _check_limit_counts_steps(runner)
-        if steps == self._spec.horizon and runner.waiting:
+                if not runner.waiting:
+                    self._finish(runner)
+
+    def _borrow(self, outer: np.random.BitGenerator) -> Runner | None:
+        """Building or auditing a copy is no part of any episode."""
+        running_seed[0] = NO_EPISODE
+        beat()
+        set_bit_generator(outer)
+        self._generators.leave()
+        runner = self._copies.lend()
+        self._generators.enter()
+        return runner
+
+    def _check_end(self, runner: Runner) -> None:
+        """The episode is over, or has reached its last step."""
+        if not runner.waiting:
+            if self._spec.score == "speed" and not self._spec.horizon:
+                _check_limit_counts_steps(runner)
+        elif self._spec.horizon:
             runner.cut_off()
-        elif steps > MAX_STEPS and steps > (self.horizon or 0):
+        else:
             kind = PlayError if self._any_ended else EndlessEpisode
-            raise kind(f"an episode had not ended after {steps - 1:,} steps. Give the scenario a horizon.")
+            raise kind(f"an episode had not ended after {runner.tally.steps - 1:,} steps. Give the scenario a horizon.")
+
+    def _finish(self, runner: Runner) -> None:
+        runner.tally.is_over = self._any_ended = True
+        if runner.number in self._recordings:
+            self._recordings[runner.number].is_complete = True
+        self._copies.give_back(self._going.pop(runner.number))
+
+    def _explained(self, error: BaseException, runner: Runner) -> BaseException:
+        if isinstance(error, KeyError) and (strangers := [a for a in runner.waiting if str(a) not in self._ids]):
+            return PlayError(f"the agent {strangers[0]!r} is missing from the game's possible_agents.")
+        return error
+
+    def _fail(self, runner: Runner, error: BaseException) -> None:
+        self._copies.discard(self._going.pop(runner.number))
+        is_alone = isinstance(error, Exception | SystemExit) and not isinstance(error, UserError | EndlessEpisode)
+        if not (self.survives_errors and is_alone):
+            raise error
+        self.errors[runner.number] = error
 
     def _series(self, tally: Tally, key: str, agents: list[Any]) -> list[Series]:
         """The agents' own values or, failing those, the whole game's."""
@@ -229,8 +297,14 @@ class HostedArena(Arena):
     def _outcome(self, tally: Tally, agents: list[Any]) -> tuple[float, int, float, int, float]:
         if not tally.is_over:
             return np.nan, 0, np.nan, 0, np.nan
-        took_part = [agent for agent in agents if agent in tally.took_part or tally.returns[agent]]
-        mean_return = sum(tally.returns[agent] for agent in took_part) / max(len(took_part), 1)
+        returns, took_part, total = tally.returns, [], 0.0
+        for agent in agents:
+            if agent in tally.took_part or returns[agent]:
+                took_part.append(agent)
+                total += returns[agent]
+        mean_return = total / (len(took_part) or 1)
+        if not (tally.reports or self._info_score):
+            return mean_return, tally.steps, np.nan, 0, np.nan
         reports = [
             series for series in self._series(tally, self._spec.success.key, agents) if not np.isnan(series.last)
         ]
@@ -273,7 +347,7 @@ def _time_limit(env: Any) -> int | None:
 
 def _check_limit_counts_steps(runner: Runner) -> None:
     """Beneath a wrapper that skips frames, a time limit counts frames."""
-    for layer in layers(runner.env):
+    for layer in layers(runner.stepped):
         if isinstance(layer, gymnasium.wrappers.TimeLimit) and layer._elapsed_steps != runner.tally.steps:
             raise UserError(
                 f"score: speed needs the episode's limit in steps, but the game's time limit counted "

@@ -14,6 +14,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from mgce_ray.common.watchdog import NO_EPISODE, beat, running_seed, starting
 from mgce_ray.games.env_runners import Runner
+from mgce_ray.games.global_generators import seeded
 
 SEARCHED_OBJECTS = 2000  # when looking for a game's generators; enough for its wrappers and their parts
 
@@ -22,29 +23,27 @@ SEARCHED_OBJECTS = 2000  # when looking for a game's generators; enough for its 
 class Recording:
     seed: int
     fingerprints: list[int]  # after the reset, and after each step
-    steps: list[tuple[dict[Any, Any], Any]] = field(default_factory=list)  # the actions, and the state of `random`
+    steps: list[dict[Any, Any]] = field(default_factory=list)  # the actions
     is_complete: bool = False
 
     def advance(self, runner: Runner) -> None:
-        """Play and record a step. Episodes share Python's `random`, so its state is kept if the game drew from it."""
-        actions, before = copy.deepcopy(runner.actions), random.getstate()
+        """Play and record a step."""
+        actions = _copied(runner.actions)
         runner.advance()
-        self.steps.append((actions, None if random.getstate() == before else before))
+        self.steps.append(actions)
         self.fingerprints.append(runner.fingerprint())
 
     def played_on(self, runner: Runner, seed: int) -> list[int]:
         """The fingerprints that the same actions give on `runner` from `seed`, until its episode ends or raises."""
         fingerprints = []
-        with suppress(Exception), _running(runner, self.seed):
+        with suppress(Exception), _running(runner, self.seed), seeded(seed):
             with starting():
                 runner.begin(seed)
             fingerprints.append(runner.fingerprint())
-            for actions, random_state in self.steps:
+            for actions in self.steps:
                 if not runner.waiting or not runner.waiting.keys() <= actions.keys():
                     break
-                if random_state:
-                    random.setstate(random_state)
-                runner.actions = copy.deepcopy(actions)
+                runner.actions = _copied(actions)
                 runner.advance()
                 fingerprints.append(runner.fingerprint())
                 beat()
@@ -53,7 +52,7 @@ class Recording:
 
 def generator_states(runner: Runner, seed: int) -> dict[str, bytes]:
     """Reset the game of `runner` with `seed`, and return the state of each random generator that it holds, by path."""
-    with _running(runner, seed), starting():
+    with _running(runner, seed), seeded(seed), starting():
         runner.begin(seed)
     states, seen, pending = {}, set[int](), deque([("", runner.env)])
     while pending and len(seen) < SEARCHED_OBJECTS:
@@ -73,19 +72,23 @@ def generator_states(runner: Runner, seed: int) -> dict[str, bytes]:
     return states
 
 
+def _copied(actions: dict[Any, Any]) -> dict[Any, Any]:
+    """A game may change an action in place."""
+    return {agent: action if type(action) is int else copy.deepcopy(action) for agent, action in actions.items()}
+
+
 def _draws(value: object) -> bool:
     return isinstance(value, np.random.Generator | np.random.RandomState)
 
 
 @contextmanager
 def _running(runner: Runner, seed: int) -> Iterator[None]:
-    """Leaves the global generators as the episodes in play had them."""
-    outer, state = get_bit_generator(), random.getstate()
+    """Leaves numpy's global generator as it found it."""
+    outer = get_bit_generator()
     set_bit_generator(runner.generator)
     running_seed[0] = seed
     try:
         yield
     finally:
         set_bit_generator(outer)
-        random.setstate(state)
         running_seed[0] = NO_EPISODE

@@ -1,6 +1,6 @@
 """Batches of observations or actions, which nest as their spaces do."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,20 +46,22 @@ def choice_sizes(space: Any) -> np.ndarray:
 
 def stack(space: Space, samples: list[Any]) -> Batch:
     """A batch from single observations."""
-
-    def stacked(leaf: Any, *values: Any) -> np.ndarray:
-        batch = np.array(values)
-        if batch.shape[1:] != leaf.shape and batch[0].size != np.prod(leaf.shape):
+    if isinstance(space, spaces.Dict):
+        return {key: stack(part, [sample[key] for sample in samples]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(stack(part, [sample[n] for sample in samples]) for n, part in enumerate(space))
+    leaf: Any = space
+    batch = np.array(samples)
+    if batch.shape[1:] != leaf.shape:
+        if batch[0].size != np.prod(leaf.shape):
             raise PlayError(f"the game gave an observation of shape {batch.shape[1:]}, but its space is {leaf}.")
-        declared = batch.astype(leaf.dtype, copy=False)
-        # If a game declares integers but gives fractions, they are kept rather than truncated.
-        exact = leaf.dtype.kind == "f" or declared is batch or np.array_equal(declared, batch)
-        return (declared if exact else batch).reshape(-1, *leaf.shape)
-
-    return map_leaves(stacked, space, *samples)
+        batch = batch.reshape(-1, *leaf.shape)
+    declared = batch.astype(leaf.dtype, copy=False)
+    # If a game declares integers but gives fractions, they are kept rather than truncated.
+    return declared if declared is batch or leaf.dtype.kind == "f" or np.array_equal(declared, batch) else batch
 
 
-def unstack(space: Space, batch: Batch) -> Iterable[Any]:
+def unstack(space: Space, batch: Batch) -> Sequence[Any]:
     """Single actions from a batch."""
     if isinstance(space, spaces.Discrete):
         return batch.tolist()
@@ -67,7 +69,7 @@ def unstack(space: Space, batch: Batch) -> Iterable[Any]:
         parts = [unstack(part, batch[key]) for key, part in space.items()]
         return [dict(zip(space, values, strict=True)) for values in zip(*parts, strict=True)]
     if isinstance(space, spaces.Tuple):
-        return zip(*(unstack(*pair) for pair in zip(space, batch, strict=True)), strict=True)
+        return list(zip(*(unstack(*pair) for pair in zip(space, batch, strict=True)), strict=True))
     return batch
 
 

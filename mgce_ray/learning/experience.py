@@ -48,12 +48,14 @@ class Experience:
 class Collector:
     """One scenario's arena, with the learner in the strategy's seats."""
 
+    recorder: "Recorder"
+
     def __init__(self, cell: Cell, arena: Arena, rule: UpdateRule, root: str) -> None:
         self.arena, self.rule, self.epsilon = arena, rule, 1.0
         self.lineup = cast(cell, arena, root, lambda seat: _Explorer(self, seat))
 
     def collect(self, seeds: np.ndarray, epsilon: float) -> Experience:
-        self.recorder, self.epsilon = Recorder(self.rule.roster, len(seeds), self.arena.horizon), epsilon
+        self.epsilon = epsilon
         team = tuple(self.rule.roster.agents)
         outcomes = play(
             self.arena, self.lineup, seeds, after_step=lambda: self.recorder.record_returns(self.arena.earnings(team))
@@ -116,6 +118,11 @@ class _Explorer(TeamPolicy):
     def __init__(self, collector: Collector, seat: Seat) -> None:
         super().__init__(collector.rule.roster, seat)
         self._collector = collector
+
+    def start(self, seeds: np.ndarray) -> None:
+        super().start(seeds)
+        collector = self._collector  # a batch may start again, and then so does its record
+        collector.recorder = Recorder(collector.rule.roster, len(seeds), collector.arena.horizon)
 
     @torch.no_grad()
     def choose(self, team_turn: TeamTurn) -> np.ndarray:

@@ -5,6 +5,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from mgce_ray.common.errors import PlayError
 from mgce_ray.common.hashing import derive_seed
 from mgce_ray.common.watchdog import beat
 from mgce_ray.core.cells import Scenario
-from mgce_ray.games.arena import Arena, Outcomes
+from mgce_ray.games.arena import Arena, Outcomes, StartAgain
 from mgce_ray.rollouts.lineup import Lineup
 
 
@@ -30,6 +31,14 @@ def play(
     arena: Arena, lineup: Lineup, seeds: np.ndarray, seconds: float = math.inf, after_step: Callable[[], None] = beat
 ) -> Outcomes:
     """Play one episode per seed. About `seconds` after they have begun it stops early, with `arena.live` above 0."""
+    while True:
+        with suppress(StartAgain):
+            return _play_from_reset(arena, lineup, seeds, seconds, after_step)
+
+
+def _play_from_reset(
+    arena: Arena, lineup: Lineup, seeds: np.ndarray, seconds: float, after_step: Callable[[], None]
+) -> Outcomes:
     _seed_global_generators(int(seeds[0]))
     arena.reset(seeds)
     for policy in lineup.policies:
