@@ -61,7 +61,7 @@ class Repeatability(enum.StrEnum):
 
 
 class StartAgain(Exception):
-    """The arena has found that it must play this batch in another way, from `reset`. It happens twice at most."""
+    """The arena has found that it must play this batch in another way, from `reset`. It happens three times at most."""
 
 
 class Arena(ABC):

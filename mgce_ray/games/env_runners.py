@@ -46,11 +46,17 @@ class Runner(ABC):
     def __init__(self, env: Any, keys: list[str]) -> None:
         self.env = self.stepped = env  # `stepped` may lie beneath wrappers that the runner stands in for
         self._keys = [(key, key.partition(".")[0]) for key in dict.fromkeys(keys)]
-        # Stands in for numpy's global generator while this game runs, so that games which use that repeat.
-        self.generator = np.random.MT19937(0)
+        self._generator: np.random.MT19937 | None = None
         self.waiting: dict[Any, Any] = {}  # the observations of the agents who must act now
         self.masks: dict[Any, Any] = {}
         self.episodes_begun = 0
+
+    @property
+    def generator(self) -> np.random.MT19937:
+        """Stands in for numpy's global one while this game runs. Making it takes a third as long as a small game."""
+        if self._generator is None:
+            self._generator = np.random.MT19937(0)
+        return self._generator
 
     @property
     def agents(self) -> list[Any]:
@@ -66,7 +72,6 @@ class Runner(ABC):
         self.seed, self.tally = seed, Tally()
         self.actions: dict[Any, Any] = {}
         self.episodes_begun += 1
-        np.random.seed(seed)
         self._reset(seed)
 
     @abstractmethod

@@ -1,8 +1,7 @@
-"""Keeping Python's `random` and torch's CPU generator private to each episode, in the games that draw from them.
+"""Keeping the global generators of numpy, Python and torch private to each episode, in the games that use them.
 
-Swapping their states costs more than a small game's step. So a game gets its own for its first steps, and keeps those
-that it drew from. The others are only watched, and if it draws from one later, its batch starts again with that too.
-numpy's global generator is cheap to swap, so each runner always has its own.
+Swapping them all costs more than a small game's step. So a game gets its own for its first steps, and keeps those that
+it used. The others are only watched, and if it uses one later, its batch starts again with that one too.
 """
 
 import ctypes
@@ -14,14 +13,43 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
 from mgce_ray.games.arena import StartAgain
 
 # Episodes' seeds lie below this. A generator is seeded beyond it where it would draw the very numbers of another.
 SEED_RANGE = 2**31
-TRIAL_CALLS = 1000  # resets and steps; they take 10 ms longer, and nearly every game that ever draws does so in them
+TRIAL_CALLS = 1000  # resets and steps; they take 20 ms longer, and nearly every game that ever draws does so in them
+
+
+class _Decoy(np.random.MT19937):
+    """Stands in for numpy's global bit generator while a game runs that is not known to use it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._twin, self._was_touched = np.random.MT19937(), True
+        self.was_used()
+
+    @property
+    def state(self) -> Any:
+        self._was_touched = True  # a game may copy it into a generator of its own
+        return {**super().state, "bit_generator": "MT19937"}
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        self._was_touched = True  # the batch will start again, so the value does not matter
+
+    def was_used(self) -> bool:
+        """Since the last call. It draws in step with its twin until something else draws from it or seeds it."""
+        if is_used := self._was_touched or self.random_raw() != self._twin.random_raw():
+            self._twin.state, self._was_touched = self.state, False
+        return is_used
 
 
 class GlobalGenerator(NamedTuple):
+    """One that is swapped by its state. numpy's is swapped whole, which is much quicker."""
+
     seed: Callable[[int], Any]
     get_state: Callable[[], Any]
     set_state: Callable[[Any], Any]
@@ -70,14 +98,19 @@ class EpisodeGenerators:
     """The global generators of the episodes of a `game`, whose code runs between `enter` and `leave`."""
 
     def __init__(self, game: str) -> None:
-        self._found = _findings[game]
+        self._found, self._decoy = _findings[game], _Decoy()
+        self.has_numpy = True  # whether each episode must set its own bit generator
         self.private: dict[str, Any] = {}  # the states from outside the game, of the generators that are swapped
         self._watched: dict[str, Any] | None = None  # the marks of the others
 
     def enter(self) -> None:
         found, self.private, self._watched = self._found, {}, {}
+        self._is_trial, self._outer = found.trial_calls < TRIAL_CALLS, get_bit_generator()
+        self.has_numpy = self._is_trial or "numpy" in found.drawn_from
+        if not self.has_numpy:
+            set_bit_generator(self._decoy)
         for name, generator in _loaded().items():
-            if found.trial_calls < TRIAL_CALLS or name in found.drawn_from:
+            if self._is_trial or name in found.drawn_from:
                 self.private[name] = generator.get_state()
             else:
                 self._watched[name] = generator.mark()
@@ -86,19 +119,22 @@ class EpisodeGenerators:
         """Raises `StartAgain` if the game drew from a generator that was not its own."""
         if (watched := self._watched) is None:
             return
-        self._watched, has_drawn = None, False
+        self._watched, drawn_from = None, []
+        if not self.has_numpy and (self._decoy.was_used() or get_bit_generator() is not self._decoy):
+            drawn_from.append("numpy")
+        set_bit_generator(self._outer)
         for name, generator in _loaded().items():
             if name in self.private:
                 generator.set_state(self.private[name])
             elif generator.mark() != watched.get(name):
-                self._found.drawn_from.add(name)
-                has_drawn = True
-        if has_drawn:
+                drawn_from.append(name)
+        if drawn_from:
+            self._found.drawn_from.update(drawn_from)
             raise StartAgain
 
     def call(self, function: Callable[[], Any], seed: int, states: dict[str, Any]) -> Any:
         """Call `function` in the episode with this `seed`. Its `states` start empty, and are kept up to date."""
-        marks = {}
+        marks, numpy_mark = {}, self._is_trial and _numpy_mark()
         for name in self.private:
             generator = _generators[name]
             if name in states:
@@ -110,20 +146,35 @@ class EpisodeGenerators:
         try:
             return function()
         finally:
+            if numpy_mark and _numpy_mark() != numpy_mark:
+                self._found.drawn_from.add("numpy")
             for name, mark in marks.items():
                 if _generators[name].mark() != mark:
                     self._found.drawn_from.add(name)
                     states[name] = _generators[name].get_state()
 
 
+def _numpy_mark() -> list[bytes]:
+    state: Any = get_bit_generator().state["state"]
+    return [np.asarray(part).tobytes() for part in state.values()]
+
+
+def seed_numpy(bits: np.random.MT19937, seed: int) -> None:
+    """Make `bits` numpy's global bit generator, in the state that `np.random.seed(seed)` gives."""
+    set_bit_generator(bits)
+    np.random.seed(seed)
+
+
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """The body plays the one episode with this `seed`, and leaves the generators as it found them."""
-    outer = [(generator, generator.get_state()) for generator in _loaded().values()]
-    for generator, _ in outer:
-        generator.seed(seed)
+def seeded(bits: np.random.MT19937, seed: int) -> Iterator[None]:
+    """The body plays the one episode with this `seed`, on numpy's `bits`, and leaves the generators as they were."""
+    outer_bits, outer = get_bit_generator(), [(generator, generator.get_state()) for generator in _loaded().values()]
     try:
+        seed_numpy(bits, seed)
+        for generator, _ in outer:
+            generator.seed(seed)
         yield
     finally:
+        set_bit_generator(outer_bits)
         for generator, state in outer:
             generator.set_state(state)

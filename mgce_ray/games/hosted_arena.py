@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
-from numpy.random.mtrand import get_bit_generator, set_bit_generator
+from numpy.random.mtrand import set_bit_generator
 
 from mgce_ray.common.errors import PlayError, UserError
 from mgce_ray.common.hashing import derive_seed
@@ -21,7 +21,7 @@ from mgce_ray.core.study import ScenarioSpec
 from mgce_ray.games.arena import Agents, Arena, Batch, Outcomes, Repeatability, StartAgain, Turn
 from mgce_ray.games.env_reuse import EnvCopies
 from mgce_ray.games.env_runners import Runner, Tally, TurnRunner, checksum, may_have_teams, runner_kind
-from mgce_ray.games.global_generators import SEED_RANGE, EpisodeGenerators
+from mgce_ray.games.global_generators import SEED_RANGE, EpisodeGenerators, seed_numpy
 from mgce_ray.games.info_values import Series, info_score, success_step
 from mgce_ray.games.recordings import Recording
 from mgce_ray.games.space_batches import CHOICES, leaves, stack, stack_masks, unstack
@@ -61,6 +61,7 @@ class HostedArena(Arena):
         except BaseException:
             self.close()
             raise
+        self._last_step = spec.horizon or max(MAX_STEPS, self.horizon or 0) + 1
         self._generators = EpisodeGenerators(spec.game)
         self._rows: dict[Agents, list[tuple[Any, list[Runner]]]] = {}  # each agent, and the episodes where it must act
 
@@ -127,15 +128,13 @@ class HostedArena(Arena):
             raise PlayError(f"the policy returned {len(given)} actions for {first} observations.")
 
     def step(self) -> None:
-        outer = get_bit_generator()
         try:
             with reading_for(self._file_owner):
                 self._generators.enter()
                 try:
                     self._advance_episodes()
-                    self._begin_episodes(outer)
+                    self._begin_episodes()
                 finally:
-                    set_bit_generator(outer)
                     self._generators.leave()
         except StartAgain:
             self.close()  # its copies and their recordings have drawn the wrong numbers
@@ -183,7 +182,6 @@ class HostedArena(Arena):
         self.agents = tuple(self._ids)
         self._spaces = {name: checked_spaces(*runner.spaces(agent)) for name, agent in self._ids.items()}
         self.horizon = checked_horizon(self._spec, _time_limit(runner.env))
-        self._last_step = self._spec.horizon or max(MAX_STEPS, self.horizon or 0) + 1
 
     def _abandon(self) -> None:
         """Episodes that were left unfinished, at a deadline or after a policy's error, give their copies back."""
@@ -193,12 +191,13 @@ class HostedArena(Arena):
 
     def _advance_episodes(self) -> None:
         """This loop runs once for each step of each episode, so all that is rare happens elsewhere."""
-        has_generators, last_step = bool(self._generators.private), self._last_step
+        has_numpy, has_others, last_step = self._generators.has_numpy, bool(self._generators.private), self._last_step
         for runner in self._moving:
             running_seed[0] = runner.seed
-            set_bit_generator(runner.generator)
+            if has_numpy:
+                set_bit_generator(runner.generator)
             try:
-                if has_generators:
+                if has_others:
                     self._generators.call(partial(self._advance, runner), runner.seed, runner.generator_states)
                 elif runner.is_followed:
                     self._advance(runner)
@@ -221,15 +220,16 @@ class HostedArena(Arena):
         else:
             runner.advance()
 
-    def _begin_episodes(self, outer: np.random.BitGenerator) -> None:
-        """As many as there are copies for. `outer` is numpy's global generator outside the episodes."""
+    def _begin_episodes(self) -> None:
+        """As many as there are copies for."""
         self._has_begun_any = False
-        while self._unstarted and (runner := self._copies.lend_spare() or self._borrow(outer)):
+        while self._unstarted and (runner := self._copies.lend_spare() or self._borrow()):
             number, seed = self._unstarted.popleft()
             runner.number, runner.generator_states = number, {}
             self._going[number], self._has_begun_any = runner, True
             running_seed[0] = seed
-            set_bit_generator(runner.generator)
+            if self._generators.has_numpy:
+                seed_numpy(runner.generator, seed)
             try:
                 if self._generators.private:
                     begin = partial(self._copies.begin, runner, seed)
@@ -247,11 +247,10 @@ class HostedArena(Arena):
                 if not runner.waiting:
                     self._finish(runner)
 
-    def _borrow(self, outer: np.random.BitGenerator) -> Runner | None:
+    def _borrow(self) -> Runner | None:
         """Building or auditing a copy is no part of any episode."""
         running_seed[0] = NO_EPISODE
         beat()
-        set_bit_generator(outer)
         self._generators.leave()
         runner = self._copies.lend()
         self._generators.enter()

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from mgce_ray.common.watchdog import NO_EPISODE, beat, running_seed, starting
 from mgce_ray.games.env_runners import Runner
@@ -36,7 +35,7 @@ class Recording:
     def played_on(self, runner: Runner, seed: int) -> list[int]:
         """The fingerprints that the same actions give on `runner` from `seed`, until its episode ends or raises."""
         fingerprints = []
-        with suppress(Exception), _running(runner, self.seed), seeded(seed):
+        with suppress(Exception), _running(self.seed), seeded(runner.generator, seed):
             with starting():
                 runner.begin(seed)
             fingerprints.append(runner.fingerprint())
@@ -52,7 +51,7 @@ class Recording:
 
 def generator_states(runner: Runner, seed: int) -> dict[str, bytes]:
     """Reset the game of `runner` with `seed`, and return the state of each random generator that it holds, by path."""
-    with _running(runner, seed), seeded(seed), starting():
+    with _running(seed), seeded(runner.generator, seed), starting():
         runner.begin(seed)
     states, seen, pending = {}, set[int](), deque([("", runner.env)])
     while pending and len(seen) < SEARCHED_OBJECTS:
@@ -82,13 +81,9 @@ def _draws(value: object) -> bool:
 
 
 @contextmanager
-def _running(runner: Runner, seed: int) -> Iterator[None]:
-    """Leaves numpy's global generator as it found it."""
-    outer = get_bit_generator()
-    set_bit_generator(runner.generator)
+def _running(seed: int) -> Iterator[None]:
     running_seed[0] = seed
     try:
         yield
     finally:
-        set_bit_generator(outer)
         running_seed[0] = NO_EPISODE

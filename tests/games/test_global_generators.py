@@ -18,10 +18,18 @@ from mgce_ray.games.global_generators import SEED_RANGE, TRIAL_CALLS
 from mgce_ray.rollouts.shards import Shard
 from mgce_ray.rollouts.stage import Stage
 
+
+def from_numpys_state():
+    own = np.random.RandomState()
+    own.set_state(np.random.get_state())
+    return own.random()
+
+
 DRAWS = {
     "random": random.random,
     "gauss": lambda: random.gauss(0, 1),  # it keeps every second number for the next call
     "numpy": np.random.random,
+    "numpy's state": from_numpys_state,
     "torch": lambda: torch.rand(()).item(),
 }
 
