@@ -25,7 +25,7 @@ from mgce_ray.games.global_generators import SEED_RANGE, EpisodeGenerators, seed
 from mgce_ray.games.info_values import Series, info_score, success_step
 from mgce_ray.games.recordings import Recording
 from mgce_ray.games.space_batches import CHOICES, leaves, stack, stack_masks, unstack
-from mgce_ray.games.training_wrappers import TrainingSetup, for_evaluation, layers
+from mgce_ray.games.training_wrappers import TrainingSetup, for_evaluation, layers, own_attribute
 
 MAX_STEPS = 100_000
 # If no episode has ended by then, one goes on alone, so that a game that never ends is found out cheaply.
@@ -339,7 +339,7 @@ def checked_spaces(observation_space: Space, action_space: Space) -> tuple[Space
 
 
 def _time_limit(env: Any) -> int | None:
-    limits = [getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in layers(env)]
+    limits = [own_attribute(layer, "_max_episode_steps") for layer in layers(env)]
     declared = getattr(getattr(env, "spec", None), "max_episode_steps", None)
     return min(filter(None, [*limits, declared, getattr(env.unwrapped, "max_cycles", None)]), default=None)
 

@@ -4,6 +4,7 @@ Wrappers are known by their class names: their libraries are optional, and train
 """
 
 import copy
+import gc
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -88,9 +89,25 @@ def layers(env: Any) -> Iterator[Any]:
     while env is not None:
         yield env
         seen.add(id(env))
-        attributes = getattr(env, "__dict__", {})
+        attributes = getattr(env, "__dict__", {}) if _may_hold_a_game(env) else {}
         held = [attributes.get("env"), attributes.get("aec_env"), *attributes.values()]
         env = next((inner for inner in held if isinstance(inner, _ENVIRONMENTS) and id(inner) not in seen), None)
+
+
+def _may_hold_a_game(env: Any) -> bool:
+    """Asks the garbage collector, since merely reading a game's `__dict__` slows CartPole's steps by a tenth."""
+    parts = gc.get_referents(env)  # its attributes, or the dict that holds them
+    parts += [value for part in parts if isinstance(part, dict) for value in part.values()]
+    return any(isinstance(part, _ENVIRONMENTS) for part in parts)
+
+
+def own_attribute(layer: Any, name: str) -> Any:
+    """The attribute `name` of this very `layer`, not of its class or of what it wraps. None if it has none."""
+    try:
+        object.__getattribute__(layer, name)  # as above, its `__dict__` is left alone where it can be
+    except AttributeError:
+        return None
+    return getattr(layer, "__dict__", {}).get(name)
 
 
 def for_evaluation(env: Any, keep: bool | list[str] | None, setup: TrainingSetup) -> tuple[Any, WrapperFindings]:
@@ -109,7 +126,7 @@ def for_evaluation(env: Any, keep: bool | list[str] | None, setup: TrainingSetup
     if added := [(kind, options) for kind, options in setup.wrappers if not _has(existing, kind)]:
         env = _wrapped(env, added)
         set_aside += [_neutralise(layer, False) for layer in list(layers(env))[: -len(existing)]]
-    normalisers = [layer for layer in layers(env) if "obs_rms" in getattr(layer, "__dict__", ())]
+    normalisers = [layer for layer in layers(env) if own_attribute(layer, "obs_rms") is not None]
     lacks_statistics = False
     for normaliser in normalisers:
         lacks_statistics |= not (setup.statistics or _has_saved_statistics(normaliser))

@@ -15,6 +15,8 @@ from mgce_ray.core.study import Study
 from mgce_ray.games import global_generators
 from mgce_ray.games.arena import Repeatability
 from mgce_ray.games.global_generators import SEED_RANGE, TRIAL_CALLS
+from mgce_ray.learning.training_jobs import training_jobs
+from mgce_ray.learning.training_loop import Trainer
 from mgce_ray.rollouts.shards import Shard
 from mgce_ray.rollouts.stage import Stage
 
@@ -145,6 +147,19 @@ def test_a_policys_draws_repeat_and_are_not_taken_for_the_games(source):
 def test_a_game_that_samples_its_action_space_equals_a_plain_loop(space):
     scores = played(SamplesItself, 4, 12, space=space)
     assert scores == pytest.approx({seed: plain_loop(SamplesItself(space), seed) for seed in scores})
+
+
+class DrawsAtTheEnd(awkward.Game):
+    length = TRIAL_CALLS // 2
+
+    def pay(self, action):
+        return random.random() if self.t == self.length else 0.0
+
+
+def test_a_learners_record_starts_again_with_its_batch():
+    study = {"scenarios": {"s": {"game": f"{__name__}:DrawsAtTheEnd"}}, "strategies": {"p": {"learn": "iql"}}}
+    [job] = training_jobs(Study.model_validate(study))
+    assert len(Trainer(job)._collect(0, 3, 1.0)) == 3 * DrawsAtTheEnd.length
 
 
 def limited(patched):

@@ -9,7 +9,13 @@ from mpe2 import simple_spread_v4
 
 from mgce_ray import UserError
 from mgce_ray.common.errors import PlayError
+from mgce_ray.core.cells import expand
+from mgce_ray.core.study import Study
+from mgce_ray.games.env_reuse import RECORDINGS
+from mgce_ray.rollouts.dry_runs import dry_run, dry_run_shard, inspect
 from mgce_ray.rollouts.rollout_loop import episode_seeds
+from mgce_ray.rollouts.shards import Shard
+from mgce_ray.rollouts.stage import Stage
 
 
 def scores(game, strategy="random", episodes=range(20), **scenario):
@@ -158,3 +164,22 @@ def test_options_that_would_do_nothing_work_or_are_refused():
         scores("toys:Toy", {"agents": {"agnet": "toys:ones", "*": "random"}})
     with pytest.raises(UserError, match="ends by itself after 25 steps"):
         scores("mpe2.simple_spread_v4:parallel_env", horizon=100)
+
+
+class Counted(toys.Toy):
+    copies = 0
+
+    def __init__(self):
+        super().__init__()
+        Counted.copies += 1
+
+
+def test_no_more_copies_are_built_than_the_batch_and_the_audits_need():
+    study = Study.model_validate({"scenarios": {"s": {"game": f"{__name__}:Counted"}}, "strategies": {"p": "random"}})
+    stage, cell, Counted.copies = Stage(study), expand(study)[0], 0
+    inspect(stage, cell)
+    assert Counted.copies == 1
+    dry_run(stage, dry_run_shard(cell, 120, 12))
+    for first in range(0, 120, 12):
+        stage.play(Shard(cell, range(first, first + 12), batch=12))
+    assert 12 <= Counted.copies <= 12 + RECORDINGS
