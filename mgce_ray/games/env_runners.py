@@ -297,13 +297,13 @@ def _pays_each_agent(env: Any) -> bool:
         return hasattr(env.unwrapped, "n_agents")
 
 
-def _seed_when_sampled(space: Space, seed: int) -> None:
+def _seed_when_sampled(space: Any, seed: int) -> None:
     """Few games sample their own actions, and seeding takes as long as a reset.
 
     A space that has no generator calls its `seed()` when it needs one, so the seed waits there.
     """
     if type(space) in _FLAT_SPACES and hasattr(space, "_np_random"):
-        space._np_random, space.seed = None, partial(_seed_now, space, seed)  # type: ignore[method-assign]
+        space._np_random, space.seed = None, partial(_seed_now, space, seed)
     else:
         space.seed(seed)
 

@@ -59,7 +59,7 @@ class GlobalGenerator(NamedTuple):
 def _python_mark() -> Callable[[], Any]:
     """`random.getstate` makes 625 integers. Reading the bytes of its generator is fifty times quicker."""
     generator: Any = getattr(random.getstate, "__self__", None)
-    if sys.implementation.name != "cpython" or type(generator) is not random.Random:
+    if sys.implementation.name != "cpython" or generator.__class__.__mro__ != random.Random.__mro__:
         return random.getstate
     header, size = object.__basicsize__, random.Random.__mro__[1].__basicsize__
     memory = (ctypes.c_char * (size - header)).from_address(id(generator) + header)
