@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from mgce_ray.api.arguments import check_workers, in_range
+from mgce_ray.api.shared_options import check_workers, in_range
 from mgce_ray.capability.analysis.model_comparison import ABLATIONS, Comparison, summarise
 from mgce_ray.capability.catalog import CAPABILITY_MODELS
 from mgce_ray.capability.report.comparison_page import comparison_page
@@ -13,8 +13,8 @@ from mgce_ray.common.errors import UserError, split_names
 from mgce_ray.common.progress_bar import progress_bar
 from mgce_ray.common.storage import PathLike, output_folder
 from mgce_ray.core.embedding_spec import PRETRAINED
+from mgce_ray.distributed.parallel_map import stream_tasks
 from mgce_ray.distributed.runtime import ray_session
-from mgce_ray.distributed.tasks import stream_tasks
 from mgce_ray.fitting.model_kinds import choose
 from mgce_ray.tables.score_layouts import ScoreLayout
 from mgce_ray.tables.table_files import TableSource, write_table

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mgce_ray.api.arguments import fitter
-from mgce_ray.api.results import warn_of_caveats
+from mgce_ray.api.shared_options import fitter
+from mgce_ray.api.write_results import warn_of_caveats
 from mgce_ray.capability.analysis.profiles import capability_profile
 from mgce_ray.capability.catalog import CAPABILITY_MODELS
 from mgce_ray.capability.model import DEFAULT_MODEL, Ability, CapabilityModel

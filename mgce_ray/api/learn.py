@@ -9,16 +9,16 @@ from typing import Any
 
 import pandas as pd
 
-from mgce_ray.api.arguments import check_workers
+from mgce_ray.api.shared_options import check_workers
 from mgce_ray.common.errors import CampaignError, UserError, naming
 from mgce_ray.common.log import log
 from mgce_ray.common.progress_bar import progress_bar
 from mgce_ray.common.storage import Location, locate
 from mgce_ray.core.study_file import StudySource, load_play_study, study_label
 from mgce_ray.core.training_spec import weights_path
+from mgce_ray.distributed.parallel_map import stream_tasks
 from mgce_ray.distributed.runtime import ray_session
 from mgce_ray.distributed.study_bundle import Bundle
-from mgce_ray.distributed.tasks import stream_tasks
 from mgce_ray.learning.report import learning_page
 from mgce_ray.learning.training_jobs import TrainingJob, training_jobs
 from mgce_ray.policies.checkpoints.formats import learnt_identity

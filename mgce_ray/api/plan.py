@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from mgce_ray.api.arguments import MAX_BUDGET, in_range
-from mgce_ray.api.results import optional_output, written
+from mgce_ray.api.shared_options import MAX_BUDGET, in_range
+from mgce_ray.api.write_results import optional_output, written
 from mgce_ray.capability.ability_protocols import require
 from mgce_ray.capability.analysis.plans import probe_plan, trial_plan
 from mgce_ray.capability.analysis.predictions import UNNAMED_SHIFT, with_trials

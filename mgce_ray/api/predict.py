@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from mgce_ray.api.results import optional_output, written
+from mgce_ray.api.write_results import optional_output, written
 from mgce_ray.capability.ability_protocols import require
 from mgce_ray.capability.analysis.new_strategies import probes_from_table
 from mgce_ray.capability.analysis.predictions import (

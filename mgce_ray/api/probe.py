@@ -17,10 +17,10 @@ from mgce_ray.core.study import MAX_EPISODES, StrategySpec, Study
 from mgce_ray.core.study_dict import live_game
 from mgce_ray.core.study_file import StudySource
 from mgce_ray.policies.catalog import RANDOM, in_memory_policy
+from mgce_ray.rollouts.campaign_checks import silent_scenarios, unreported
 from mgce_ray.rollouts.campaign_messages import set_aside_note
 from mgce_ray.rollouts.cell_scores import SCORE_COLUMNS, score_row
-from mgce_ray.rollouts.own_process import playing_here
-from mgce_ray.rollouts.preflight import silent_scenarios, unreported
+from mgce_ray.rollouts.play_in_caller import playing_here
 from mgce_ray.rollouts.run_folder import study_and_folder
 from mgce_ray.rollouts.shard_results import Summary
 from mgce_ray.rollouts.shards import cover, default_batch, first_shard_size

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mgce_ray.api.arguments import in_range
+from mgce_ray.api.shared_options import in_range
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.common.log import log
@@ -18,7 +18,7 @@ from mgce_ray.core.study import MAX_EPISODES, Study
 from mgce_ray.core.study_file import StudySource
 from mgce_ray.games.arena import Repeatability
 from mgce_ray.rollouts.episode_store import EpisodeStore
-from mgce_ray.rollouts.own_process import playing_here
+from mgce_ray.rollouts.play_in_caller import playing_here
 from mgce_ray.rollouts.replays import RANKS, ranked_episode
 from mgce_ray.rollouts.rollout_loop import episode_scores, episode_seeds, play
 from mgce_ray.rollouts.run_folder import study_and_folder
@@ -112,6 +112,7 @@ def _play(stage: Stage, shard: Shard, number: int) -> dict[str, Any]:
     seeds = episode_seeds(stage.study.seed, cell.scenario.name, episodes)
     log.info("Playing episode %d, whose seed is %d%s.", number, seeds[row], ", in its batch" * (len(episodes) > 1))
     arena.first_episode, arena.block_size = episodes.start, shard.batch
+    arena.first_seed = int(seeds[0])
     arena.survives_errors = len(episodes) > 1
     outcomes = play(arena, lineup, seeds).take(slice(row, row + 1))
     if row in arena.errors:

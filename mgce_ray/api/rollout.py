@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from mgce_ray.api.arguments import check_workers
+from mgce_ray.api.shared_options import check_workers
 from mgce_ray.common.log import log
 from mgce_ray.common.storage import PathLike
 from mgce_ray.core.study_file import StudySource

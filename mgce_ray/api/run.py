@@ -2,8 +2,8 @@
 
 import importlib
 
-from mgce_ray.api.arguments import MAX_BUDGET, check_workers, in_range
 from mgce_ray.api.run_results import BattleRunResult, RunResult
+from mgce_ray.api.shared_options import MAX_BUDGET, check_workers, in_range
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.storage import PathLike

@@ -2,10 +2,10 @@
 
 from contextlib import nullcontext
 
-from mgce_ray.api.arguments import LONG_FIT_ROWS, in_range
 from mgce_ray.api.battle.balance import balance
 from mgce_ray.api.report import report
 from mgce_ray.api.run_results import BattleRunResult
+from mgce_ray.api.shared_options import LONG_FIT_ROWS, in_range
 from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.models.battle_model import MIN_BATTLES, BattleModel
 from mgce_ray.battles.models.catalog import DEFAULT

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from mgce_ray.api.arguments import LONG_FIT_ROWS
 from mgce_ray.api.report import report, run_predictions
 from mgce_ray.api.run_results import RunResult
+from mgce_ray.api.shared_options import LONG_FIT_ROWS
 from mgce_ray.capability.analysis.profiles import capability_profile, caveats
 from mgce_ray.capability.catalog import CAPABILITY_MODELS
 from mgce_ray.capability.mgce import Mgce

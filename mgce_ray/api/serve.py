@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mgce_ray.api.arguments import in_range
+from mgce_ray.api.shared_options import in_range
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.storage import PathLike, locate

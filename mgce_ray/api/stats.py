@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from mgce_ray.api.results import warn_of_caveats
+from mgce_ray.api.write_results import warn_of_caveats
 from mgce_ray.capability.analysis.statistics import aggregate_scores, improvement
 from mgce_ray.capability.catalog import load_capability_model
 from mgce_ray.common.storage import PathLike

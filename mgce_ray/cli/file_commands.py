@@ -21,7 +21,7 @@ from mgce_ray.cli.output import show_table
 
 
 def init(
-    game: Annotated[str, Argument(help="A built-in game, gymnasium:ID, or module:function.")] = "pursuit",
+    game: Annotated[str, Argument(help="A built-in game, module:function, or an id as in gymnasium:ID.")] = "pursuit",
     out: Annotated[str, Option(metavar="STUDY")] = "study.yaml",
     as_json: Json = False,
 ) -> None:

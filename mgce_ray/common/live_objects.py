@@ -20,9 +20,9 @@ from typing import Any
 import cloudpickle
 
 from mgce_ray.common.errors import UserError
-from mgce_ray.common.fingerprints import UnhashableError, fingerprint, is_cached_function, saved_script
 from mgce_ray.common.hashing import digest
 from mgce_ray.common.log import log
+from mgce_ray.common.object_hashes import UnhashableError, fingerprint, is_cached_function, saved_script
 from mgce_ray.common.opened_files import is_library
 
 PREFIX = "live-object:"

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from mgce_ray.core.resources import Resources
-from mgce_ray.core.spec import Spec
+from mgce_ray.core.spec_base import Spec
 
 Terrain = Literal["plain", "corridor", "bush"]
 

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from mgce_ray.core.spec import Spec
+from mgce_ray.core.spec_base import Spec
 
 Modality = Literal["parameters", "image", "text", "situation"]
 PRETRAINED: tuple[Modality, ...] = ("image", "text", "situation")

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import ByteSize, Field, model_validator
 
-from mgce_ray.core.spec import Spec
+from mgce_ray.core.spec_base import Spec
 
 
 class Resources(Spec):

@@ -10,7 +10,7 @@ from mgce_ray.common.errors import suggest
 from mgce_ray.core import parameter_sampling
 from mgce_ray.core.embedding_spec import EmbeddingSpec
 from mgce_ray.core.resources import Resources
-from mgce_ray.core.spec import Spec
+from mgce_ray.core.spec_base import Spec
 from mgce_ray.core.training_spec import TrainingSpec
 from mgce_ray.tables.score_tables import BASE
 

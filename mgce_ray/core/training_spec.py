@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from mgce_ray.common.errors import suggest
 from mgce_ray.common.hashing import digest
-from mgce_ray.core.spec import Spec
+from mgce_ray.core.spec_base import Spec
 
 ActionType = Literal["continuous", "discrete"]
 CONTINUOUS: tuple[ActionType, ...] = ("continuous",)

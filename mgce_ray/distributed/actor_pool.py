@@ -13,10 +13,10 @@ import ray
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.log import log
 from mgce_ray.distributed.capacity import NODE_WAIT_SECONDS, capacity, live_nodes, ray_options, require_room
+from mgce_ray.distributed.parallel_map import get_result
 from mgce_ray.distributed.player_actor import PlayerActor
 from mgce_ray.distributed.runtime import is_embedded
 from mgce_ray.distributed.study_bundle import Bundle
-from mgce_ray.distributed.tasks import get_result
 from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.schedule import ATTEMPTS, Schedule
 

@@ -24,7 +24,7 @@ from mgce_ray.common.argument_names import argument
 from mgce_ray.common.threads import in_thread
 from mgce_ray.core.resources import Resources
 from mgce_ray.distributed.capacity import require_room
-from mgce_ray.distributed.checkpoint_actor import start_checkpoint_actor
+from mgce_ray.distributed.fit_checkpoint_actor import start_checkpoint_actor
 from mgce_ray.distributed.ray_internals import WithoutPlacementGroupCleaner
 from mgce_ray.distributed.runtime import cluster_size, is_embedded
 from mgce_ray.fitting.fit_loop import FitJob, ProgressCallback, RowShard, Weights, emit_loss, fit_loop

@@ -127,6 +127,9 @@ class Arena(ABC):
     def examine(self, seconds: float) -> None:  # noqa: B027 - most arenas are known to be seeded
         """Spend about `seconds` on finding out `repeatability`, from the episodes played so far."""
 
+    def share_generators(self) -> None:  # noqa: B027 - most arenas use no global generator
+        """From now on let a batch's episodes share Python's and torch's generators, as they did in format 1."""
+
     def close(self) -> None:  # noqa: B027 - most arenas hold nothing
         """Release what the episodes hold."""
 

@@ -99,13 +99,14 @@ class EpisodeGenerators:
 
     def __init__(self, game: str) -> None:
         self._found, self._decoy = _findings[game], _Decoy()
+        self.is_shared = False  # as in format 1, where a reset seeded `random` for the whole batch, and not torch
         self.has_numpy = True  # whether each episode must set its own bit generator
         self.private: dict[str, Any] = {}  # the states from outside the game, of the generators that are swapped
         self._watched: dict[str, Any] | None = None  # the marks of the others
 
     def enter(self) -> None:
         found, self.private, self._watched = self._found, {}, {}
-        self._is_trial, self._outer = found.trial_calls < TRIAL_CALLS, get_bit_generator()
+        self._is_trial, self._outer = self.is_shared or found.trial_calls < TRIAL_CALLS, get_bit_generator()
         self.has_numpy = self._is_trial or "numpy" in found.drawn_from
         if not self.has_numpy:
             set_bit_generator(self._decoy)
@@ -123,7 +124,7 @@ class EpisodeGenerators:
         if not self.has_numpy and (self._decoy.was_used() or get_bit_generator() is not self._decoy):
             drawn_from.append("numpy")
         set_bit_generator(self._outer)
-        for name, generator in _loaded().items():
+        for name, generator in () if self.is_shared else _loaded().items():
             if name in self.private:
                 generator.set_state(self.private[name])
             elif generator.mark() != watched.get(name):
@@ -134,6 +135,11 @@ class EpisodeGenerators:
 
     def call(self, function: Callable[[], Any], seed: int, states: dict[str, Any]) -> Any:
         """Call `function` in the episode with this `seed`. Its `states` start empty, and are kept up to date."""
+        if self.is_shared:
+            if not states:
+                random.seed(seed)
+                states["is_seeded"] = True
+            return function()
         marks, numpy_mark = {}, self._is_trial and _numpy_mark()
         for name in self.private:
             generator = _generators[name]

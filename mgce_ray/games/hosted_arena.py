@@ -158,6 +158,9 @@ class HostedArena(Arena):
     def earnings(self, agents: Agents) -> np.ndarray:
         return np.array([[tally.returns.get(self._ids[agent], 0.0) for tally in self._tallies] for agent in agents])
 
+    def share_generators(self) -> None:
+        self._generators.is_shared = True
+
     def examine(self, seconds: float) -> None:
         self._abandon()
         with reading_for(self._file_owner):

@@ -41,7 +41,7 @@ class WrapperFindings:
     lacks_statistics: bool = False  # and neither the game nor the strategy gave it any
 
 
-def _unchanged(value: Any) -> Any:
+def unchanged(value: Any) -> Any:
     return value
 
 
@@ -51,7 +51,7 @@ def _bypass(wrapper: Any) -> dict[str, Any]:
 
 def _inner_reward(wrapper: Any) -> dict[str, Any]:
     if type(wrapper).step is gymnasium.RewardWrapper.step:
-        return {"reward": _unchanged}
+        return {"reward": unchanged}
     meter = _RewardMeter(wrapper.env)  # its own `step` may do more than change the reward, so it still runs
     return {"env": meter, "step": partial(meter.repay, wrapper.step)}
 
@@ -61,7 +61,7 @@ def _unclipped(wrapper: Any) -> dict[str, Any]:
 
 
 # By class name: the attributes with which a wrapper leaves rewards and the ends of episodes as they are.
-_NEUTRAL: dict[str, Callable[[Any], dict[str, Any]]] = {
+NEUTRAL_ATTRIBUTES: dict[str, Callable[[Any], dict[str, Any]]] = {
     # Gymnasium. RewardWrapper is also the base of its ClipReward and TransformReward, and of SB3's ClipRewardEnv.
     "RewardWrapper": _inner_reward,
     "NormalizeReward": _bypass,
@@ -72,8 +72,8 @@ _NEUTRAL: dict[str, Callable[[Any], dict[str, Any]]] = {
     "ActionBonus": _bypass,
     "PositionBonus": _bypass,
     # SuperSuit's reward_lambda and clip_reward, and PettingZoo's own
-    "gym_reward_lambda": lambda _: {"_change_reward_fn": _unchanged},
-    "aec_reward_lambda": lambda _: {"_change_reward_fn": _unchanged},
+    "gym_reward_lambda": lambda _: {"_change_reward_fn": unchanged},
+    "aec_reward_lambda": lambda _: {"_change_reward_fn": unchanged},
     "ClipRewardV1": _unclipped,
     "ClipRewardParallelV1": _unclipped,
 }
@@ -129,7 +129,7 @@ def for_evaluation(env: Any, keep: bool | list[str] | None, setup: TrainingSetup
     normalisers = [layer for layer in layers(env) if own_attribute(layer, "obs_rms") is not None]
     lacks_statistics = False
     for normaliser in normalisers:
-        lacks_statistics |= not (setup.statistics or _has_saved_statistics(normaliser))
+        lacks_statistics |= not (setup.statistics or has_saved_statistics(normaliser))
         if getattr(normaliser, "update_running_mean", True):
             set_aside.append(f"{type(normaliser).__name__}'s running statistics")
         _freeze(normaliser, setup)
@@ -147,10 +147,10 @@ def _has(present: list[Any], kind: type) -> bool:
 def _neutralise(layer: Any, keep: bool | list[str] | None) -> str | None:
     """Returns what to call the wrapper, if it was one of training's."""
     name = type(layer).__name__
-    known = next((kind.__name__ for kind in type(layer).__mro__ if kind.__name__ in _NEUTRAL), None)
-    if not (known and (attributes := _NEUTRAL[known](layer))):
+    known = next((kind.__name__ for kind in type(layer).__mro__ if kind.__name__ in NEUTRAL_ATTRIBUTES), None)
+    if not (known and (attributes := NEUTRAL_ATTRIBUTES[known](layer))):
         return None
-    if keep is None and known == "RewardWrapper" and _reads_the_game(layer):
+    if keep is None and known == "RewardWrapper" and reads_the_game(layer):
         raise UserError(
             f"keep_wrappers: {name} computes rewards from the game's state, so it could be the task or shaping for "
             f"training. Write `keep_wrappers: [{name}]` to score its reward, or `keep_wrappers: false` for the game's."
@@ -159,7 +159,7 @@ def _neutralise(layer: Any, keep: bool | list[str] | None) -> str | None:
     return _LABELS.get(known, name)
 
 
-def _reads_the_game(wrapper: Any) -> bool:
+def reads_the_game(wrapper: Any) -> bool:
     """Whether its reward function can reach the game, itself or through the user's functions that it calls."""
     pending, seen = [vars(wrapper).get("func", wrapper.reward)], set()
     while pending:
@@ -179,7 +179,7 @@ def _reads_the_game(wrapper: Any) -> bool:
     return False
 
 
-def _has_saved_statistics(normaliser: Any) -> bool:
+def has_saved_statistics(normaliser: Any) -> bool:
     running = normaliser.obs_rms
     is_untouched = not np.any(running.mean) and np.all(running.var == 1)
     # The count starts just above 0, and stays there if only the mean and variance are loaded.
@@ -191,7 +191,7 @@ def _freeze(normaliser: Any, setup: TrainingSetup) -> None:
     normaliser.obs_rms.update = lambda *_: None
     if setup.statistics:
         load = setup.load_normaliser
-        normaliser.observation = load(normaliser.env.observation_space) if load else _unchanged
+        normaliser.observation = load(normaliser.env.observation_space) if load else unchanged
 
 
 def _wrapped(env: Any, wrappers: list[tuple[type, dict[str, Any]]]) -> Any:

@@ -19,6 +19,7 @@ from mgce_ray.core.study import Study
 from mgce_ray.games.arena import Repeatability
 from mgce_ray.games.catalog import BUILT_IN
 from mgce_ray.policies.catalog import RANDOM
+from mgce_ray.rollouts.campaign_checks import check_built_in, preflight, silent_scenarios, unreported
 from mgce_ray.rollouts.cell_scores import SCORE_COLUMNS, score_row
 from mgce_ray.rollouts.checkpoint_snapshots import Snapshot
 from mgce_ray.rollouts.dry_runs import DryRun
@@ -27,7 +28,6 @@ from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.identity import Identities
 from mgce_ray.rollouts.lineup import sources
 from mgce_ray.rollouts.player import ShardResult
-from mgce_ray.rollouts.preflight import check_built_in, preflight, silent_scenarios, unreported
 from mgce_ray.rollouts.replays import replay_command
 from mgce_ray.rollouts.reuse import changed_files, new_generation
 from mgce_ray.rollouts.rollout_loop import episode_number

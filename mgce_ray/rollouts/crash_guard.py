@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -72,10 +73,13 @@ class GuardedStage:
 
 
 def _spawned(root: str, pipe: Connection, quiet: bool) -> subprocess.Popen[bytes]:
+    # The study's modules must not hide libraries while those are imported, but this package may lie beside them.
+    home = str(Path(__file__).parents[2])
+    paths = [path for path in map(os.path.abspath, sys.path) if path != root or path == home]
     return subprocess.Popen(
         [sys.executable, "-P", "-c", f"import {__name__} as guard; guard.main({pipe.fileno()})"],
         pass_fds=[pipe.fileno()],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path if path != root)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL if quiet else None,
         stderr=subprocess.DEVNULL if quiet else None,

@@ -13,7 +13,7 @@ from mgce_ray.common.errors import UserError, naming
 from mgce_ray.common.hashing import derive_seed, digest, hash_file
 from mgce_ray.common.user_code import module_files, named_files
 from mgce_ray.core.cells import Cell, Scenario, expand
-from mgce_ray.core.spec import Spec
+from mgce_ray.core.spec_base import Spec
 from mgce_ray.core.study import NO_STATISTICS, StrategySpec, Study, Success
 from mgce_ray.games.catalog import game_module
 from mgce_ray.policies.catalog import checkpoint_path, is_python, policy_files

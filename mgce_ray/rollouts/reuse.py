@@ -17,11 +17,11 @@ from mgce_ray.core.cells import Cell, Key
 from mgce_ray.core.study import Study
 from mgce_ray.games.arena import Repeatability
 from mgce_ray.games.catalog import BUILT_IN
+from mgce_ray.rollouts.campaign_checks import refuse_mistakes
 from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.failures import Failure
 from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.lineup import packages
-from mgce_ray.rollouts.preflight import refuse_mistakes
 from mgce_ray.rollouts.schedule import Workers, run_each
 from mgce_ray.rollouts.shard_results import RESULTS
 from mgce_ray.rollouts.shards import FEW_EPISODES, Shard, held_blocks

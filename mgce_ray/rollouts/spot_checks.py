@@ -64,7 +64,17 @@ def spot_check(stage: Stage, check: SpotCheck) -> SpotCheckResult:
             again = (_has(stage.play(shard), played.episodes, played.results) for _ in range(replays))
             if not is_tainted and not all(again):
                 return SpotCheckResult(Verdict.UNREPEATABLE, set_aside=arena.wrappers.set_aside)
-    return SpotCheckResult(Verdict.CHANGED)
+    return SpotCheckResult(Verdict.SAME if check.is_format_1 and _agrees_as_format_1(stage, check) else Verdict.CHANGED)
+
+
+def _agrees_as_format_1(stage: Stage, check: SpotCheck) -> bool:
+    """Episodes that shared their generators drew other numbers than they would now, but are just as good."""
+    shard = replace(check.shard, known=Repeatability.KEEPS_STATE)  # a new arena, which does no audits
+    stage.arena(shard.cell, shard.known).share_generators()
+    try:
+        return _has(stage.play(shard), check.episodes, check.results)
+    finally:
+        stage.close()
 
 
 def _has(played: Played, episodes: np.ndarray, results: np.ndarray) -> bool:

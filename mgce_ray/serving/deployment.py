@@ -12,7 +12,7 @@ from ray.serve.schema import LoggingConfig
 
 from mgce_ray.common.argument_names import spell_arguments
 from mgce_ray.common.threads import one_blas_thread
-from mgce_ray.core.spec import Spec
+from mgce_ray.core.spec_base import Spec
 from mgce_ray.distributed.ray_internals import through_object_store
 from mgce_ray.serving.hosting import MAX_REPLICAS, bearer_token
 from mgce_ray.serving.http_app import Service, token_hash

@@ -34,9 +34,9 @@ def study_descriptions(
     study: "Study", embedding: EmbeddingSpec, workers: int | None, address: str | None
 ) -> list[ScenarioDescription]:
     from mgce_ray.core.cells import expand, scenarios_of
+    from mgce_ray.distributed.parallel_map import stream_tasks
     from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.distributed.study_bundle import Bundle
-    from mgce_ray.distributed.tasks import stream_tasks
     from mgce_ray.games.describe_scenarios import describe_scenario, describe_with_images
     from mgce_ray.rollouts.files_to_ship import needed_files
 
@@ -59,8 +59,8 @@ def with_embeddings(
             f"{argument('embed')} needs each scenario's description and image. "
             f"Give their table with {argument('scenarios')}."
         )
+    from mgce_ray.distributed.parallel_map import stream_tasks
     from mgce_ray.distributed.runtime import ray_session
-    from mgce_ray.distributed.tasks import stream_tasks
     from mgce_ray.embedding.modalities import Encoder
 
     encoder = Encoder(embedding)

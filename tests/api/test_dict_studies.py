@@ -20,7 +20,7 @@ from stable_baselines3 import PPO
 
 import mgce_ray
 from mgce_ray import UserError
-from mgce_ray.common.fingerprints import fingerprint
+from mgce_ray.common.object_hashes import fingerprint
 from mgce_ray.workflows.campaign_job import load_campaign
 
 GAIN = 1.0

@@ -203,3 +203,10 @@ def test_a_cached_file_is_a_change_for_every_unseeded_scenario_of_its_game(tmp_p
     for prize in (1, 100):
         write(tmp_path, {"mine.py": CACHED, "prize.txt": prize})
         assert (mgce_ray.rollout(study, tmp_path / "run", workers=1)["score"] // 1 == prize).all()
+
+
+@pytest.mark.usefixtures("ray_running")
+def test_format_1_keeps_episodes_that_shared_pythons_generator(tmp_path, caplog):
+    folder = shutil.copytree(FORMAT_1 / "shared_generator", tmp_path / "study")
+    mgce_ray.rollout(folder / "study.yaml", folder / "run", workers=1)
+    assert "Reused 8 episodes, and played 0." in caplog.text

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from mgce_ray import UserError
-from mgce_ray.battles.log_tables import LogFormat
+from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.units import read_units
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from mgce_ray.api.arguments import check_workers, in_range
 from mgce_ray.api.battle.inputs import Logs, read_log_and_units
+from mgce_ray.api.shared_options import check_workers, in_range
 from mgce_ray.battles.analysis.model_comparison import CrossValidation, summarise
-from mgce_ray.battles.log_tables import LogFormat
+from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.battles.models.battle_model import MIN_BATTLES
 from mgce_ray.battles.models.catalog import ENSEMBLE_NETWORKS, NAMES, PREDICTORS
 from mgce_ray.battles.units import require_columns
@@ -72,8 +72,8 @@ def compare(
         >>> table["model"].item(), table["auc"].item() > 0.9
         ('logistic', True)
     """
+    from mgce_ray.distributed.parallel_map import stream_tasks
     from mgce_ray.distributed.runtime import ray_session
-    from mgce_ray.distributed.tasks import stream_tasks
 
     check_workers(workers)
     log_format = LogFormat(army_a, army_b, winner, terrain_column, a_wins, b_wins, draw)

@@ -6,8 +6,8 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from mgce_ray.api.arguments import in_range
 from mgce_ray.api.battle.inputs import terrain_index, unit_mask
+from mgce_ray.api.shared_options import in_range
 from mgce_ray.battles.analysis.army_vectors import army_vectors
 from mgce_ray.battles.analysis.counters import CounterProblem, best_armies
 from mgce_ray.battles.analysis.unit_costs import unit_costs

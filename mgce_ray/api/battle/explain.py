@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgce_ray.api.arguments import in_range
 from mgce_ray.api.battle.inputs import unit_mask
+from mgce_ray.api.shared_options import in_range
 from mgce_ray.battles.analysis.explanations import Explanation, explain_model
 from mgce_ray.battles.battle_arrays import MAX_COUNT, Army, parse_matches
 from mgce_ray.battles.load import load_battle_model

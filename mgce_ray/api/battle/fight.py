@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mgce_ray.api.arguments import in_range
+from mgce_ray.api.shared_options import in_range
 from mgce_ray.battles.analysis.predictions import queried_battles
 from mgce_ray.battles.battle_arrays import Army
 from mgce_ray.common.argument_names import argument

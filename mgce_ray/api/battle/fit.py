@@ -1,8 +1,8 @@
 """`battle.fit`: a battle model from a log."""
 
-from mgce_ray.api.arguments import fitter
 from mgce_ray.api.battle.inputs import Logs, read_log_and_units
-from mgce_ray.battles.log_tables import LogFormat
+from mgce_ray.api.shared_options import fitter
+from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.battles.models.catalog import DEFAULT, NAMES
 from mgce_ray.common.log import log

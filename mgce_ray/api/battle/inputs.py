@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.battles.battle_arrays import Battles, parse_matches
-from mgce_ray.battles.log_tables import LogFormat
+from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.models.battle_model import BattleModel, check_log
 from mgce_ray.battles.units import read_units, units_for

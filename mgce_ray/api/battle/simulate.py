@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from mgce_ray.api.arguments import check_workers
+from mgce_ray.api.shared_options import check_workers
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.folder_lock import locked

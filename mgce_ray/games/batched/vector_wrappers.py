@@ -9,14 +9,14 @@ import gymnasium
 
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.games.training_wrappers import (
-    _NEUTRAL,
+    NEUTRAL_ATTRIBUTES,
     TrainingSetup,
     WrapperFindings,
-    _has_saved_statistics,
-    _reads_the_game,
-    _unchanged,
     for_evaluation,
+    has_saved_statistics,
     layers,
+    reads_the_game,
+    unchanged,
 )
 
 Keep = bool | list[str] | None
@@ -97,7 +97,7 @@ class Evaluation:
 
         names = dict.fromkeys(name for text in ask("__str__") for name in re.findall(r"<(\w+)", text))
         unkept = [name for name in names if not self._keeps(name)]
-        found = [name for name in unkept if name in _NEUTRAL and name != "AtariPreprocessing"]
+        found = [name for name in unkept if name in NEUTRAL_ATTRIBUTES and name != "AtariPreprocessing"]
         if "AtariPreprocessing" in unkept and any(ask("get_wrapper_attr", "terminal_on_life_loss")):
             found.append("AtariPreprocessing's terminal_on_life_loss")
         if self._keep is not True and is_wrapped_in(gymnasium.RewardWrapper):
@@ -127,13 +127,13 @@ class Evaluation:
             return {}
         # VectorizeTransformReward holds a single game's wrapper.
         single = vars(layer).get("wrapper") or SimpleNamespace(**vars(layer) | {"reward": layer.rewards})
-        if self._keep is None and _reads_the_game(single):
+        if self._keep is None and reads_the_game(single):
             name = type(layer).__name__
             raise UserError(
                 f"keep_wrappers: {name} computes rewards from the game's state, so it could be the task or shaping. "
                 f"Write `keep_wrappers: [{name}]` to score its reward, or `keep_wrappers: false` for the game's."
             )
-        return {"rewards": _unchanged}
+        return {"rewards": unchanged}
 
     def _freeze(self, layer: Any, switch: str, method: str, space: Any) -> None:
         """Turn off a normaliser's `switch`. If it normalises observations of a `space`, it does so in `method`."""
@@ -142,8 +142,8 @@ class Evaluation:
         if space is False:
             return
         statistics = layer.obs_rms.values() if isinstance(layer.obs_rms, dict) else [layer.obs_rms]
-        is_saved = all(_has_saved_statistics(SimpleNamespace(obs_rms=part)) for part in statistics)
+        is_saved = all(has_saved_statistics(SimpleNamespace(obs_rms=part)) for part in statistics)
         if setup.statistics:
-            vars(layer)[method] = setup.load_normaliser(space) if setup.load_normaliser else _unchanged
+            vars(layer)[method] = setup.load_normaliser(space) if setup.load_normaliser else unchanged
         names = (f"{type(layer).__name__}'s running statistics",) if was_running else ()
         self._found.append(WrapperFindings(names, True, not (setup.statistics or is_saved)))

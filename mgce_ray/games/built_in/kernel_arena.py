@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from pydantic import Field
 
-from mgce_ray.core.spec import Spec
+from mgce_ray.core.spec_base import Spec
 from mgce_ray.games.arena import Agents, Arena, Outcomes, Turn
 from mgce_ray.games.rng import kernel, start_streams
 
