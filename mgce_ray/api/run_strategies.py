@@ -18,6 +18,7 @@ from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.hashing import digest, hash_file
 from mgce_ray.common.log import log
+from mgce_ray.common.threads import in_thread
 from mgce_ray.common.tracking_events import emit
 from mgce_ray.fitting.fit_loop import Fitter, fit_here
 from mgce_ray.fitting.model_kinds import choose, load_model
@@ -76,10 +77,12 @@ def conclude(
         log.warning("%s", message)
     profile = fitted and capability_profile(fitted)
     emit({"model": fitted, "profile": profile, "predictions": predictions, "verification": verified})
-    page = str(job.folder / "report.html") if is_unchanged else report(job.folder.root)
+    page = in_thread(lambda: str(job.folder / "report.html") if is_unchanged else report(job.folder.root))
+    job.workers.close()  # stopping Ray is a second of waiting
+    page_path = page.result()
     if job.campaign.failures().empty and job.campaign.failed_episodes().empty:  # a rerun tries those again
         job.folder.write_record(**job.folder.read_record(), results=_results_hash(job, settings))
-    return RunResult(scores, predictions, fitted, profile, verified, page)
+    return RunResult(scores, predictions, fitted, profile, verified, page_path)
 
 
 def _results_hash(job: CampaignJob, settings: tuple[object, ...]) -> str:

@@ -1,5 +1,7 @@
 """The default capability model: MGCE gives the profile, and Gaussian processes give the scores."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -99,9 +101,12 @@ class MgceGp(Mgce):
         }
 
     def _with_shifts_fitted(self, dataset: ScoreDataset, environments: list[str]) -> Self:
-        with one_blas_thread():
-            shifts = [name for name in environments if name != dataset.base]
-            fitted = {name: ShiftPosterior(self.shift_prior, dataset.cells_in(name)).hyperparameters for name in shifts}
+        def fit(name: str) -> np.ndarray:
+            return ShiftPosterior(self.shift_prior, dataset.cells_in(name)).hyperparameters
+
+        shifts = [name for name in environments if name != dataset.base]
+        with one_blas_thread(), ThreadPoolExecutor(os.cpu_count()) as threads:
+            fitted = dict(zip(shifts, threads.map(fit, shifts), strict=True))
         return replace(self, dataset=dataset, shift_hyperparameters=self.shift_hyperparameters | fitted)
 
 

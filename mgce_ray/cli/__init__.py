@@ -1,5 +1,6 @@
 """The `mgce` command: arguments and printing only."""
 
+import gc
 import logging
 import sys
 
@@ -47,3 +48,5 @@ def main() -> None:
     except (UserError, CampaignError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
+    finally:
+        gc.freeze()  # collecting torch's objects as Python exits would take a second

@@ -15,7 +15,7 @@ from mgce_ray.rollouts.batch_sizes import (
 )
 from mgce_ray.rollouts.batch_timing import batch_of_a_simulator, batch_of_copies, cost_of_a_copy, timed_play
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
-from mgce_ray.rollouts.lineup import roles
+from mgce_ray.rollouts.lineup import packages, roles
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 from mgce_ray.rollouts.shard_results import Played
 from mgce_ray.rollouts.shards import FEW_EPISODES, Shard
@@ -32,10 +32,10 @@ class DryRun:
     batch: int  # the most episodes that it can afford to play together
     finished: bool  # whether any episode ended in the time allowed
     reported: bool  # whether any of those reported the info key that the score reads
-    repeatable: bool  # whether the game and the policies together gave the same episodes twice
-    repeatability: Repeatability  # of the game
-    set_aside: tuple[str, ...]  # the game's training wrappers
-    failure: Failure | None  # of an episode, where others did not fail
+    repeatable: bool = True  # whether the game and the policies together gave the same episodes twice
+    repeatability: Repeatability = Repeatability.SEEDED  # of the game
+    set_aside: tuple[str, ...] = ()  # the game's training wrappers
+    failure: Failure | None = None  # of an episode, where others did not fail
 
 
 def dry_run_shard(cell: Cell, episodes: int, batch: int) -> Shard:
@@ -55,16 +55,20 @@ def observation_shapes(scenario: Scenario, arena: Arena) -> dict[str, Any]:
 
 def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
     """Play `shard` twice on the `stage`, each time for a moment, and find out what a batch of its cell costs."""
-    arena, count = stage.arena(shard.cell), len(shard.episodes)
+    arena = stage.arena(shard.cell)
     stage.play(replace(shard, episodes=shard.episodes[:1]), seconds=0)  # loading and compiling are not timed
-    building_seconds, copy_bytes = cost_of_a_copy(
-        arena, episode_seeds(stage.study.seed, shard.cell.scenario.name, shard.episodes)
-    )
+    if not packages(shard.cell):  # nothing in it is the user's code, so it is known to repeat
+        played, seconds = timed_play(stage, shard, DRY_RUN_SECONDS)
+        return _always_fails(stage, played) or DryRun(
+            seconds, 0, shard.batch, True, True, failure=_first_failure(played)
+        )
+    seeds = episode_seeds(stage.study.seed, shard.cell.scenario.name, shard.episodes)
+    building_seconds, copy_bytes = cost_of_a_copy(arena, seeds)
     with naming(shard.cell.scenario.place):
         arena.examine(0)
         first = stage.play(shard, DRY_RUN_SECONDS)
-        if len(first.failures) >= max(count, failures_in_a_row(stage.study.allowed_failures)):
-            return next(iter(first.failures.values()))
+        if failure := _always_fails(stage, first):
+            return failure
         arena.examine(DRY_RUN_SECONDS)
         second, seconds = timed_play(stage, shard, DRY_RUN_SECONDS)
         verdict, timed, batch = arena.repeatability, second, shard.batch
@@ -85,8 +89,17 @@ def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
         repeatable=verdict is not Repeatability.UNSEEDED and (verdict.needs_isolation or _agree(first, second)),
         repeatability=verdict,
         set_aside=arena.wrappers.set_aside,
-        failure=next(iter((second.failures | timed.failures).values()), None),
+        failure=_first_failure(second) or _first_failure(timed),
     )
+
+
+def _first_failure(played: Played) -> Failure | None:
+    return next(iter(played.failures.values()), None)
+
+
+def _always_fails(stage: Stage, played: Played) -> Failure | None:
+    enough = max(len(played.shard.episodes), failures_in_a_row(stage.study.allowed_failures))
+    return _first_failure(played) if len(played.failures) >= enough else None
 
 
 def _agree(first: Played, second: Played) -> bool:
