@@ -92,7 +92,8 @@ class HostedArena(Arena):
         self._moving: list[Runner] = []
         self._numbers = np.zeros(0, np.int64)  # of those
         self.step()
-        random.seed(derive_seed(int(seeds[0]), "policies"))  # or they would draw the first episode's own numbers
+        if not self._generators.is_shared:  # or policies would draw the first episode's own numbers
+            random.seed(derive_seed(int(seeds[0]), "policies"))
         self._has_one_start = self.are_episodes_alike
         if self._has_one_start:
             for number in self._trails.keys() & self._going.keys():

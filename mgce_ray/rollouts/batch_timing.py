@@ -33,6 +33,8 @@ WORTHWHILE_COST = 0.85  # a simulator's batch grows, however long it gets, while
 
 def cost_of_a_copy(arena: Arena, seeds: np.ndarray) -> tuple[float, float]:
     """The seconds and bytes to make room for one more episode, in an `arena` that has so far played one alone."""
+    if not len(seeds):
+        return 0, 0
     memory, start = _resident_bytes(), time.monotonic()
     arena.reset(seeds)
     middle, grown = time.monotonic(), _resident_bytes() - memory

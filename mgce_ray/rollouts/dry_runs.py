@@ -16,7 +16,6 @@ from mgce_ray.rollouts.batch_sizes import (
 from mgce_ray.rollouts.batch_timing import batch_of_a_simulator, batch_of_copies, cost_of_a_copy, timed_play
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
 from mgce_ray.rollouts.lineup import packages, roles
-from mgce_ray.rollouts.rollout_loop import episode_seeds
 from mgce_ray.rollouts.shard_results import Played
 from mgce_ray.rollouts.shards import FEW_EPISODES, Shard
 from mgce_ray.rollouts.stage import Stage
@@ -62,8 +61,7 @@ def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
         return _always_fails(stage, played) or DryRun(
             seconds, 0, shard.batch, True, True, failure=_first_failure(played)
         )
-    seeds = episode_seeds(stage.study.seed, shard.cell.scenario.name, shard.episodes)
-    building_seconds, copy_bytes = cost_of_a_copy(arena, seeds)
+    building_seconds, copy_bytes = cost_of_a_copy(arena, stage.playable(shard)[1])
     with naming(shard.cell.scenario.place):
         arena.examine(0)
         first = stage.play(shard, DRY_RUN_SECONDS)

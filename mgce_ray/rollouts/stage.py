@@ -103,15 +103,20 @@ class Stage:
                 self._lineup = cast(self._with_snapshots(cell), arena, self.study.root, learner)
         return arena, self._lineup
 
+    def playable(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers and seeds of the episodes of `shard`, apart from those that this attempt skips."""
+        seeds = episode_seeds(self.study.seed, shard.cell.scenario.name, shard.episodes)
+        is_playing = ~np.isin(seeds, list(self._skipped)) if self._skipped else slice(None)
+        return np.arange(shard.episodes.start, shard.episodes.stop)[is_playing], seeds[is_playing]
+
     def play(self, shard: Shard, seconds: float = math.inf) -> Played:
         """The episodes of `shard` that end within `seconds`. One whose game raises fails alone."""
         scenario, (arena, lineup) = shard.cell.scenario, self.seat(shard.cell, shard.known)
-        seeds = episode_seeds(self.study.seed, scenario.name, shard.episodes)
-        numbers = np.arange(shard.episodes.start, shard.episodes.stop)
-        arena.first_seed = int(seeds[0])
-        if self._skipped:
-            is_playing = ~np.isin(seeds, list(self._skipped))
-            numbers, seeds = numbers[is_playing], seeds[is_playing]
+        numbers, seeds = self.playable(shard)
+        if not len(seeds):
+            nothing = np.zeros(0)
+            return Played(shard, numbers, seeds, Outcomes(*[nothing] * 6), nothing, Provenance(), {})
+        arena.first_seed = int(episode_seeds(self.study.seed, scenario.name, shard.episodes[:1])[0])
         known_before = arena.repeatability
         arena.first_episode, arena.block_size = shard.episodes.start, shard.batch
         with reading_for(_owner(shard.cell)):

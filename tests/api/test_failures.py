@@ -82,6 +82,7 @@ def test_a_slow_start_is_no_hang_and_games_are_closed(tmp_path):
         mgce_ray.rollout(awkward_study(tmp_path, scenarios, start_timeout=0.5), tmp_path / "other", workers=1)
 
 
+@pytest.mark.slow
 def test_output_is_bounded_and_an_actor_that_leaks_is_replaced(tmp_path):
     params = {"file": "journal.txt", "leak": 2**21, "noise": 200_000}
     study = awkward_study(

@@ -34,6 +34,7 @@ def test_querying_the_default_model_finds_the_counters(battle_model, tmp_path):
     assert {"explanation.html", "suppression.csv", "contributions.csv"} <= {file.name for file in tmp_path.iterdir()}
 
 
+@pytest.mark.slow
 def test_a_costly_unit_is_not_countered_by_everything():
     """Equal budgets, a giant that costs eight times the others, and a circle of counters among those."""
     rng, names, costs = np.random.default_rng(0), ["a", "b", "c", "giant"], np.array([1, 1, 1, 8])

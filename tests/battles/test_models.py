@@ -87,6 +87,7 @@ def test_a_log_of_equal_armies_still_teaches_that_more_is_better():
     assert mgce_ray.battle.predict(model, a="pike=24", b="pike=12")["outside_data"].item()
 
 
+@pytest.mark.slow
 def test_a_log_sorted_by_winner_gives_the_same_model_and_a_caveat(battle_model, tmp_path):
     log = make_battles().sample(frac=1, random_state=0)
     lost = log["winner"] == "b"

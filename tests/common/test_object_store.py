@@ -78,6 +78,7 @@ def test_a_run_lives_in_a_bucket(uri, tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(kept.reset_index(drop=True), played.reset_index(drop=True))
 
 
+@pytest.mark.slow
 def test_a_live_owner_keeps_a_bucket_and_a_dead_one_does_not(uri, monkeypatch):
     monkeypatch.setattr(claims, "BEAT_SECONDS", 0.3)
     folder = locate(uri("claimed"))

@@ -72,7 +72,8 @@ def test_operators_are_watched_with_their_arguments():
     assert (normal.name, normal.written, normal.is_random) == ("normal", [add.result], True)
 
 
-def test_distributions_go_unvalidated_only_inside_the_context():
+def test_distributions_go_unvalidated_only_inside_the_context(monkeypatch):
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)  # libraries switch it off for good
     with torch_internals.unvalidated_distributions():
         torch.distributions.Normal(0, -1)
     with pytest.raises(ValueError):

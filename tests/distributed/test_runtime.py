@@ -36,12 +36,13 @@ def alive(processes):
     return command_lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("moment", "stop"),
     [
         ("starting", signal.SIGINT),
         ("playing", signal.SIGTERM),
-        pytest.param("fitting", signal.SIGINT, marks=pytest.mark.slow),
+        ("fitting", signal.SIGINT),
     ],
 )
 def test_it_keeps_to_loopback_and_an_interrupt_leaves_nothing(tmp_path, moment, stop):
@@ -50,7 +51,7 @@ def test_it_keeps_to_loopback_and_an_interrupt_leaves_nothing(tmp_path, moment, 
     study = write_study(tmp_path, episodes=episodes, scenarios={"s": {"game": "pursuit"}}, strategies=strategies)
     mark = uuid.uuid4().hex
     command = subprocess.Popen(
-        [*MGCE, "run", study, "--out", tmp_path / "run"],
+        [*MGCE, "run", study, "--out", tmp_path / "run", *(() if moment == "playing" else ("--workers", "2"))],
         env=os.environ | {"MGCE_TEST_MARK": mark},
         stderr=subprocess.PIPE,
         text=True,
