@@ -36,7 +36,7 @@ def records(file):
 @pytest.mark.slow
 @pytest.mark.usefixtures("ray_running")
 def test_one_run_gets_the_configuration_progress_losses_tables_figures_and_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("mgce_ray.api.run.fit_on_ray", fit_here)
+    monkeypatch.setattr("mgce_ray.distributed.train.fit_on_ray", fit_here)
     strategies = {name: name for name in ("naive", "voronoi", "random")}
     study = write_study(
         tmp_path, episodes=17, scenarios={"s": {"game": "pursuit", "variants": 2}}, strategies=strategies

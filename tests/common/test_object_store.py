@@ -62,7 +62,7 @@ def uri(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.usefixtures("ray_running")
 def test_a_run_lives_in_a_bucket(uri, tmp_path, monkeypatch):
-    monkeypatch.setattr("mgce_ray.api.run.fit_on_ray", fit_here)
+    monkeypatch.setattr("mgce_ray.distributed.train.fit_on_ray", fit_here)
     strategies = {name: name for name in ("naive", "voronoi", "random")}
     study = {"scenarios": {"s": {"game": "pursuit", "variants": 3}}, "shifts": {"x": {"horizon": 30}}}
     result = mgce_ray.run(write_study(tmp_path, **study, strategies=strategies), uri("my run"))
@@ -80,7 +80,7 @@ def test_a_run_lives_in_a_bucket(uri, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_live_owner_keeps_a_bucket_and_a_dead_one_does_not(uri, monkeypatch):
-    monkeypatch.setattr(claims, "BEAT_SECONDS", 0.3)
+    monkeypatch.setattr(claims, "BEAT_SECONDS", 0.6)
     folder = locate(uri("claimed"))
     with claims.locked(folder), pytest.raises(UserError, match="another campaign"), claims.locked(folder):
         pass
