@@ -1,4 +1,4 @@
-"""Whole commands beside what a user would do otherwise: the median of three alternating runs, in seconds.
+"""Whole commands beside what a user would do otherwise: the median of `RUNS` alternating runs, by default 3.
 
 Give it a checkout of an earlier release, to time the demo beside that too.
 """

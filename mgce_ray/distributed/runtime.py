@@ -144,6 +144,8 @@ def _stop(daemons: set[psutil.Process]) -> None:
     for daemon in daemons:
         with suppress(psutil.NoSuchProcess):
             processes.update(daemon.children(recursive=True))
+            if any("autoscaler" in word for word in daemon.cmdline()[:3]):  # Ray would wait a second for its monitor
+                daemon.kill()
     try:
         ray.shutdown()
     finally:

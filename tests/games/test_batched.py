@@ -297,3 +297,29 @@ def test_a_run_resumes_and_replays(tmp_path, monkeypatch):
     for name in games:
         again = mgce_ray.replay(tmp_path / "resumed", "dice", name, episode=27)
         assert again["score"].item() == again["stored_score"].item()
+
+
+class Staggered(gymnasium.vector.VectorEnv):
+    """Slot n ends after n + 1 steps. Its reset restarts every slot."""
+
+    single_observation_space = gymnasium.spaces.Box(0, 99, (1,), np.float32)
+    single_action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, num_envs, mode=None):
+        self.num_envs, self.metadata = num_envs, {"autoreset_mode": mode} if mode else {}
+
+    def reset(self, seed=None, options=None):
+        self.t = np.zeros(self.num_envs, np.float32)
+        return self.t[:, None], {}
+
+    def step(self, actions):
+        self.t = self.t + 1
+        is_over = self.t > np.arange(self.num_envs)
+        return self.t[:, None], np.ones(self.num_envs), is_over, is_over & False, {"t": self.t}
+
+
+@pytest.mark.parametrize(("mode", "message"), [("Disabled", "reset_mask"), (None, "autoreset_mode")])
+def test_a_simulator_whose_episodes_could_run_into_each_other_is_refused(mode, message):
+    scenario = {"game": f"{__name__}:Staggered", "params": {"mode": mode}, "score": "last(info.t)"}
+    with pytest.raises(UserError, match=message):
+        play_cell(scenario, "random", range(4))

@@ -1,5 +1,6 @@
 """The dense copy of a network, against the framework that it was read from."""
 
+import random
 import subprocess
 import sys
 
@@ -24,6 +25,7 @@ from mgce_ray.policies.checkpoints.rllib import RllibPolicy
 from mgce_ray.policies.checkpoints.sb3 import Sb3Policy
 from mgce_ray.policies.checkpoints.torch_networks import module_policy
 from mgce_ray.policies.dense.dense_network import DenseNetwork, Step, dense_copy
+from mgce_ray.policies.dense.torch_steps import torch_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SPEC = StrategySpec(policy="net")
@@ -248,3 +250,24 @@ play_cell({{"game": "gymnasium:Pendulum-v1", "horizon": 2}}, {str(tmp_path / "mo
 print("torch._dynamo" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=TESTS, text=True).split() == ["False"]
+
+
+class Explores(nn.Linear):
+    def forward(self, batch):
+        return super().forward(batch) * (1 if random.random() < 0.999 else -1)
+
+
+class Counts(nn.Linear):
+    calls = 0
+
+    def forward(self, batch):
+        self.calls += 1
+        return super().forward(batch) * (1 if self.calls < 100 else -1)
+
+
+@pytest.mark.parametrize("kind", [Explores, Counts])
+def test_a_module_with_state_or_chance_outside_torch_is_not_copied(kind):
+    batch = np.ones((8, 4), np.float32)
+    assert torch_steps(nn.Linear(4, 2), batch)
+    with pytest.raises(ValueError, match="outside torch"):
+        torch_steps(kind(4, 2), batch)

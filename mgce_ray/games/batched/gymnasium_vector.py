@@ -26,7 +26,8 @@ class VectorSimulator(Simulator):
     def __init__(self, env: Any, spec: ScenarioSpec, setup: TrainingSetup) -> None:
         super().__init__(env, spec, setup)
         self.size, self.spaces = env.num_envs, {SOLE_AGENT: (env.single_observation_space, env.single_action_space)}
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        declared_mode = env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(declared_mode) if declared_mode else None
         self._scored_key = spec.info_score.key if spec.info_score else None
         self._scored_key = spec.success.key if spec.score in ("success", "speed") else self._scored_key
         self._games: SlotGames | None = None
@@ -86,7 +87,15 @@ class VectorSimulator(Simulator):
         """Reset the finished slots, which it would refuse to step. Their idle actions need the new masks."""
         frame = copy.deepcopy(frame)  # the reset may write to the same arrays
         observations, info = self.env.reset(options={"reset_mask": frame.is_over.copy()})
-        [before], [after] = frame.masks, self._frame([observations], None, {}, self._mask(info)).masks
+        restarted = self._frame([observations], None, {}, self._mask(info))
+        parts = leaves(self.spaces[SOLE_AGENT][0], frame.observations[0], restarted.observations[0])
+        going = ~frame.is_over
+        if not self._games and not all(np.array_equal(old[going], new[going], True) for _, old, new in parts):
+            raise UserError(
+                "game: its reset() restarts every slot, so episodes would run into each other. Reset only those in "
+                'options["reset_mask"], as Gymnasium asks when autoreset is disabled.'
+            )
+        [before], [after] = frame.masks, restarted.masks
         if after is None:
             return frame
         return frame._replace(masks=[np.where(frame.is_over[:, None], after, True if before is None else before)])
@@ -109,10 +118,10 @@ class VectorSimulator(Simulator):
             return list_report([part.get("final_info", part) for part in info], key)
         report = batch_report(info, key)
         if "final_info" not in info:
-            if self._mode is AutoresetMode.SAME_STEP and key == self._scored_key and report and is_over.any():
+            if self._mode in (AutoresetMode.SAME_STEP, None) and key == self._scored_key and report and is_over.any():
                 raise UserError(
-                    f"game: it resets on an episode's last step and gives no final_info, so {key!r} could be the next "
-                    "episode's. Report final_info, or use next-step autoreset."
+                    f"game: it may reset on an episode's last step, and gives no final_info, so {key!r} could be the "
+                    'next episode\'s. Report final_info; or if it resets later, say so in metadata["autoreset_mode"].'
                 )
             return report
         nothing = Report(np.zeros(self.size), np.zeros(self.size, bool))
@@ -168,6 +177,8 @@ def _add_exactly(add: Callable[..., Any], infos: dict[str, Any], info: dict[str,
     """Gymnasium types a key's array by the first slot's value, so after an integer 0 it would store 0.5 as 0."""
     for key, value in info.items():
         held = infos.get(key)
-        if isinstance(held, np.ndarray) and isinstance(value, int | float | np.number):
-            infos[key] = held.astype(np.promote_types(held.dtype, type(value)), copy=False)
+        if not (isinstance(held, np.ndarray) and isinstance(value, int | float | np.number | np.ndarray)):
+            continue
+        if (kind := np.asarray(value).dtype).kind in "biuf" and held.dtype.kind in "biuf":
+            infos[key] = held.astype(np.promote_types(held.dtype, kind), copy=False)
     return add(infos, info, slot)

@@ -4,7 +4,13 @@ That takes about a millisecond, and works alike for modules, TorchScript and exp
 """
 
 import itertools
-from collections.abc import Callable
+import pickle
+import random
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,11 +52,49 @@ def torch_steps(function: Callable[[Tensor], Tensor], batch: np.ndarray) -> Step
         torch.random.fork_rng(devices=[]),
         torch.jit.optimized_execution(False),  # fused kernels would go unseen
         torch_internals.unvalidated_distributions(),  # their checks branch on values
+        _no_python_state(),
         _NoEscape(reader),
         torch_internals.watch_operators(reader.record),
     ):
         output = function(inputs)
     return reader.values[id(output)].steps if id(output) in reader.values else None
+
+
+@contextmanager
+def _no_python_state() -> Iterator[None]:
+    """Raises `ValueError` if the body draws from Python's or numpy's generators, or changes a module's attributes.
+
+    No operator shows those, yet they can make the next call take another branch.
+    """
+    modules: dict[int, tuple[torch.nn.Module, bytes]] = {}
+
+    def note_module(frame: FrameType, event: str, _: object) -> None:
+        takes_self = event == "call" and frame.f_code.co_varnames[:1] == ("self",)
+        if (
+            takes_self
+            and isinstance(module := frame.f_locals.get("self"), torch.nn.Module)
+            and id(module) not in modules
+        ):
+            modules[id(module)] = module, _plain_attributes(module)
+
+    generators, profiler = _global_generators(), sys.getprofile()
+    sys.setprofile(note_module if profiler is None else profiler)
+    try:
+        yield
+    finally:
+        sys.setprofile(profiler)
+    if generators != _global_generators() or any(state != _plain_attributes(m) for m, state in modules.values()):
+        raise ValueError("it keeps state, or draws random numbers, outside torch")
+
+
+def _global_generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False)))
+
+
+def _plain_attributes(module: torch.nn.Module) -> bytes:
+    kinds = (int, float, str, np.generic, np.ndarray, np.random.Generator, np.random.RandomState, random.Random)
+    plain = {name: value for name, value in vars(module).items() if isinstance(value, kinds)}
+    return pickle.dumps((plain, [len(value) for value in vars(module).values() if isinstance(value, list | deque)]))
 
 
 class _NoEscape(TorchFunctionMode):
