@@ -7,7 +7,8 @@ from mgce_ray.common.log import log
 from mgce_ray.core.study_file import StudySource, study_label
 from mgce_ray.distributed.workers import CampaignWorkers
 from mgce_ray.rollouts.campaign_messages import set_aside_note
-from mgce_ray.workflows.campaign_job import checked_pairings, load_campaign
+from mgce_ray.workflows.campaign_job import load_campaign
+from mgce_ray.workflows.time_estimate import checked_pairings
 
 
 def check(study: StudySource, *, workers: int | None = None, address: str | None = None) -> pd.DataFrame:
@@ -35,7 +36,7 @@ def check(study: StudySource, *, workers: int | None = None, address: str | None
     check_workers(workers)
     campaign = load_campaign(study)
     with CampaignWorkers(campaign, workers, address) as players:
-        pairings = checked_pairings(campaign, players, study_label(study))
+        pairings = checked_pairings(campaign, players, study_label(study), is_timed=True)
     if note := set_aside_note(campaign.set_aside):
         log.warning("%s", note)
     return pairings

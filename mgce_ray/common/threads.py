@@ -3,6 +3,7 @@
 import importlib
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
@@ -13,18 +14,24 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-_is_command_line = False
+_command_start: float | None = None
 
 
 def declare_command_line() -> None:
     """Say that this process runs nothing but the `mgce` command."""
-    global _is_command_line
-    _is_command_line = True
+    global _command_start
+    _command_start = time.monotonic()
+
+
+def command_seconds() -> float:
+    """How long the `mgce` command has been running, its imports included. 0 in any other process."""
+    return time.monotonic() - _command_start if _command_start else 0
 
 
 def may_fork() -> bool:
     """Whether a forked child would be as good as a new process: it inherits no threads' locks, and no user's code."""
-    return _is_command_line and sys.platform == "linux" and threading.active_count() == 1 and "torch" not in sys.modules
+    is_alone = threading.active_count() == 1 and "torch" not in sys.modules
+    return _command_start is not None and sys.platform == "linux" and is_alone
 
 
 def in_thread(call: Callable[[], T]) -> Future[T]:

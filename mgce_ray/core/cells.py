@@ -54,6 +54,11 @@ class Cell:
         """Cells that differ only in their variant."""
         return self.strategy, self.scenario.family, self.scenario.environment
 
+    @property
+    def variant(self) -> tuple[str, str]:
+        """Cells that differ only in their strategy, and so are played on the same copies of a game."""
+        return self.key[1:]
+
     def __reduce__(self) -> tuple[object, ...]:
         return Cell, (self.strategy, self.scenario, self.spec)
 

@@ -4,7 +4,7 @@ import math
 import pickle
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +48,7 @@ class _Member:
     actor: Any
     node: str | None = None  # None while it starts
     store: EpisodeStore | None = None  # the last that it was told of
+    place: Hashable = None  # where its last task leaves it; see `Schedule`
     is_retiring: bool = False  # it has leaked, and leaves once its tasks are done
     tasks: deque[tuple[ray.ObjectRef, list[Any]]] = field(default_factory=deque)
 
@@ -97,15 +98,20 @@ class ActorPool:
         usage.driver_seconds += time.process_time() - cpu
 
     def _hand_out(self, method: str, schedule: Schedule[Any], store: EpisodeStore | None) -> None:
+        places = Counter(member.place for member in self._members if member.node and not member.is_retiring)
         for _ in range(len(self._free)):
             if not schedule:
                 return
             if (member := self._free.popleft()) not in self._members or member.is_retiring:
                 continue
-            if member.tasks and schedule.seconds_left < 2 * self.size:  # near the end, whoever is free first takes it
+            is_near_end = member.tasks and schedule.seconds_left < 2 * self.size  # so whoever is free first takes it
+            places[member.place] -= 1
+            if task := [] if is_near_end else schedule.next_task(self.size, member.place, places):
+                member.place = schedule.place(task[-1])
+            places[member.place] += 1
+            if not task:
                 self._free.append(member)
                 continue
-            task = schedule.next_task(self.size)
             items = pickle.dumps(task)  # Ray's own pickler would double the driver's cost
             is_guarded = self._deaths >= DEATHS_BEFORE_GUARDING
             call = member.actor.work.remote(method, items, None if member.store is store else store, is_guarded)

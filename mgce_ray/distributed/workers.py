@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,7 @@ class CampaignWorkers(ExitStack):
         self._campaign, self._workers, self._address, self._on_start = campaign, workers, address, on_start
         self._pool: ActorPool | None = None
         self._player: Player | None = None
+        self._local_place: Hashable = None
         self._local_seconds = 0.0
         is_small = len(campaign.cells) <= SMALL_JOB_CELLS and campaign.study.resources == Resources()
         self.is_ray_requested = needs_ray(workers, address)
@@ -57,11 +58,19 @@ class CampaignWorkers(ExitStack):
         """How many play a job that is not small."""
         return self._pool.size if self._pool else os.cpu_count() or 1
 
-    def seconds_for(self, work_seconds: float) -> tuple[float, int]:
-        """How long it takes to play what takes one core `work_seconds`, and on how many workers."""
-        if self._is_local and work_seconds <= RAY_START_SECONDS:
+    @property
+    def has_actors(self) -> bool:
+        return self._pool is not None
+
+    def seconds_for(self, work_seconds: float, shards: int, has_actors: bool) -> tuple[float, int]:
+        """How long it takes to play what takes one core `work_seconds`, and on how many workers.
+
+        The work is in so many `shards`, and `has_actors` says whether Ray has started by then.
+        """
+        if not has_actors and not self.is_ray_requested and work_seconds <= RAY_START_SECONDS:
             return work_seconds, 1
-        return work_seconds / max(self.size, 1) + RAY_START_SECONDS * (self._pool is None), self.size
+        count = max(min(self.size, shards), 1)
+        return work_seconds / count + RAY_START_SECONDS * (not has_actors), count
 
     def run(
         self, method: str, schedule: Schedule[Any], store: EpisodeStore | None = None, usage: Usage | None = None
@@ -102,7 +111,8 @@ class CampaignWorkers(ExitStack):
         if self._player is None:
             self._player = Player(study, snapshots, GuardedStage(study, snapshots, quiet=True))
             self._on_start()
-        task, start = schedule.next_task(1), time.monotonic()
+        task, start = schedule.next_task(1, self._local_place), time.monotonic()
+        self._local_place = schedule.place(task[-1])
         result = getattr(self._player, method)(task)
         seconds = time.monotonic() - start
         # Imports and loading would have to be done again on Ray, so they are no reason to go there.

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import psutil
@@ -20,14 +21,8 @@ from mgce_ray.rollouts.shards import FEW_EPISODES, USER_EPISODES, Shard
 from mgce_ray.rollouts.stage import Stage
 
 QUICK_SECONDS = 0.3  # a batch that takes less is worth trying at a larger size
-
-
 NEGLIGIBLE_SECONDS = 1.0  # a cell that takes less, even at a small batch, is not timed at a large one
-
-
 WIDENING_SECONDS = 0.1  # of play at each size
-
-
 WORTHWHILE_COST = 0.85  # a simulator's batch grows, however long it gets, while a step's cost falls to this share
 
 
@@ -52,9 +47,12 @@ def batch_of_copies(stage: Stage, shard: Shard, costs: Costs, played: Played) ->
     arena, episodes, timed_size = stage.arena(shard.cell), stage.study.episodes, len(shard.episodes)
     largest = min(max(episodes // FEWEST_WIDE_SHARDS, USER_EPISODES), arena.largest_batch)
     while True:
-        size = batch = shard.batch or affordable_batch(costs, largest)
+        affordable = partial(
+            affordable_batch, largest=largest, variant_seconds=costs.seconds * episodes * len(stage.study.strategies)
+        )
+        size = batch = shard.batch or affordable(costs)
         if not shard.batch and costs.seconds * timed_size <= QUICK_SECONDS:
-            size = max(batch, min(next_size(timed_size), affordable_batch(costs._replace(seconds=0), largest)))
+            size = max(batch, min(next_size(timed_size), affordable(costs._replace(seconds=0))))
         if arena.live or min(size, episodes) <= timed_size or costs.seconds * episodes < NEGLIGIBLE_SECONDS:
             return batch, costs.seconds, played
         larger = replace(shard, episodes=range(timed_size := min(size, episodes)))

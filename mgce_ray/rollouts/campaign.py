@@ -27,6 +27,7 @@ from mgce_ray.rollouts.failures import Failure
 from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.identity import Identities
 from mgce_ray.rollouts.lineup import sources
+from mgce_ray.rollouts.paces import Pace
 from mgce_ray.rollouts.player import ShardResult
 from mgce_ray.rollouts.replays import replay_command
 from mgce_ray.rollouts.reuse import changed_files, new_generation
@@ -67,8 +68,8 @@ class Campaign:
         check_built_in(study, self.cells)
         self.set_aside: dict[str, tuple[str, ...]] = {}  # by family, its training wrappers
         self.batches: dict[str, int] = {}  # by family, the batch sizes that are settled
+        self.paces: dict[Key, Pace] = {}  # of the pairings that have been dry-run
         self._failed: dict[Key, Failure] = {}
-        self._rates: dict[Key, float] = {}
         self._isolation: dict[tuple[str, str], Repeatability] = {}  # by family and environment, where it is needed
         self.resume({}, self.first_identities)
 
@@ -145,22 +146,22 @@ class Campaign:
             and shard.episodes.start not in self._lost.get(shard.cell.key, ())
         ]
 
+    def unplayed(self) -> list[Shard]:
+        """What is left of all the study's episodes, wanted or not."""
+        return [self._as_known(shard) for cell in self.cells for shard in self._unplayed(cell)]
+
     def check(self, workers: Workers) -> pd.DataFrame:
-        """One row per pairing with episodes left to play, with the seconds of one core that they will take."""
-        missing = [shard for cell in self.cells for shard in self._unplayed(cell)]
-        left: Counter[Key] = Counter()
-        for shard in missing:
-            left[shard.cell.pairing] += len(shard.episodes)
-        variants = Counter(cell.pairing for cell in {shard.cell.key: shard.cell for shard in missing}.values())
-        dry_runs = preflight(self.study, self.cells, [shard.cell for shard in missing], workers, self._settled_batch)
+        """Dry-run each pairing that has episodes left to play, which sets its pace. Returns a row for each."""
+        unplayed = [shard.cell for shard in self.unplayed()]
+        dry_runs = preflight(self.study, self.cells, unplayed, workers, self._settled_batch)
         self._settle_batches([(cell, run) for cell, run in dry_runs if isinstance(run, DryRun)])
         rows = []
         for cell, dry_run in dry_runs:
             if isinstance(dry_run, Failure):
                 self._failed[cell.key] = dry_run
-                rows.append((*cell.pairing, "fails", np.nan, self._explained(cell.key, dry_run)))
+                rows.append((*cell.pairing, "fails", self._explained(cell.key, dry_run)))
                 continue
-            self._rates[cell.pairing], family = dry_run.seconds_per_episode, cell.scenario.family
+            self.paces[cell.pairing], family = dry_run.pace, cell.scenario.family
             self.set_aside[family] = tuple(dict.fromkeys(self.set_aside.get(family, ()) + dry_run.set_aside))
             if self._learn(cell, dry_run.repeatability):
                 log.warning("%s: %s", cell.scenario.place, _ISOLATION[dry_run.repeatability])
@@ -168,17 +169,12 @@ class Campaign:
                 log.warning("%s: %s", cell, _caveat(dry_run))
             fails = dry_run.failure and not self.study.allowed_failures
             note = self._explained(cell.key, dry_run.failure) if dry_run.failure else _caveat(dry_run)
-            building = dry_run.seconds_per_variant * variants[cell.pairing] / len(self.study.strategies)
-            seconds = dry_run.seconds_per_episode * left[cell.pairing] + building
-            rows.append((*cell.pairing, "fails" if fails else "ok", seconds, note))
-        return pd.DataFrame(rows, columns=[*CELL, "status", "seconds", "note"])
+            rows.append((*cell.pairing, "fails" if fails else "ok", note))
+        return pd.DataFrame(rows, columns=[*CELL, "status", "note"])
 
     def play(self, run: Callable[[Schedule[Shard]], None], label: str) -> None:
         """Have `run` play what is `missing`, under a progress bar with this `label`."""
-        shards = [
-            replace(shard, known=known) if (known := self._isolation.get(shard.cell.pairing[1:])) else shard
-            for shard in self.missing()
-        ]
+        shards = list(map(self._as_known, self.missing()))
         with progress_bar(label, sum(len(shard.episodes) for shard in shards)) as advance:
 
             def receive(shard: Shard, result: ShardResult | Failure) -> None:
@@ -191,10 +187,17 @@ class Campaign:
                 else:
                     self._failed.setdefault(shard.cell.key, result)
 
-            def measure(shard: Shard) -> tuple[Key, int]:
-                return shard.cell.pairing, len(shard.episodes)
-
-            run(Schedule(shards, receive, measure, self._rates, lambda s: s.cell.key in self._failed))
+            run(
+                Schedule(
+                    shards,
+                    receive,
+                    lambda shard: (shard.cell.pairing, len(shard.episodes)),
+                    rates={pairing: pace.per_episode for pairing, pace in self.paces.items()},
+                    dropped=lambda shard: shard.cell.key in self._failed,
+                    place=lambda shard: shard.cell.variant,
+                    building_seconds=lambda shard: self.paces.get(shard.cell.pairing, Pace(0)).per_variant,
+                )
+            )
 
     def renew_mixed(self) -> dict[Key, str]:
         """Start new generations of the cells whose episodes cannot stand beside the others, and return why.
@@ -299,6 +302,9 @@ class Campaign:
     def _unplayed(self, cell: Cell) -> list[Shard]:
         return [s for s in self._needed(self._cover(cell, range(self.study.episodes))) if s.name not in self.summaries]
 
+    def _as_known(self, shard: Shard) -> Shard:
+        return replace(shard, known=known) if (known := self._isolation.get(shard.cell.pairing[1:])) else shard
+
     def _stored(self, key: Key) -> list[Summary]:
         return [self.summaries[shard.name] for shard in self._needed(self.wanted[key]) if shard.name in self.summaries]
 
@@ -364,6 +370,4 @@ def _caveat(dry_run: DryRun) -> str:
             "the same seeds gave other results, so strategies do not meet the same starts. "
             "Draw random numbers from the seed that reset() gets."
         )
-    if dry_run.repeatability.needs_isolation:
-        return _ISOLATION[dry_run.repeatability]
-    return "" if dry_run.finished else "no episode ended in the dry run, so the time is a rough guess."
+    return _ISOLATION.get(dry_run.repeatability, "")

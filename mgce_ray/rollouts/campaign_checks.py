@@ -44,14 +44,14 @@ def preflight(
     for cell in unplayed:
         firsts.setdefault(cell.pairing, cell)
     shards = [dry_run_shard(cell, study.episodes, batch_of(cell)) for cell in firsts.values()]
-    results = run_each(workers, "dry_run", shards, lambda shard: shard.cell.pairing[:2])
+    results = run_each(workers, "dry_run", shards, lambda s: s.cell.pairing[:2], lambda s: s.cell.variant)
     refuse_mistakes(results)
     dry_runs = list(zip(firsts.values(), results, strict=True))
     # A key that is summed may be rare, so only the whole campaign can show that it is never reported.
     finished = [
         (cell.scenario, dry_run.reported)
         for cell, dry_run in dry_runs
-        if isinstance(dry_run, DryRun) and dry_run.finished and not cell.scenario.spec.info_score
+        if isinstance(dry_run, DryRun) and not dry_run.pace.is_guess and not cell.scenario.spec.info_score
     ]
     refuse_mistakes(Failure(f"{s.place}: {unreported(s)}", in_study=True) for s in silent_scenarios(finished))
     return dry_runs
@@ -82,7 +82,7 @@ def unreported(scenario: Scenario) -> str:
 def _check_shapes(cells: list[Cell], unplayed: list[Cell], workers: Workers) -> None:
     names = {cell.scenario.name for cell in unplayed}
     firsts = [cell for cell in cells if cell.strategy == cells[0].strategy and cell.scenario.name in names]
-    results = run_each(workers, "inspect", firsts, lambda cell: cell.scenario.family)
+    results = run_each(workers, "inspect", firsts, lambda cell: cell.scenario.family, lambda cell: cell.variant)
     refuse_mistakes(results)
     shapes, scenarios = dict(zip((cell.key[1:] for cell in firsts), results, strict=True)), scenarios_of(firsts)
     for scenario in scenarios:

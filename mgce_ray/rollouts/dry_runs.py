@@ -10,12 +10,11 @@ from mgce_ray.core.cells import Cell, Scenario
 from mgce_ray.games.arena import Arena, Repeatability
 from mgce_ray.games.catalog import BUILT_IN
 from mgce_ray.games.space_batches import shape_of
-from mgce_ray.rollouts.batch_sizes import (
-    Costs,
-)
+from mgce_ray.rollouts.batch_sizes import Costs
 from mgce_ray.rollouts.batch_timing import batch_of_a_simulator, batch_of_copies, cost_of_a_copy, timed_play
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
 from mgce_ray.rollouts.lineup import packages, roles
+from mgce_ray.rollouts.paces import Pace
 from mgce_ray.rollouts.shard_results import Played
 from mgce_ray.rollouts.shards import FEW_EPISODES, Shard
 from mgce_ray.rollouts.stage import Stage
@@ -26,11 +25,9 @@ LONG_EPISODE_SECONDS = 3.0  # how long to wait for an episode of unknown length 
 
 @dataclass(frozen=True)
 class DryRun:
-    seconds_per_episode: float
-    seconds_per_variant: float  # to build the copies of the game that a batch needs
+    pace: Pace
     batch: int  # the most episodes that it can afford to play together
-    finished: bool  # whether any episode ended in the time allowed
-    reported: bool  # whether any of those reported the info key that the score reads
+    reported: bool  # whether any episode that ended reported the info key that the score reads
     repeatable: bool = True  # whether the game and the policies together gave the same episodes twice
     repeatability: Repeatability = Repeatability.SEEDED  # of the game
     set_aside: tuple[str, ...] = ()  # the game's training wrappers
@@ -58,9 +55,7 @@ def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
     stage.play(replace(shard, episodes=shard.episodes[:1]), seconds=0)  # loading and compiling are not timed
     if not packages(shard.cell):  # nothing in it is the user's code, so it is known to repeat
         played, seconds = timed_play(stage, shard, DRY_RUN_SECONDS)
-        return _always_fails(stage, played) or DryRun(
-            seconds, 0, shard.batch, True, True, failure=_first_failure(played)
-        )
+        return _always_fails(stage, played) or DryRun(Pace(seconds), shard.batch, True, failure=_first_failure(played))
     building_seconds, copy_bytes = cost_of_a_copy(arena, stage.playable(shard)[1])
     with naming(shard.cell.scenario.place):
         arena.examine(0)
@@ -73,16 +68,15 @@ def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
         is_built_in = shard.cell.scenario.spec.game in BUILT_IN
         if arena.live and not arena.horizon and not is_built_in:
             timed, seconds = timed_play(stage, replace(shard, episodes=shard.episodes[:1]), LONG_EPISODE_SECONDS)
-        is_finished = not arena.live
+        is_finished = not arena.live or len(second.seeds) > 0
         if not is_built_in and arena.is_one_by_one:
             batch, seconds, timed = batch_of_copies(stage, shard, Costs(seconds, building_seconds, copy_bytes), timed)
         elif not is_built_in:
             batch, seconds = batch_of_a_simulator(stage, shard, seconds)
+    copies = min(batch, stage.study.episodes) if arena.is_one_by_one else 1
     return DryRun(
-        seconds,
-        seconds_per_variant=building_seconds * (min(batch, stage.study.episodes) if arena.is_one_by_one else 1),
+        Pace(seconds, stage.building_seconds + building_seconds * (copies - 1), is_guess=not is_finished),
         batch=batch,
-        finished=is_finished or len(second.seeds) > 0,
         reported=bool(second.outcomes.reported.any() or timed.outcomes.reported.any()),
         repeatable=verdict is not Repeatability.UNSEEDED and (verdict.needs_isolation or _agree(first, second)),
         repeatability=verdict,

@@ -13,6 +13,7 @@ from mgce_ray.rollouts.crash_guard import GuardedStage
 from mgce_ray.rollouts.dry_runs import DryRun, dry_run, inspect
 from mgce_ray.rollouts.episode_store import encode
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
+from mgce_ray.rollouts.paces import Pace, Sample, time_sample
 from mgce_ray.rollouts.replays import drawn_episode
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 from mgce_ray.rollouts.shard_results import Played, Summary
@@ -67,6 +68,9 @@ class Player:
     def dry_run(self, shards: list[Shard]) -> TaskResult[DryRun]:
         everything = range(min(self.study.episodes, max(SIZES)))  # it may go on to larger batches
         return _each(shards, lambda s: self._despite_failures(dry_run, s, replace(s, episodes=everything))[0])
+
+    def time(self, samples: list[Sample]) -> TaskResult[Pace]:
+        return _each(samples, lambda sample: self._stage.attempt(time_sample, sample))
 
     def draw(self, episodes: list[tuple[str, Cell, int]]) -> TaskResult[dict[str, Any]]:
         return _each(episodes, lambda episode: self._stage.attempt(drawn_episode, episode))

@@ -141,7 +141,9 @@ class Reuse:
             shard = Shard(cell, batch, known=Repeatability(provenance.known_before), batch=provenance.block_size)
             episodes, results = rows["episode"].to_numpy(), rows[RESULTS].to_numpy(float)
             checks.append(SpotCheck(shard, episodes, results, sample, is_format_1=not provenance.rules))
-        answers = run_each(workers, "spot_check", checks, lambda check: check.shard.cell.pairing)
+        answers = run_each(
+            workers, "spot_check", checks, lambda c: c.shard.cell.pairing, lambda c: c.shard.cell.variant
+        )
         refuse_mistakes(answers)
         failed = SpotCheckResult(Verdict.CHANGED, "stored episodes now fail")
         return {c.key: failed if isinstance(a, Failure) else a for c, a in zip(cells, answers, strict=True)}

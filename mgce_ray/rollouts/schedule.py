@@ -1,7 +1,9 @@
-"""Which work goes out next: tasks of about a second, and retries of what a dead actor held."""
+"""Which work goes out next, and to whom: tasks of about a second, and retries of what a dead actor held."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Generic, Protocol, TypeVar
 
 from mgce_ray.rollouts.failures import Failure
@@ -11,12 +13,27 @@ TASK_SECONDS = 1.0
 MOST_TASKS = 250  # a second; a larger pool gets longer tasks
 ATTEMPTS = 4
 Item = TypeVar("Item")
+_RETRIES = object()  # the place of items that go out again, where no worker ever is
+
+
+@dataclass(eq=False)
+class _Queue(Generic[Item]):
+    place: Hashable
+    items: deque[Item] = field(default_factory=deque)
+    sizes: Counter[Hashable] = field(default_factory=Counter)  # by kind
 
 
 class Schedule(Generic[Item]):
-    """Hands out `items` and passes each result to `receive`.
+    """Hands out items, and keeps each worker at one place for as long as it has work there.
 
-    `measure` gives an item's kind and size. Time per size is learnt for each kind, starting from `rates`.
+    Args:
+        items: the work.
+        receive: is called with each item and its result.
+        measure: gives an item's kind and size. Time per size is learnt for each kind.
+        rates: those times, as far as they are known.
+        dropped: whether an item is no longer wanted.
+        place: what a worker must have built for an item, such as its variant of a game. It keeps only the last.
+        building_seconds: how long it takes to build an item's place.
     """
 
     def __init__(
@@ -26,13 +43,18 @@ class Schedule(Generic[Item]):
         measure: Callable[[Item], tuple[Hashable, int]],
         rates: dict[Any, float] | None = None,
         dropped: Callable[[Item], bool] = lambda item: False,
+        place: Callable[[Item], Hashable] = lambda item: None,
+        building_seconds: Callable[[Item], float] = lambda item: 0,
     ) -> None:
-        self._queue, self._receive, self._measure, self._dropped = deque(items), receive, measure, dropped
+        self._receive, self._measure, self._dropped = receive, measure, dropped
+        self.place, self._building_seconds = place, building_seconds
+        self._queues: OrderedDict[Hashable, _Queue[Item]] = OrderedDict()  # none is empty
         self._rates = dict(rates or {})
         self._losses: Counter[int] = Counter()
-        self._left = sum(measure(item)[1] for item in self._queue)
-        self._out = 0
+        self._left = self._out = 0
         self._timed = [sum(self._rates.values()), float(len(self._rates))]  # seconds, and the size that took them
+        for item in items:
+            self._add(item, place(item))
 
     @property
     def seconds_left(self) -> float:
@@ -43,22 +65,37 @@ class Schedule(Generic[Item]):
         return bool(self) or self._out > 0
 
     def __bool__(self) -> bool:
-        while self._queue and self._dropped(self._queue[0]):
-            self._take()
-        return bool(self._queue)
+        while self._queues and self._dropped((first := next(iter(self._queues.values()))).items[0]):
+            self._take(first)
+        return bool(self._queues)
 
-    def next_task(self, workers: int) -> list[Item]:
+    def next_task(
+        self, workers: int, at: Hashable = None, others: Mapping[Hashable, int] = MappingProxyType({})
+    ) -> list[Item]:
+        """For one of so many `workers`, which is `at` a place. `others` counts the rest, by their places.
+
+        The task is empty if they will finish sooner than this one could build what it needs to help.
+        """
         task: list[Item] = []
         seconds, size, longest = 0.0, 0, TASK_SECONDS * max(workers / MOST_TASKS, 1)
         share = self._left / max(workers, 1)  # smaller tasks at the end, so that the workers finish together
-        while self and seconds < longest and size < share:
-            suspect = id(self._queue[0]) in self._losses
-            if suspect and task:
+        queue: _Queue[Item] | None = None
+        while seconds < longest and size < share:
+            if not (queue and queue.items):
+                if not (queue := self._unshared(at, others) or (None if task else self._shared(at, others))):
+                    break
+                self._queues.move_to_end(queue.place)  # so that a search for a free place need not pass it
+            if self._dropped(queue.items[0]):
+                self._take(queue)
+                continue
+            if task and id(queue.items[0]) in self._losses:
                 break
-            task.append(self._take())
-            kind, amount = self._measure(task[-1])
+            task.append(item := self._take(queue))
+            kind, amount = self._measure(item)
             size += amount
-            seconds += self._rates[kind] * amount if kind in self._rates and not suspect else longest
+            if (place := self.place(item)) != at:
+                seconds, at = seconds + self._building_seconds(item), place
+            seconds += self._rates[kind] * amount if kind in self._rates and id(item) not in self._losses else longest
         self._out += len(task)
         return task
 
@@ -80,15 +117,47 @@ class Schedule(Generic[Item]):
             if suspect:
                 self._losses[id(item)] += 1
             if self._losses[id(item)] < ATTEMPTS:
-                self._queue.append(item)
-                self._left += self._measure(item)[1]
+                self._add(item, _RETRIES)
             else:
                 cause = f"its process died {ATTEMPTS} times: a crash, a hang in native code or too little memory."
                 self._receive(item, Failure(cause))
 
-    def _take(self) -> Item:
-        self._left -= self._measure(self._queue[0])[1]
-        return self._queue.popleft()
+    def _unshared(self, at: Hashable, others: Mapping[Hashable, int]) -> _Queue[Item] | None:
+        """Work at a place where no other worker is: the one that this worker is `at`, or else the next."""
+        if at in self._queues and not others.get(at):
+            return self._queues[at]
+        return next((q for place, q in self._queues.items() if not (others.get(place) or place is _RETRIES)), None)
+
+    def _shared(self, at: Hashable, others: Mapping[Hashable, int]) -> _Queue[Item] | None:
+        """Work at a place where others are: the one that this worker is `at`, or else where it would save most.
+
+        Failing that, the retries.
+        """
+
+        def saving(queue: _Queue[Item]) -> float:
+            seconds = sum(self._rates.get(kind, TASK_SECONDS) * size for kind, size in queue.sizes.items())
+            return seconds / (others[queue.place] + 1) - self._building_seconds(queue.items[0])
+
+        if at in self._queues:
+            return self._queues[at]
+        worthwhile = (queue for place, queue in self._queues.items() if place is not _RETRIES and saving(queue) >= 0)
+        return max(worthwhile, key=saving, default=self._queues.get(_RETRIES))
+
+    def _add(self, item: Item, place: Hashable) -> None:
+        if place not in self._queues:
+            self._queues[place] = _Queue(place)
+        queue, (kind, size) = self._queues[place], self._measure(item)
+        queue.items.append(item)
+        queue.sizes[kind] += size
+        self._left += size
+
+    def _take(self, queue: _Queue[Item]) -> Item:
+        kind, size = self._measure(item := queue.items.popleft())
+        queue.sizes[kind] -= size
+        self._left -= size
+        if not queue.items:
+            del self._queues[queue.place]
+        return item
 
 
 class Workers(Protocol):
@@ -97,8 +166,21 @@ class Workers(Protocol):
     def run(self, method: str, schedule: Schedule[Any]) -> None: ...
 
 
-def run_each(workers: Workers, method: str, items: list[Item], kind: Callable[[Item], Hashable]) -> list[Any]:
-    """What the `workers`' `method` gives for each of `items`. Items of one `kind` take about equally long."""
+def run_each(
+    workers: Workers,
+    method: str,
+    items: list[Item],
+    kind: Callable[[Item], Hashable],
+    place: Callable[[Item], Hashable] = lambda item: None,
+) -> list[Any]:
+    """What the `workers`' `method` gives for each of `items`.
+
+    Items of one `kind` take about equally long, and `place` is as for a `Schedule`.
+    """
     found: dict[int, Any] = {}
-    workers.run(method, Schedule(items, lambda item, value: found.update({id(item): value}), lambda i: (kind(i), 1)))
+
+    def receive(item: Item, value: Any) -> None:
+        found[id(item)] = value
+
+    workers.run(method, Schedule(items, receive, lambda item: (kind(item), 1), place=place))
     return [found[id(item)] for item in items]

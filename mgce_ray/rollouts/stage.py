@@ -1,6 +1,7 @@
 """Playing shards in this process, with the last game and policies kept for the next."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -56,6 +57,7 @@ class Stage:
         self.study, self._snapshots, self._recorder, self._learner = study, snapshots or {}, recorder, learner
         self._seated: tuple[Cell, Arena] | None = None
         self._lineup: Lineup | None = None
+        self.building_seconds = 0.0  # what the current arena took
         self._skipped: Collection[int] = ()
         self._reported: dict[str, set[Read]] = defaultdict(set)  # by identity
 
@@ -86,12 +88,14 @@ class Stage:
                 self._seated = cell, arena
                 return arena
         self.close()
+        start = time.monotonic()
         with starting(), reading_for(owner := _owner(cell.scenario)):
             if self._recorder:  # native code may open these, unseen
                 for file in named_files(cell.scenario.spec.params.values(), root, any_suffix=True):
                     self._recorder.note_read(str(file), owner)
             arena = arena_for(cell, root, known)
         arena.survives_errors, self._seated = True, (cell, arena)
+        self.building_seconds = time.monotonic() - start
         return arena
 
     def seat(self, cell: Cell, known: Repeatability = Repeatability.SEEDED) -> tuple[Arena, Lineup]:
@@ -102,6 +106,10 @@ class Stage:
             with starting(), reading_for(_owner(cell)):
                 self._lineup = cast(self._with_snapshots(cell), arena, self.study.root, learner)
         return arena, self._lineup
+
+    def unseat(self) -> None:
+        """The next `seat` loads its policies anew."""
+        self._lineup = None
 
     def playable(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         """The numbers and seeds of the episodes of `shard`, apart from those that this attempt skips."""

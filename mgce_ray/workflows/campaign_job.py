@@ -1,7 +1,6 @@
 """A campaign with its run folder and its actors: resuming it, playing it, and writing its results."""
 
 import copy
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -35,6 +34,7 @@ from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.tables.scenario_descriptions import description_table
 from mgce_ray.tables.score_tables import BASE, CELL
 from mgce_ray.tables.table_files import write_table
+from mgce_ray.workflows.time_estimate import checked_pairings
 
 
 def load_campaign(study: StudySource, replayed_from: PathLike | None = None) -> Campaign:
@@ -213,23 +213,3 @@ class CampaignJob(ExitStack):
             inputs=campaign.inputs,
             batches=campaign.batches,
         )
-
-
-def checked_pairings(campaign: Campaign, workers: CampaignWorkers, label: str) -> pd.DataFrame:
-    """Dry-run the `campaign` on the `workers`, and log how long the rest will take. Messages call its study `label`."""
-    start = time.monotonic()
-    with naming(label):
-        pairings = campaign.check(workers)
-    seconds, count = workers.seconds_for(pairings["seconds"].sum())
-    starting = time.monotonic() - start
-    log.info(
-        "Checked %d pairings. Playing all that is left takes about %s on %d worker(s), with %s to start.",
-        *(len(pairings), _duration(seconds + starting), count, _duration(starting)),
-    )
-    return pairings
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

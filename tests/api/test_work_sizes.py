@@ -46,7 +46,7 @@ def test_batches_follow_time_and_memory_are_kept_and_can_be_set(tmp_path):
 
 @given(st.floats(0, 100), st.floats(0, 2**31), st.sampled_from(SIZES))
 def test_a_batch_is_the_largest_that_fits(seconds, size, largest):
-    batch = affordable_batch(Costs(seconds, 0, size), largest)
+    batch = affordable_batch(Costs(seconds, 0, size), largest, 0)
     fits = {n for n in SIZES if n <= largest and n * seconds <= SHARD_SECONDS and n * size <= BATCH_BYTES}
     assert batch == max(fits, default=1)
 
