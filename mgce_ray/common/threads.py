@@ -1,5 +1,6 @@
 """Threads: one for linear algebra, and one apart from the main one."""
 
+import gc
 import importlib
 import sys
 import threading
@@ -12,7 +13,9 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-
+GC_THRESHOLDS = gc.get_threshold()  # Python's own, which suit a process that plays users' games
+# Each full collection walks all that has been imported, and a command's imports set off half a second of them.
+RARE_FULL_COLLECTIONS = 200
 
 _command_start: float | None = None
 
@@ -21,6 +24,7 @@ def declare_command_line() -> None:
     """Say that this process runs nothing but the `mgce` command."""
     global _command_start
     _command_start = time.monotonic()
+    gc.set_threshold(*GC_THRESHOLDS[:2], RARE_FULL_COLLECTIONS)
 
 
 def command_seconds() -> float:

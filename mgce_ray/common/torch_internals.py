@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from mgce_ray.common.log import log
 
 COMPILED_PREFIX = "_orig_mod."  # what torch.compile puts before the names in a module's state dict
+_FUSED_ADAMW = "_fused_adamw_"
 
 
 @cache
@@ -29,6 +31,26 @@ def has_onednn_linear() -> bool:
     except (AttributeError, RuntimeError, TypeError) as error:
         log.debug("oneDNN's linear layer is unavailable, so torch's own is used: %s", error)
         return False
+
+
+def adamw_step(
+    parameters: list[Tensor],
+    gradients: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    steps: list[Tensor],
+    **settings: Any,
+) -> None:
+    """One step of the fused AdamW, in place. The arguments are those of `torch.optim.adamw.adamw`.
+
+    Every public way to it first imports torch's compiler, which takes a second.
+    """
+    settings |= {"amsgrad": False, "maximize": False}
+    if fused := getattr(torch, _FUSED_ADAMW, None):
+        torch._foreach_add_(steps, 1)
+        fused(parameters, gradients, means, squares, [], steps, **settings)
+    else:
+        adamw(parameters, gradients, means, squares, [], steps, fused=True, **settings)
 
 
 def onednn_linear_operator() -> Any:

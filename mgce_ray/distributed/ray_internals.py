@@ -7,8 +7,9 @@ A convenience or an optimisation falls back to the plain call. A guard of privac
 import inspect
 import os
 import pkgutil
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -23,6 +24,9 @@ START_API_SERVER = "ray._private.node:Node.start_api_server"
 IS_TOKEN_AUTH_ENABLED = "ray._private.authentication.authentication_utils:is_token_auth_enabled"
 # Conveniences.
 PRINT_NOTICE = "ray._private.worker:print_to_stdstream"
+START_AUTOSCALER = "ray._private.node:Node.start_monitor"
+START_LOG_MONITOR = "ray._private.node:Node.start_log_monitor"
+START_RAYLET = "ray._private.node:Node.start_raylet"
 GET_CLUSTER_CONFIG = "ray._private.state:state.get_cluster_config"
 STORE_GET = "ray.experimental.internal_kv:_internal_kv_get"
 STORE_PUT = "ray.experimental.internal_kv:_internal_kv_put"
@@ -58,8 +62,31 @@ def loopback_only() -> Iterator[None]:
         _patch(LISTEN_BEYOND_LOOPBACK, False),
         # Without a dashboard, the API server only gathers usage statistics. Even when they are off it asks the cloud
         # metadata addresses where it is, and Ray has no option to leave it out.
-        _patch(START_API_SERVER, lambda *_, **__: None),
+        _patch(START_API_SERVER, _skip),
     ):
+        yield
+
+
+@contextmanager
+def quick_start() -> Iterator[None]:
+    """A Ray that starts inside the block leaves out what one node without a dashboard does not need.
+
+    That is the autoscaler, and the process that sends workers' logs to drivers. Each takes 0.4 s of a core to start.
+    """
+    start_raylet = _find(START_RAYLET)
+
+    def start_raylet_and_wait(node: Any, *arguments: Any, **options: Any) -> None:
+        """Ray itself would look for the new node only once a second."""
+        start_raylet(node, *arguments, **options)
+        deadline = time.monotonic() + 5  # after that, Ray's own wait says what is wrong
+        with suppress(AttributeError, TypeError):
+            while not node.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+    replacements = {START_AUTOSCALER: _skip, START_LOG_MONITOR: _skip, START_RAYLET: start_raylet_and_wait}
+    with ExitStack() as patches:
+        for name in filter(_find, replacements):
+            patches.enter_context(_patch(name, replacements[name]))
         yield
 
 
@@ -121,6 +148,10 @@ class WithoutPlacementGroupCleaner:
     def _create_default_callbacks(self) -> list[Any]:
         callbacks = super()._create_default_callbacks()  # type: ignore[misc]
         return [callback for callback in callbacks if type(callback).__name__ != "PlacementGroupCleanerCallback"]
+
+
+def _skip(*_: object, **__: object) -> None:
+    pass
 
 
 def _find(name: str) -> Any:

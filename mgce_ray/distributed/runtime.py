@@ -102,7 +102,11 @@ def _embedded(workers: int | None, metrics_port: int | None) -> Iterator[None]:
     daemons: set[psutil.Process] = set()
     _ensure_token()
     try:
-        with mock.patch.dict(os.environ, EMBEDDED_ENVIRONMENT), ray_internals.loopback_only():
+        with (
+            mock.patch.dict(os.environ, EMBEDDED_ENVIRONMENT),
+            ray_internals.loopback_only(),
+            ray_internals.quick_start(),
+        ):
             try:
                 ray.init(
                     "local",
@@ -144,8 +148,6 @@ def _stop(daemons: set[psutil.Process]) -> None:
     for daemon in daemons:
         with suppress(psutil.NoSuchProcess):
             processes.update(daemon.children(recursive=True))
-            if any("autoscaler" in word for word in daemon.cmdline()[:3]):  # Ray would wait a second for its monitor
-                daemon.kill()
     try:
         ray.shutdown()
     finally:

@@ -18,6 +18,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from mgce_ray.common.tracking_events import emit
+from mgce_ray.fitting.adamw import AdamW
 
 Weights = dict[str, np.ndarray]
 
@@ -71,7 +72,6 @@ Fitter = Callable[[list[FitJob]], list[Weights]]
 ProgressCallback = Callable[[int, float, Callable[[], bytes]], None]
 
 PROGRESS_REPORTS = 50  # in one fit: enough points for a loss curve
-ADAM_BETAS = (0.9, 0.99)  # the second is below torch's 0.999, since a fit may last only a few hundred steps
 # The one-cycle schedule warms up over this share of the steps, from 1/25 of the peak rate as torch's OneCycleLR does.
 WARM_UP_SHARE, INITIAL_RATE = 0.2, 0.04
 
@@ -111,8 +111,7 @@ def fit_loop(
     learner = copy.deepcopy(job.learner).to(device)
     columns = [column.to(device) for column in job.rows]
     trained = [parameter for parameter in learner.parameters() if parameter.requires_grad]
-    groups = [{"params": group, "rate_factor": factor} for factor, group in learner.rate_factors(trained).items()]
-    optimiser = torch.optim.AdamW(groups, job.peak_learning_rate, ADAM_BETAS, weight_decay=job.weight_decay, fused=True)
+    optimiser = AdamW(learner.rate_factors(trained), job.weight_decay)
     steps_done = _restore(checkpoint, learner, optimiser) if checkpoint else 0
     batches = itertools.islice(_batches(shard.rows, job.batch_size, job.seed), steps_done, job.steps)
     report_every = max(job.steps // PROGRESS_REPORTS, 1)
@@ -125,15 +124,12 @@ def fit_loop(
             rows, weight = (local_rows, 1 / len(batch)) if len(local_rows) else (batch.new_zeros(1), 0.0)
             rows = rows.to(device)
             loss = learner.losses(*(column[rows] for column in columns)).sum() * weight
-            optimiser.zero_grad()
             loss.backward()
             if shard.workers > 1:
                 _sum_gradients(trained)
             if job.max_gradient_norm:
                 nn.utils.clip_grad_norm_(trained, job.max_gradient_norm, foreach=True)
-            for group in optimiser.param_groups:
-                group["lr"] = job.peak_learning_rate * group["rate_factor"] * _one_cycle(step / job.steps)
-            optimiser.step()
+            optimiser.step(job.peak_learning_rate, _one_cycle(step / job.steps))
             steps_left = job.steps - step - 1
             if on_progress and steps_left % report_every == 0:
                 mean_loss = loss.item() * len(batch) / max(len(local_rows), 1)
@@ -148,16 +144,17 @@ def _rows_in_shard(batch: Tensor, shard: RowShard) -> Tensor:
     return batch[batch % shard.workers == shard.rank] // shard.workers
 
 
-def _checkpoint(steps: int, learner: Learner, optimiser: torch.optim.Optimizer) -> bytes:
+def _checkpoint(steps: int, learner: Learner, optimiser: AdamW) -> bytes:
     file = io.BytesIO()
-    torch.save((steps, learner.state_dict(), optimiser.state_dict()), file)
+    torch.save((steps, learner.state_dict(), optimiser.state), file)
     return file.getvalue()
 
 
-def _restore(checkpoint: bytes, learner: Learner, optimiser: torch.optim.Optimizer) -> int:
+def _restore(checkpoint: bytes, learner: Learner, optimiser: AdamW) -> int:
     steps, weights, moments = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
     learner.load_state_dict(weights)
-    optimiser.load_state_dict(moments)
+    for tensor, saved in zip(optimiser.state, moments, strict=True):
+        tensor.copy_(saved)
     return steps
 
 

@@ -93,6 +93,11 @@ class Arena(ABC):
         """Whether the batch's first episodes had the same start and the same actions."""
         return False
 
+    @property
+    def seconds_per_copy(self) -> float:
+        """To build what one more episode in a batch needs, as far as the batches so far have shown."""
+        return 0
+
     @abstractmethod
     def spaces(self, agent: str) -> tuple[Space, tuple[Space, ...]]:
         """The agent's observation space, and the action spaces that it may use."""

@@ -4,6 +4,7 @@ The first episodes of new copies are recorded. An audit repeats such an episode'
 before, and the two must agree at every step.
 """
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from mgce_ray.common.errors import UserError
+from mgce_ray.common.memory import Garbage
 from mgce_ray.common.watchdog import Stalled, starting
 from mgce_ray.games.arena import Repeatability
 from mgce_ray.games.env_runners import Runner
@@ -28,6 +30,7 @@ BUILD_ATTEMPTS = 3
 T = TypeVar("T")
 
 _early_audit_seconds: dict[str, float] = defaultdict(float)  # spent in this process, by game
+_garbage = Garbage()
 
 
 class EnvCopies:
@@ -46,10 +49,17 @@ class EnvCopies:
         self._build_seconds: dict[Runner, float] = {}  # of each copy that is open
         self._recordings: dict[Runner, Recording] = {}
         self._builds = self._audits = 0
+        self._quickest_start = math.inf  # of a new copy; a slower one met an import, a collection or a busy machine
         self._episodes_since_audit = EPISODES_PER_AUDIT
         self._is_slow = self._is_full = self._hangs_on_closing = False
         self.first = self._new()
         self._idle = [self.first]
+
+    @property
+    def seconds_per_copy(self) -> float:
+        """0 if a larger batch would build no more copies than its episodes do anyway."""
+        grows = self._is_reusing and not self._is_slow and self._builds > 1
+        return self._quickest_start if grows and self._quickest_start < math.inf else 0
 
     def lend_spare(self) -> Runner | None:
         """A used copy, if `lend` would give one without running any of the game's code."""
@@ -81,7 +91,8 @@ class EnvCopies:
         with starting():
             runner.begin(seed)
         limit = SLOW_START_SECONDS if self._builds > 1 else SLOW_FIRST_START_SECONDS
-        self._is_slow |= self._build_seconds[runner] + time.monotonic() - start > limit
+        seconds = self._build_seconds[runner] + time.monotonic() - start
+        self._is_slow, self._quickest_start = self._is_slow or seconds > limit, min(self._quickest_start, seconds)
         if len(self._recordings) >= RECORDINGS or not self._needs_audits:
             return None
         return self._recordings.setdefault(runner, Recording(seed, [runner.fingerprint()]))
@@ -97,7 +108,7 @@ class EnvCopies:
         if runner in self._recordings and not self._recordings[runner].is_complete:
             del self._recordings[runner]
         del self._build_seconds[runner]
-        self._is_full = False
+        self._is_full, _garbage.is_expected = False, True
         try:
             with suppress(Exception):  # the results are in, whatever the game makes of its own end
                 if not self._hangs_on_closing:
@@ -153,6 +164,7 @@ class EnvCopies:
         return None
 
     def _new(self) -> Runner:
+        _garbage.make_room()
         start = time.monotonic()
         with starting():
             runner = self._build()

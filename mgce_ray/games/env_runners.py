@@ -1,6 +1,5 @@
 """A user's environment playing one episode at a time, through the Gymnasium or either PettingZoo API."""
 
-import math
 import struct
 import zlib
 from abc import ABC, abstractmethod
@@ -19,6 +18,7 @@ from mgce_ray.games.global_generators import SEED_RANGE
 from mgce_ray.games.info_values import Series, info_value
 
 SOLE_AGENT = "agent"
+NO_LIMIT = 2**30 - 1  # steps; Python compares small integers quickest
 _FLAT_SPACES = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 _PLAIN_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _float_bytes = struct.Struct("d").pack
@@ -86,8 +86,10 @@ class Runner(ABC):
 
     def fingerprint(self) -> int:
         """A checksum of all that a policy or a score can see now."""
-        reported = [series.last for series in self.tally.reports.values()]
-        return checksum([self.waiting, self.masks, self.tally.returns, reported], 0)
+        running, tally = 0, self.tally
+        for by_agent in (self.waiting, self.masks, tally.returns):
+            running = _dict_checksum(by_agent, running) if by_agent else running
+        return checksum([series.last for series in tally.reports.values()], running) if tally.reports else running
 
     def _wait_for(self, agent: Any, observation: Any, info: Any) -> None:
         self.waiting[agent] = observation
@@ -113,10 +115,10 @@ class GymnasiumRunner(Runner):
         super().__init__(env, keys)
         # The convention of Stable-Baselines3's MaskablePPO.
         self._masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-        self._limit = math.inf
+        self._limit = NO_LIMIT
         # These only count steps and check the API. Stepping past them saves a tenth of a small game's time.
         while type(self.stepped) in _PLAIN_WRAPPERS and "step" not in vars(self.stepped):
-            self._limit = min(self._limit, vars(self.stepped).get("_max_episode_steps", math.inf))
+            self._limit = min(self._limit, vars(self.stepped).get("_max_episode_steps", NO_LIMIT))
             self.stepped = self.stepped.env
 
     @property
@@ -133,23 +135,28 @@ class GymnasiumRunner(Runner):
 
     def advance(self) -> None:
         result = self.stepped.step(self.actions[SOLE_AGENT])
-        observation, reward, terminated, truncated, info = result if len(result) == 5 else _five_results(result)
+        try:
+            observation, reward, terminated, truncated, info = result
+        except ValueError:
+            observation, reward, terminated, truncated, info = _five_results(result)
         tally = self.tally
         tally.returns[SOLE_AGENT] += float(reward)
         tally.steps += 1
-        if tally.steps >= self._limit or terminated or truncated:
+        if terminated or truncated or tally.steps >= self._limit:
             self._see(observation, info, over=True)
-        elif info or tally.reports or self.masks or isinstance(observation, dict):
-            self._see(observation, info, over=False)
-        else:  # there is nothing to note, and no mask
+        elif self._is_plain and not info:
             self.waiting[SOLE_AGENT] = observation
+        else:
+            self._see(observation, info, over=False)
 
     def _see(self, observation: Any, info: Any, over: bool) -> None:
-        self.waiting, self.masks = {}, {}
-        if info or self.tally.reports:
+        self.waiting, self.masks, reports = {}, {}, self.tally.reports
+        if info or reports:
             self._note(SOLE_AGENT, info, self.tally.steps)
         if not over:
             self._wait_for(SOLE_AGENT, observation, {"action_mask": self._masks()} if callable(self._masks) else info)
+            # If so, a step without info has nothing to note, and no mask.
+            self._is_plain = not (reports or self.masks or isinstance(observation, dict))
 
 
 class GymnasiumTeamRunner(Runner):
@@ -330,7 +337,11 @@ def checksum(value: Any, running: int) -> int:
             running = checksum(part, running)
         return running
     if isinstance(value, (dict, Mapping)):
-        for key in sorted(value, key=str) if len(value) > 1 else value:
-            running = checksum(value[key], zlib.crc32(str(key).encode(), running))
-        return running
+        return _dict_checksum(value, running)
     return checksum(np.asarray(value), running)
+
+
+def _dict_checksum(values: Mapping[Any, Any], running: int) -> int:
+    for key in sorted(values, key=str) if len(values) > 1 else values:
+        running = checksum(values[key], zlib.crc32(str(key).encode(), running))
+    return running

@@ -73,6 +73,10 @@ class HostedArena(Arena):
     def are_episodes_alike(self) -> bool:
         return len(self._trails) > 1 and len(set(self._trails.values())) == 1
 
+    @property
+    def seconds_per_copy(self) -> float:
+        return self._copies.seconds_per_copy
+
     def spaces(self, agent: str) -> tuple[Space, tuple[Space, ...]]:
         return self._spaces[agent][0], self._spaces[agent][1:]
 

@@ -5,7 +5,7 @@ import pickle
 import random
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,7 +36,7 @@ class Recording:
         """The fingerprints that the same actions give on `runner` from `seed`, until its episode ends or raises."""
         fingerprints = []
         with suppress(Exception), _running(self.seed), seeded(runner.generator, seed):
-            with starting():
+            with nullcontext() if runner.episodes_begun else starting():  # as in play, only a first reset may be slow
                 runner.begin(seed)
             fingerprints.append(runner.fingerprint())
             for actions in self.steps:

@@ -10,10 +10,14 @@ from mgce_ray.common.errors import PlayError
 from mgce_ray.games.arena import Batch
 
 CHOICES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+# Dict and Tuple are abstract collections, which `isinstance` rules out slowly.
+_LEAVES = frozenset({spaces.Box, *CHOICES})
 
 
 def map_leaves(function: Callable[..., Any], space: Space, *batches: Batch) -> Batch:
     """Call `function(leaf space, *leaf arrays)` throughout a Dict or Tuple space, in the space's order."""
+    if type(space) in _LEAVES:
+        return function(space, *batches)
     if isinstance(space, spaces.Dict):
         return {key: map_leaves(function, part, *(b[key] for b in batches)) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
@@ -44,11 +48,16 @@ def choice_sizes(space: Any) -> np.ndarray:
     return np.ravel(space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n)
 
 
+def is_bounded(box: spaces.Box) -> bool:
+    """As its own method, which is slow enough to matter in every step of a small batch."""
+    return np.count_nonzero(box.bounded_below & box.bounded_above) == box.low.size
+
+
 def stack(space: Space, samples: list[Any]) -> Batch:
     """A batch from single observations."""
-    if isinstance(space, spaces.Dict):
+    if type(space) not in _LEAVES and isinstance(space, spaces.Dict):
         return {key: stack(part, [sample[key] for sample in samples]) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
+    if type(space) not in _LEAVES and isinstance(space, spaces.Tuple):
         return tuple(stack(part, [sample[n] for sample in samples]) for n, part in enumerate(space))
     leaf: Any = space
     batch = np.array(samples)

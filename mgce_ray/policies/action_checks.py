@@ -7,7 +7,7 @@ from gymnasium import Space, spaces
 
 from mgce_ray.common.errors import PlayError, UserError
 from mgce_ray.games.arena import Batch, Seat, Turn
-from mgce_ray.games.space_batches import choice_sizes, leaves, map_leaves, shape_of
+from mgce_ray.games.space_batches import choice_sizes, is_bounded, leaves, map_leaves, shape_of
 from mgce_ray.policies.random_and_idle import are_legal
 
 
@@ -35,9 +35,13 @@ def rescaled(leaf: Space, actions: np.ndarray) -> np.ndarray:
     """Continuous actions, from [−1, 1] to the space's bounds."""
     if not isinstance(leaf, spaces.Box):
         return actions
-    if np.count_nonzero(leaf.bounded_below & leaf.bounded_above) < leaf.low.size:  # quicker than `is_bounded`
-        raise PlayError(f"rescale needs bounds, and {leaf} has none.")
+    require_bounds(leaf)
     return leaf.low + (actions + 1) / 2 * (leaf.high - leaf.low)
+
+
+def require_bounds(leaf: spaces.Box) -> None:
+    if not is_bounded(leaf):
+        raise PlayError(f"rescale needs bounds, and {leaf} has none.")
 
 
 def matching_action_space(trained: Space, seat: Seat, rescale: bool) -> Space:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -156,6 +156,7 @@ def _located(spec: StrategySpec, root: str) -> StrategySpec:
     return spec.model_copy(update={"statistics": str(file)}) if file else spec
 
 
+@cache
 def _zoo_file(source: str, game: str) -> Path:
     shipped = {f"zoo:{file.parent.name}": file for file in sorted(ZOO.glob("*/*.safetensors")) if file.stem == game}
     if source not in shipped:

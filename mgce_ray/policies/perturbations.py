@@ -49,7 +49,10 @@ class ObservationNoise(Perturbed):
             if not _takes_noise(leaf):
                 return values
             noise = normals(self.streams, turn.slots, values[0].size).reshape(values.shape)
-            noisy = np.add(values, noise * np.float32(self.amount), out=np.empty_like(values, float))
+            noise *= np.float32(self.amount)
+            if values.dtype == np.float32:
+                return np.add(values, noise, out=np.empty_like(values))
+            noisy = np.add(values, noise, out=np.empty_like(values, float))
             if values.dtype == np.uint8:
                 noisy = np.clip(noisy.round(), leaf.low, leaf.high)  # type: ignore[attr-defined]
             return noisy.astype(values.dtype)

@@ -7,8 +7,8 @@ from gymnasium import Space, spaces
 
 from mgce_ray.common.errors import PlayError
 from mgce_ray.games.arena import Batch, Turn
-from mgce_ray.games.rng import kernel, normals, uniforms
-from mgce_ray.games.space_batches import choice_sizes, map_leaves
+from mgce_ray.games.rng import kernel, normals, uniform, uniforms
+from mgce_ray.games.space_batches import choice_sizes, is_bounded, map_leaves
 from mgce_ray.policies.policy import Policy
 
 LOWEST_LEGAL = -1e30  # a legal option still beats a masked one, at −inf, when its own preference is −inf
@@ -71,13 +71,22 @@ def random_actions(space: Space, streams: np.ndarray, turn: Turn) -> Batch:
             return best_choices(leaf, uniforms(streams, turn.slots, choice_sizes(leaf).sum()), turn.mask)
         low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
         is_integer = leaf.dtype.kind != "f"
-        if leaf.is_bounded():
-            values = low + (high + is_integer - low) * uniforms(streams, turn.slots, len(low))
+        if is_bounded(leaf):
+            values = _uniform_between(streams, turn.slots, low, high + 1 if is_integer else high)
         else:
             values = np.clip(normals(streams, turn.slots, len(low)) + np.clip(0, low, high), low, high)
         return (np.floor(values) if is_integer else values).astype(leaf.dtype).reshape(-1, *leaf.shape)
 
     return map_leaves(draw, space)
+
+
+@kernel
+def _uniform_between(streams: np.ndarray, slots: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    draws = np.empty((len(slots), len(low)))
+    for row, slot in enumerate(slots):
+        for column in range(len(low)):
+            draws[row, column] = low[column] + (high[column] - low[column]) * uniform(streams, slot)
+    return draws
 
 
 def idle_actions(space: Space, rows: int, mask: np.ndarray | None) -> Batch:

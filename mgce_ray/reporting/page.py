@@ -2,11 +2,13 @@
 
 import html
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import jinja2
 import pandas as pd
 import plotly.graph_objects as go
+import plotly.io
 from plotly.offline import get_plotlyjs
 
 from mgce_ray.common.tracking_events import emit
@@ -51,11 +53,21 @@ def render(title: str, sections: list[Section], findings: list[str] | None = Non
 
 
 def _figure_html(figure: go.Figure) -> str:
-    figure.update_layout(template="plotly_white", colorway=COLOURS, font={"family": "system-ui, sans-serif"})
+    figure.update_layout(colorway=COLOURS, font={"family": "system-ui, sans-serif"})
     # The legend goes under the plot, so that on a narrow screen the plot keeps the whole width.
     figure.update_layout(legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"})
     options = {"displayModeBar": False, "responsive": True}  # that bar has a button which uploads to Plotly's cloud
-    return figure.to_html(full_html=False, include_plotlyjs=False, config=options, default_height=figure.layout.height)
+    plain, height = figure.to_dict(), figure.layout.height
+    plain["layout"]["template"] = _theme()
+    return plotly.io.to_html(
+        plain, options, include_plotlyjs=False, full_html=False, default_height=height, validate=False
+    )
+
+
+@cache
+def _theme() -> dict[str, Any]:
+    """Plotly would validate all of it again for each figure, which is most of the time that a page takes."""
+    return plotly.io.templates["plotly_white"].to_plotly_json()
 
 
 def _table_html(table: pd.DataFrame) -> str:

@@ -1,12 +1,15 @@
 """Measuring what a batch of a cell costs, in an actor, in order to choose its size."""
 
+import math
 import time
 from dataclasses import replace
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
-import psutil
 
+from mgce_ray.common.memory import resident_bytes
+from mgce_ray.core.cells import variant_count
 from mgce_ray.games.arena import Arena
 from mgce_ray.rollouts.batch_sizes import (
     BATCH_BYTES,
@@ -21,21 +24,20 @@ from mgce_ray.rollouts.shards import FEW_EPISODES, USER_EPISODES, Shard
 from mgce_ray.rollouts.stage import Stage
 
 QUICK_SECONDS = 0.3  # a batch that takes less is worth trying at a larger size
-NEGLIGIBLE_SECONDS = 1.0  # a cell that takes less, even at a small batch, is not timed at a large one
+NEGLIGIBLE_SECONDS = 1.0  # a pairing that takes less, even at a small batch, is not timed at a large one
 WIDENING_SECONDS = 0.1  # of play at each size
 WORTHWHILE_COST = 0.85  # a simulator's batch grows, however long it gets, while a step's cost falls to this share
 
+_copy_bytes: WeakKeyDictionary[Arena, float] = WeakKeyDictionary()
 
-def cost_of_a_copy(arena: Arena, seeds: np.ndarray) -> tuple[float, float]:
-    """The seconds and bytes to make room for one more episode, in an `arena` that has so far played one alone."""
-    if not len(seeds):
-        return 0, 0
-    memory, start = _resident_bytes(), time.monotonic()
-    arena.reset(seeds)
-    middle, grown = time.monotonic(), _resident_bytes() - memory
-    arena.reset(seeds)  # this one builds nothing
-    building, added = (middle - start) - (time.monotonic() - middle), max(len(seeds) - 1, 1)
-    return max(building, 0) / added, max(grown, 0) / added
+
+def bytes_per_copy(arena: Arena, seeds: np.ndarray) -> float:
+    """To make room for one more episode. Only an `arena`'s first dry run builds copies, so that one's answer stands."""
+    if arena not in _copy_bytes and len(seeds):
+        memory = resident_bytes()
+        arena.reset(seeds)
+        _copy_bytes[arena] = max(resident_bytes() - memory, 0) / max(len(seeds) - 1, 1)
+    return _copy_bytes.get(arena, 0)
 
 
 def batch_of_copies(stage: Stage, shard: Shard, costs: Costs, played: Played) -> tuple[int, float, Played]:
@@ -46,6 +48,7 @@ def batch_of_copies(stage: Stage, shard: Shard, costs: Costs, played: Played) ->
     """
     arena, episodes, timed_size = stage.arena(shard.cell), stage.study.episodes, len(shard.episodes)
     largest = min(max(episodes // FEWEST_WIDE_SHARDS, USER_EPISODES), arena.largest_batch)
+    variants = variant_count(stage.study.scenarios[shard.cell.scenario.family])
     while True:
         affordable = partial(
             affordable_batch, largest=largest, variant_seconds=costs.seconds * episodes * len(stage.study.strategies)
@@ -53,7 +56,7 @@ def batch_of_copies(stage: Stage, shard: Shard, costs: Costs, played: Played) ->
         size = batch = shard.batch or affordable(costs)
         if not shard.batch and costs.seconds * timed_size <= QUICK_SECONDS:
             size = max(batch, min(next_size(timed_size), affordable(costs._replace(seconds=0))))
-        if arena.live or min(size, episodes) <= timed_size or costs.seconds * episodes < NEGLIGIBLE_SECONDS:
+        if arena.live or min(size, episodes) <= timed_size or costs.seconds * episodes * variants < NEGLIGIBLE_SECONDS:
             return batch, costs.seconds, played
         larger = replace(shard, episodes=range(timed_size := min(size, episodes)))
         stage.play(larger, seconds=0)  # building its copies is counted apart
@@ -66,7 +69,7 @@ def batch_of_a_simulator(stage: Stage, shard: Shard, seconds: float) -> tuple[in
 
     Its steps have a large fixed cost, so a small batch may be nearly as slow as a wide one, and says little about it.
     """
-    arena, memory = stage.arena(shard.cell), _resident_bytes()
+    arena, memory = stage.arena(shard.cell), resident_bytes()
 
     def costs(size: int) -> tuple[float, float]:
         """The seconds of one episode's step, and of all that was played of an episode."""
@@ -83,7 +86,7 @@ def batch_of_a_simulator(stage: Stage, shard: Shard, seconds: float) -> tuple[in
     size, is_gaining = len(shard.episodes), True
     step_seconds = costs(size)[0]
     while size < (larger := shard.batch or min(next_size(size), largest)):
-        is_small = size <= FEW_EPISODES or (_resident_bytes() - memory) / size * larger <= BATCH_BYTES
+        is_small = size <= FEW_EPISODES or (resident_bytes() - memory) / size * larger <= BATCH_BYTES
         if not (shard.batch or (is_small and (is_gaining or seconds * larger <= SHARD_SECONDS))):
             break
         wider_step, wider_episode = costs(larger)
@@ -101,14 +104,10 @@ def timed_play(stage: Stage, shard: Shard, seconds: float) -> tuple[Played, floa
     arena, start = stage.arena(shard.cell), time.monotonic()
     played = stage.play(shard, seconds)
     elapsed, count = time.monotonic() - start, len(shard.episodes)
-    if arena.live and arena.horizon:
+    if arena.live and (arena.horizon or len(played.seeds)):
         # Episodes are taken to go on ending at the rate seen so far.
         steps = int(played.outcomes.steps.sum()) + arena.live * max(arena.clock, 1)
         ending_rate = len(played.seeds) / steps
-        steps_left = min(arena.horizon - arena.clock, 1 / ending_rate if ending_rate else arena.horizon)
+        steps_left = min((arena.horizon or math.inf) - arena.clock, 1 / ending_rate if ending_rate else math.inf)
         elapsed *= 1 + arena.live * steps_left / steps
     return played, elapsed / count
-
-
-def _resident_bytes() -> int:
-    return psutil.Process().memory_info().rss

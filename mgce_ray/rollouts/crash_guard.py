@@ -3,6 +3,7 @@
 That process supervises. It imports the libraries once, and forks a child to play for as long as it lives.
 """
 
+import gc
 import os
 import signal
 import subprocess
@@ -91,6 +92,7 @@ def _forked(study: Study, snapshots: Mapping[str, str], pipe: Connection, other_
         return child
     try:
         other_end.close()
+        gc.set_threshold(*threads.GC_THRESHOLDS)
         for stream in (0, 1, 2) if quiet else (0,):
             os.dup2(os.open(os.devnull, os.O_RDWR), stream)
         # It must not hold the run folder's lock, should it outlive a killed command.

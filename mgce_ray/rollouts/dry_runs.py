@@ -11,7 +11,7 @@ from mgce_ray.games.arena import Arena, Repeatability
 from mgce_ray.games.catalog import BUILT_IN
 from mgce_ray.games.space_batches import shape_of
 from mgce_ray.rollouts.batch_sizes import Costs
-from mgce_ray.rollouts.batch_timing import batch_of_a_simulator, batch_of_copies, cost_of_a_copy, timed_play
+from mgce_ray.rollouts.batch_timing import batch_of_a_simulator, batch_of_copies, bytes_per_copy, timed_play
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
 from mgce_ray.rollouts.lineup import packages, roles
 from mgce_ray.rollouts.paces import Pace
@@ -21,6 +21,7 @@ from mgce_ray.rollouts.stage import Stage
 
 DRY_RUN_SECONDS = 0.3
 LONG_EPISODE_SECONDS = 3.0  # how long to wait for an episode of unknown length to end
+MANY_STEPS = 100  # a batch that takes more in a dry run is quick enough for that watching to spoil its timing
 
 
 @dataclass(frozen=True)
@@ -50,32 +51,36 @@ def observation_shapes(scenario: Scenario, arena: Arena) -> dict[str, Any]:
 
 
 def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
-    """Play `shard` twice on the `stage`, each time for a moment, and find out what a batch of its cell costs."""
+    """Play `shard` on the `stage` for a moment, and again to compare. Find out what a batch of its cell costs."""
     arena = stage.arena(shard.cell)
     stage.play(replace(shard, episodes=shard.episodes[:1]), seconds=0)  # loading and compiling are not timed
     if not packages(shard.cell):  # nothing in it is the user's code, so it is known to repeat
         played, seconds = timed_play(stage, shard, DRY_RUN_SECONDS)
         return _always_fails(stage, played) or DryRun(Pace(seconds), shard.batch, True, failure=_first_failure(played))
-    building_seconds, copy_bytes = cost_of_a_copy(arena, stage.playable(shard)[1])
+    copy_bytes = bytes_per_copy(arena, stage.playable(shard)[1])
     with naming(shard.cell.scenario.place):
         arena.examine(0)
-        first = stage.play(shard, DRY_RUN_SECONDS)
+        first, seconds = timed_play(stage, shard, DRY_RUN_SECONDS)
         if failure := _always_fails(stage, first):
             return failure
+        is_slow = arena.live > 0 and not len(first.seeds) and arena.clock < MANY_STEPS
         arena.examine(DRY_RUN_SECONDS)
-        second, seconds = timed_play(stage, shard, DRY_RUN_SECONDS)
+        # Slow steps gave nothing to compare, and hide the cost of watching a game's first ones.
+        second, seconds = (first, seconds) if is_slow else timed_play(stage, shard, DRY_RUN_SECONDS)
         verdict, timed, batch = arena.repeatability, second, shard.batch
         is_built_in = shard.cell.scenario.spec.game in BUILT_IN
         if arena.live and not arena.horizon and not is_built_in:
             timed, seconds = timed_play(stage, replace(shard, episodes=shard.episodes[:1]), LONG_EPISODE_SECONDS)
         is_finished = not arena.live or len(second.seeds) > 0
         if not is_built_in and arena.is_one_by_one:
-            batch, seconds, timed = batch_of_copies(stage, shard, Costs(seconds, building_seconds, copy_bytes), timed)
+            batch, seconds, timed = batch_of_copies(
+                stage, shard, Costs(seconds, arena.seconds_per_copy, copy_bytes), timed
+            )
         elif not is_built_in:
             batch, seconds = batch_of_a_simulator(stage, shard, seconds)
-    copies = min(batch, stage.study.episodes) if arena.is_one_by_one else 1
+    building = stage.building_seconds + arena.seconds_per_copy * (min(batch, stage.study.episodes) - 1)
     return DryRun(
-        Pace(seconds, stage.building_seconds + building_seconds * (copies - 1), is_guess=not is_finished),
+        Pace(seconds, building, is_guess=not is_finished),
         batch=batch,
         reported=bool(second.outcomes.reported.any() or timed.outcomes.reported.any()),
         repeatable=verdict is not Repeatability.UNSEEDED and (verdict.needs_isolation or _agree(first, second)),

@@ -110,11 +110,14 @@ class EpisodeStore:
         One that was never played, or that failed, counts as the row's `score`.
         """
         excess, numbered = np.zeros(len(wanted)), wanted.assign(row=np.arange(len(wanted)))
+        is_near = (pc.field("episode") < max(wanted["stop"], default=0)) & pc.field("environment").isin(
+            list(set(wanted["environment"]))
+        )
         for table in self._tables():  # one at a time, so that memory does not grow with the campaign
-            both = (
-                table.select([*CELL, "episode", "score"]).to_pandas().merge(numbered, on=CELL, suffixes=("_played", ""))
-            )
-            both = both.query("start <= episode < stop")
+            if not (near := table.select([*CELL, "episode", "score"]).filter(is_near)).num_rows:
+                continue
+            both = near.to_pandas().merge(numbered, on=CELL, suffixes=("_played", ""))
+            both = both[(both["start"] <= both["episode"]) & (both["episode"] < both["stop"])]
             excess += np.bincount(both["row"], both["score_played"] - both["score"], len(excess))
         return wanted["score"] + excess / (wanted["stop"] - wanted["start"])
 

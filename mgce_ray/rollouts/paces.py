@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mgce_ray.core.cells import Key
 from mgce_ray.rollouts.batch_timing import timed_play
+from mgce_ray.rollouts.lineup import packages
 from mgce_ray.rollouts.shards import Shard
 from mgce_ray.rollouts.stage import Stage
 
@@ -53,13 +54,28 @@ def samples(shards: list[Shard], episodes: int) -> list[Sample]:
 def time_sample(stage: Stage, sample: Sample) -> Pace:
     """Play a `sample`'s first batches on the `stage`."""
     shard, size = sample.shard, sample.shard.batch
-    stage.seat(shard.cell, shard.known)
+    arena, _ = stage.seat(shard.cell, shard.known)
     stage.unseat()  # only the first loading imports anything
     loading = _seconds_of(lambda: stage.seat(shard.cell, shard.known))
     first_batch = replace(shard, episodes=shard.episodes[:size])
     first_start, second_start = (_seconds_of(lambda: stage.play(first_batch, 0)) for _ in range(2))
     building = stage.building_seconds + max(first_start - second_start, 0)
-    deadline, seconds, begun, ended = time.monotonic() + sample.seconds, 0.0, 0, 0
+    # A batch is sized on the first variant. In a much slower one, only an episode that plays alone may end in time.
+    sizes = (size, 1) if size > 1 and arena.is_one_by_one else (size,)
+    start = time.monotonic()
+    for size in sizes:
+        per_episode, has_ended = _time_batches(stage, shard, size, sample.seconds / len(sizes))
+        if has_ended:
+            break
+    # A user's game is watched closely in its first steps in a process, which may be most of a quick sample.
+    if packages(shard.cell) and time.monotonic() - start < SHORTEST_SAMPLE_SECONDS:
+        per_episode = min(per_episode, _time_batches(stage, shard, size, SHORTEST_SAMPLE_SECONDS)[0])
+    return Pace(per_episode, building, loading, is_guess=not has_ended)
+
+
+def _time_batches(stage: Stage, shard: Shard, size: int, allowed: float) -> tuple[float, bool]:
+    """An episode's seconds in batches of this `size`, and whether any ended in the seconds `allowed`."""
+    deadline, seconds, begun, ended = time.monotonic() + allowed, 0.0, 0, 0
     while episodes := shard.episodes[begun : begun + size]:
         played, each = timed_play(stage, replace(shard, episodes=episodes), deadline - time.monotonic())
         if ended and not len(played.seeds):  # the episodes that ended say more than a guess at these
@@ -67,7 +83,7 @@ def time_sample(stage: Stage, sample: Sample) -> Pace:
         seconds, begun, ended = seconds + each * len(episodes), begun + len(episodes), ended + len(played.seeds)
         if time.monotonic() > deadline or (begun >= ENOUGH_EPISODES and seconds >= ENOUGH_SECONDS):
             break
-    return Pace(seconds / begun, building, loading, is_guess=not ended)
+    return seconds / begun, ended > 0
 
 
 def typical_pace(paces: list[Pace]) -> Pace:

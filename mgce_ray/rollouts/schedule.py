@@ -11,6 +11,7 @@ from mgce_ray.rollouts.player import TaskResult
 
 TASK_SECONDS = 1.0
 MOST_TASKS = 250  # a second; a larger pool gets longer tasks
+LEAST_SAVING = 0.1  # seconds; for less, a worker does not build what another already has
 ATTEMPTS = 4
 Item = TypeVar("Item")
 _RETRIES = object()  # the place of items that go out again, where no worker ever is
@@ -82,7 +83,7 @@ class Schedule(Generic[Item]):
         queue: _Queue[Item] | None = None
         while seconds < longest and size < share:
             if not (queue and queue.items):
-                if not (queue := self._unshared(at, others) or (None if task else self._shared(at, others))):
+                if not (queue := self._own_or_free(at, others) or (None if task else self._to_help_with(others))):
                     break
                 self._queues.move_to_end(queue.place)  # so that a search for a free place need not pass it
             if self._dropped(queue.items[0]):
@@ -122,26 +123,20 @@ class Schedule(Generic[Item]):
                 cause = f"its process died {ATTEMPTS} times: a crash, a hang in native code or too little memory."
                 self._receive(item, Failure(cause))
 
-    def _unshared(self, at: Hashable, others: Mapping[Hashable, int]) -> _Queue[Item] | None:
-        """Work at a place where no other worker is: the one that this worker is `at`, or else the next."""
-        if at in self._queues and not others.get(at):
-            return self._queues[at]
-        return next((q for place, q in self._queues.items() if not (others.get(place) or place is _RETRIES)), None)
+    def _own_or_free(self, at: Hashable, others: Mapping[Hashable, int]) -> _Queue[Item] | None:
+        """The work at the place that a worker is `at`, or else at the next place where no other worker is."""
+        free = (queue for place, queue in self._queues.items() if not (others.get(place) or place is _RETRIES))
+        return self._queues.get(at) or next(free, None)
 
-    def _shared(self, at: Hashable, others: Mapping[Hashable, int]) -> _Queue[Item] | None:
-        """Work at a place where others are: the one that this worker is `at`, or else where it would save most.
-
-        Failing that, the retries.
-        """
+    def _to_help_with(self, others: Mapping[Hashable, int]) -> _Queue[Item] | None:
+        """The work of `others` on which one more worker would save most time. Failing that, the retries."""
 
         def saving(queue: _Queue[Item]) -> float:
             seconds = sum(self._rates.get(kind, TASK_SECONDS) * size for kind, size in queue.sizes.items())
             return seconds / (others[queue.place] + 1) - self._building_seconds(queue.items[0])
 
-        if at in self._queues:
-            return self._queues[at]
-        worthwhile = (queue for place, queue in self._queues.items() if place is not _RETRIES and saving(queue) >= 0)
-        return max(worthwhile, key=saving, default=self._queues.get(_RETRIES))
+        busy = (queue for place, queue in self._queues.items() if place is not _RETRIES)
+        return max((q for q in busy if saving(q) > LEAST_SAVING), key=saving, default=self._queues.get(_RETRIES))
 
     def _add(self, item: Item, place: Hashable) -> None:
         if place not in self._queues:

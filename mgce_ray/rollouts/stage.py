@@ -77,16 +77,8 @@ class Stage:
     def arena(self, cell: Cell, known: Repeatability = Repeatability.SEEDED) -> Arena:
         """The arena for `cell`. `known` is what has been found out about its game elsewhere."""
         cell, root = self._with_snapshots(cell), self.study.root
-        if self._seated and self._seated[0].scenario == cell.scenario:
-            seated, arena = self._seated
-            is_current = not known.needs_isolation or arena.repeatability is known
-            if is_current and seated != cell:
-                self._lineup = None
-                with starting(), reading_for(_owner(cell)):
-                    is_current = arena.suits(setup_of(cell, root))
-            if is_current:
-                self._seated = cell, arena
-                return arena
+        if kept := self._kept_arena(cell, known):
+            return kept
         self.close()
         start = time.monotonic()
         with starting(), reading_for(owner := _owner(cell.scenario)):
@@ -156,6 +148,21 @@ class Stage:
         seated, self._seated, self._lineup = self._seated, None, None
         if seated:
             seated[1].close()
+
+    def _kept_arena(self, cell: Cell, known: Repeatability) -> Arena | None:
+        """The last arena, if it will do for `cell`."""
+        if not self._seated or self._seated[0].scenario != cell.scenario:
+            return None
+        seated, arena = self._seated
+        if known.needs_isolation and arena.repeatability is not known:
+            return None
+        if seated != cell:
+            self._lineup = None
+            with starting(), reading_for(_owner(cell)):
+                if not arena.suits(setup_of(cell, self.study.root)):
+                    return None
+        self._seated = cell, arena
+        return arena
 
     def _with_snapshots(self, cell: Cell) -> Cell:
         if not self._snapshots:

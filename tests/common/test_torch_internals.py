@@ -11,6 +11,7 @@ from torch import nn
 
 import mgce_ray
 from mgce_ray.common import torch_internals
+from mgce_ray.fitting.adamw import BETA1, BETA2, AdamW
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build has no oneDNN")
 
@@ -94,6 +95,22 @@ def test_an_exported_programs_inputs_limit_and_flat_module():
     assert [torch_internals.exported_size_limit(program, size, at_most) for at_most in (50, 500)] == [50, 100]
     [total] = torch_internals.exported_flat_module(program).forward(*torch.tensor([[1.0], [10.0], [100.0]]))
     assert total.tolist() == [121]
+
+
+@pytest.mark.parametrize("has_private_name", [True, False])
+def test_our_adamw_takes_the_steps_of_torchs(has_private_name, monkeypatch):
+    if not has_private_name:
+        monkeypatch.setattr(torch_internals, "_FUSED_ADAMW", "a_name_that_is_gone")
+    assert hasattr(torch, torch_internals._FUSED_ADAMW) == has_private_name
+    ours, theirs, unused = (nn.Parameter(torch.linspace(-1, 2, 7)) for _ in range(3))
+    optimiser = AdamW({0.5: [ours, unused]}, weight_decay=0.1)
+    reference = torch.optim.AdamW([theirs], 0.05, (BETA1, BETA2), weight_decay=0.1, fused=True)
+    for _ in range(5):
+        reference.zero_grad()
+        (ours.sin() + theirs.sin()).sum().backward()
+        optimiser.step(0.2, 0.5)
+        reference.step()
+    assert torch.equal(ours, theirs) and torch.equal(unused, torch.linspace(-1, 2, 7))
 
 
 def test_compiling_prefixes_the_names_of_weights():

@@ -54,6 +54,13 @@ def test_the_embedded_trainer_lacks_only_the_placement_group_cleaner():
 
 
 @pytest.mark.usefixtures("ray_running")
+def test_an_embedded_ray_has_no_monitors_and_its_node_can_be_looked_for():
+    node = ray._private.worker.global_worker.node
+    assert "raylet" in node.all_processes and not {"monitor", "log_monitor"} & node.all_processes.keys()
+    assert len(node.get_gcs_client().get_all_node_info()) == 1
+
+
+@pytest.mark.usefixtures("ray_running")
 def test_the_folders_and_the_store_are_rays_own():
     node = ray._private.worker.global_worker.node
     assert ray_internals.session_folder() == node.get_session_dir_path()

@@ -180,6 +180,13 @@ def test_max_plus_is_exact_on_a_tree(seed):
     assert tuple(max_plus(utilities, payoffs, edges)[0]) == max(itertools.product(range(3), repeat=4), key=value)
 
 
+def test_max_plus_gives_a_row_the_same_actions_in_any_batch():
+    draw, edges = np.random.default_rng(0).standard_normal, np.array([[0, 1], [0, 2], [1, 2]])
+    utilities, payoffs = draw((300, 3, 4)), draw((300, 3, 4, 4))
+    alone = [max_plus(utilities[[row]], payoffs[[row]], edges)[0] for row in range(300)]
+    assert np.array_equal(max_plus(utilities, payoffs, edges), alone)
+
+
 def test_a_prize_on_the_last_step_counts_once(tmp_path):
     assert learnt_score(tmp_path, {"game": "toys:Impatience", "horizon": 3}, "iql", steps=4000) == 0
 

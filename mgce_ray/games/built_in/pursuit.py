@@ -113,8 +113,7 @@ class Pursuit(KernelArena):
         _advance(self.state, self.streams, self.controls, self.rewards, self.solved, self.live, self.rules)
 
     def _sense(self, agent: int, out: np.ndarray, offset: int) -> None:
-        _sense(self.state, agent, out, offset, self.live)
-        cast_rays(self.state, 6 * agent, OBSTACLES, self.rules.obstacle_radius, RAYS, out, offset, self.live)
+        _sense(self.state, agent, self.rules.obstacle_radius, out, offset, self.live)
 
 
 @kernel
@@ -225,7 +224,7 @@ def _wall_push(x: float) -> float:
 
 
 @kernel
-def _sense(state: np.ndarray, pursuer: int, out: np.ndarray, offset: int, live: int) -> None:
+def _sense(state: np.ndarray, pursuer: int, obstacle_radius: float, out: np.ndarray, offset: int, live: int) -> None:
     end, seen = offset + live, state[SEEN]
     for axis in range(3):
         position = state[6 * pursuer + axis]
@@ -245,3 +244,4 @@ def _sense(state: np.ndarray, pursuer: int, out: np.ndarray, offset: int, live: 
         target = out[EVADER_SEEN if row == 6 else SELF_POSITION + row, offset:end]
         for e in range(live):
             target[e] = source[e]
+    cast_rays(state, 6 * pursuer, OBSTACLES, obstacle_radius, RAYS, out, offset, live)

@@ -23,6 +23,7 @@ from mgce_ray.policies.policy import Policy
 from mgce_ray.policies.random_and_idle import first_largest
 
 LINEAR_LAYERS = (0, 2, 4)  # their places in `team_network.mlp`, which has a ReLU between each two
+GRAPH_EPISODES = 500  # whose inputs and payoffs on all edges stay in the cache together
 
 
 class LearntTeam(NamedTuple):
@@ -78,19 +79,24 @@ class LearntPolicy(TeamPolicy):
 
     def choose(self, team_turn: TeamTurn) -> np.ndarray:
         """The best joint actions on the coordination graph. Agents that have none act row by row instead."""
+        observed, legal = team_turn.observed, team_turn.legal
+        parts = (slice(start, start + GRAPH_EPISODES) for start in range(0, len(observed), GRAPH_EPISODES))
+        return np.concatenate([self._coordinate(observed[part], legal[part]) for part in parts])
+
+    def _coordinate(self, observed: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """Episodes are the last axis in memory throughout, as the networks and `max_plus` work quickest."""
         assert self._team.pair is not None
-        (episodes, members, width), actions = team_turn.observed.shape, self.roster.outputs
+        (episodes, members, width), actions = observed.shape, self.roster.outputs
         slots = np.arange(members).repeat(episodes) * self._episodes
-        rows = self._encode(team_turn.observed.swapaxes(0, 1).reshape(-1, width), slots)
-        values = self._team.head(rows).reshape(members, episodes, actions).swapaxes(0, 1)
-        utilities = np.where(team_turn.legal, values, np.float32(ILLEGAL_LOGIT)) / np.float32(len(self.roster.agents))
+        rows = self._encode(observed.T.reshape(width, -1).T, slots)
+        values = self._team.head(rows).T.reshape(actions, members, episodes)
+        utilities = np.where(legal.T.copy(), values, np.float32(ILLEGAL_LOGIT)) / np.float32(len(self.roster.agents))
         inputs = rows.T.reshape(-1, members, episodes)
         # Each edge from its first end, then from its second, as [feature, direction, edge, episode].
-        pairs = np.concatenate([inputs[:, self._edges.T], inputs[:, self._edges.T[::-1]]])
+        pairs = np.concatenate([inputs.take(ends, axis=1) for ends in (self._edges.T, self._edges.T[::-1])])
         both = self._team.pair(pairs.reshape(len(pairs), -1).T).T.reshape(actions, actions, *pairs.shape[1:])
         payoffs = (both[:, :, 0] + both[:, :, 1].swapaxes(0, 1)) / (2 * self._team_edges)
-        by_episode = np.ascontiguousarray(payoffs.transpose(3, 2, 0, 1))
-        return max_plus(np.ascontiguousarray(utilities), by_episode, self._edges)
+        return max_plus(utilities.T, payoffs.transpose(3, 2, 0, 1), self._edges)
 
     def _encode(self, observed: np.ndarray, slots: np.ndarray) -> np.ndarray:
         return _encode(observed.T, slots, self._episodes, self._numbers, self._team.mean, self._team.scale).T
