@@ -20,6 +20,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import psutil
+import safetensors.torch
 import torch
 import vmas
 import yaml
@@ -31,6 +32,10 @@ from torch import nn
 from mgce_ray.core.cells import expand
 from mgce_ray.core.study import Study
 from mgce_ray.games.arena import Turn
+from mgce_ray.policies.catalog import ZOO
+from mgce_ray.policies.learnt.roster import Roster
+from mgce_ray.policies.learnt.team_network import TeamNetwork
+from mgce_ray.policies.learnt.training_record import training_record
 from mgce_ray.rollouts.shards import BUILT_IN_EPISODES, Shard
 from mgce_ray.rollouts.stage import Stage
 
@@ -106,6 +111,25 @@ def vmas_rate(network: nn.Module | None, batch: int, seconds: float = 1) -> floa
         observations = env.reset()
         for _ in range(HORIZON):
             observations = env.step([network(seen).argmax(1) for seen in observations] if network else fixed)[0]
+        return HORIZON * batch
+
+    return rate(episode, seconds)
+
+
+@torch.inference_mode()
+def vmas_dcg_rate(batch: int, seconds: float) -> float:
+    """VMAS with `zoo:dcg` as it was trained: both its networks in torch, and then our own max-plus."""
+    file = ZOO / "dcg" / "spread.safetensors"
+    network = TeamNetwork(Roster(**training_record(file)["roster"]), with_payoffs=True)
+    network.load_state_dict(safetensors.torch.load_file(file))
+    env = vmas.make_env("simple_spread", batch, continuous_actions=False, seed=0, n_agents=3)
+    team, legal = [0, 1, 2], np.ones((batch, 3, 5), bool)
+
+    def episode() -> int:
+        observations = env.reset()
+        for _ in range(HORIZON):
+            actions = network.best_actions(network.encode(torch.stack(observations, 1).numpy(), team), legal, team)
+            observations = env.step(list(torch.from_numpy(actions.T)))[0]
         return HORIZON * batch
 
     return rate(episode, seconds)
@@ -226,6 +250,14 @@ def networks(folder: Path) -> None:
         )
 
 
+def coordination_graph(folder: Path) -> None:
+    play, _ = spread_player("zoo:dcg", folder)
+    batch = max((1024, 2048, 4096, 8192), key=lambda batch: vmas_dcg_rate(batch, 0.01))
+    runs = [(rate(play, 0.3), vmas_dcg_rate(batch, 0.3)) for _ in range(REPEATS)]
+    own, peer, ratio = np.median([(own, peer, own / peer) for own, peer in runs], 0)
+    print(f"{'zoo:dcg':<13}{own:>11,.0f}{peer:>11,.0f}{ratio:>7.1f}")
+
+
 def commands(folder: Path, only: list[str]) -> None:
     spread, user = {"game": "spread"}, {"game": "mpe2.simple_spread_v4:parallel_env"}
     tag = {"game": "tag", "controls": ["adversary_*"], "others": "scripted"}
@@ -264,3 +296,4 @@ if __name__ == "__main__":
             commands(Path(scratch), [name for name in sys.argv[1:] if name != "commands"])
         else:
             networks(Path(scratch))
+            coordination_graph(Path(scratch))
