@@ -9,7 +9,7 @@ from typing import Protocol, overload
 
 import pandas as pd
 
-from mgce_ray.battles.battle_arrays import Army
+from mgce_ray.battles.army_text import Army
 from mgce_ray.fitting.model import Model
 from mgce_ray.fitting.remote_model import RemoteModel
 from mgce_ray.tables.table_files import TableSource

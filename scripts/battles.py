@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import mgce_ray
-from mgce_ray.battles.battle_arrays import army_texts
+from mgce_ray.battles.army_text import army_texts
 from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.models.folds import assign_folds
 from mgce_ray.battles.models.metrics import evaluate

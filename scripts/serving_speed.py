@@ -22,7 +22,7 @@ import psutil
 import urllib3
 
 import mgce_ray
-from mgce_ray.battles.battle_arrays import army_counts, army_texts
+from mgce_ray.battles.army_text import army_counts, army_texts
 
 SECONDS = 6  # of each measurement
 SOAK_SECONDS, SWAP_SECONDS = 600, 10  # the soak's length, and the time between new models in it

@@ -1,36 +1,33 @@
-"""Battles as arrays, and their conversion from and to armies written as `unit=count`.
+"""Battles as arrays.
 
 A squad is all of an army's units of one type. An army is a short padded list of squads, not a vector over all types.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from mgce_ray.common.argument_names import argument
-from mgce_ray.common.errors import UserError, suggest
 
 SIDES = ("army_a", "army_b")
 ANY_TERRAIN = -1  # in place of a terrain's index: the mean over all terrains
+SEAT_A, SEAT_B, ANY_SEAT = 1, -1, 0  # which of the log's sides the first army is on
 MAX_COUNT = 10**9  # units in a squad
 MAX_SQUADS = 64  # in an army; the networks hold a [squad, squad] tensor for each battle
-_SQUAD_REGEX = r"^(?P<unit>[^=]+)=(?P<count>\d{1,10})(?:\.00?)?$"
-
-Army = str | Mapping[str, int]
-Match = tuple[Army, Army, str | None]  # the two sides, and the terrain
+ARRAYS = ("units", "counts", "terrain", "outcome", "seat", "context")
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The unit and terrain names that a model knows. A log without terrains has the one terrain ""."""
+    """The names that a model knows. A log without terrains has the one terrain "".
+
+    `context` gives each context column's categories, or "number" or "date".
+    """
 
     units: Sequence[str]
     terrains: Sequence[str]
+    context: Mapping[str, Sequence[str] | str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,21 +39,38 @@ class Battles:
     counts: np.ndarray
     terrain: np.ndarray  # an index into the vocabulary, or ANY_TERRAIN
     outcome: np.ndarray  # 1 if side A won, 0 if B did, 0.5 for a draw, NaN if not known
+    seat: np.ndarray  # ANY_SEAT in a log that does not tell the seats; in a question, for the mean over both
+    # [battle, column]: a number, days since 1970, or a category's index, past the last for a new one. NaN if not known.
+    context: np.ndarray
+
+    @classmethod
+    def of(
+        cls, vocabulary: Vocabulary, units: np.ndarray, counts: np.ndarray, terrain: np.ndarray, seat: int = SEAT_A
+    ) -> "Battles":
+        """Battles whose outcome and context are not known."""
+        unknown = np.full((len(units), 1 + len(vocabulary.context)), np.nan)
+        return cls(
+            vocabulary, units, counts, terrain, unknown[:, 0], np.full(len(units), seat, np.int8), unknown[:, 1:]
+        )
 
     def __len__(self) -> int:
         return len(self.units)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Battles":
-        return Battles(self.vocabulary, self.units[rows], self.counts[rows], self.terrain[rows], self.outcome[rows])
+        return Battles(self.vocabulary, *(array[rows] for array in self.arrays().values()))
+
+    def arrays(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ARRAYS}
 
     def swapped(self, where: np.ndarray) -> "Battles":
-        """The same battles, with the sides exchanged in those marked."""
+        """The same battles, with the other army first in those marked. Each army keeps its seat."""
         flip = where[:, None, None]
         return replace(
             self,
             units=np.where(flip, self.units[:, ::-1], self.units),
             counts=np.where(flip, self.counts[:, ::-1], self.counts),
             outcome=np.where(where, 1 - self.outcome, self.outcome),
+            seat=np.where(where, -self.seat, self.seat),
         )
 
     def contested(self) -> np.ndarray:
@@ -67,144 +81,3 @@ class Battles:
         """[battle, side]: a hash of each army."""
         squads = self.units.astype(np.uint64) << np.uint64(32) | self.counts.astype(np.float32).view(np.uint32)
         return (pd.util.hash_array(squads.ravel()).reshape(squads.shape) * (self.counts > 0)).sum(axis=2)
-
-
-# Raises the error for a bad battle, given its position, the column and the problem.
-Reject = Callable[[int, str, str], NoReturn]
-
-
-def army_text(army: Army) -> str:
-    return army if isinstance(army, str) else " ".join(f"{unit}={count}" for unit, count in army.items())
-
-
-def listed_armies(armies: Army | Sequence[Army]) -> list[Army]:
-    if isinstance(armies, pd.DataFrame):
-        raise UserError(
-            f"{argument('enemy')}: give an army or a list of them, such as a table's column, and not the whole table."
-        )
-    return [armies] if isinstance(armies, str | Mapping) else list(armies)
-
-
-def army_counts(army: Army, place: str) -> dict[str, int]:
-    """Counts by unit name. `place` is what messages call the army."""
-
-    def reject(position: int, column: str, problem: str) -> NoReturn:
-        raise UserError(f"{place}: {army!r:.80} {problem}")
-
-    return dict(army) if isinstance(army, Mapping) else parse_armies(pd.Series([army]), place, reject)[0]
-
-
-def parse_armies(texts: pd.Series, column: str, reject: Reject) -> list[dict[str, int]]:
-    """Each army's counts by unit name."""
-    armies: list[dict[str, int]] = [{} for _ in range(len(texts))]
-    squads = _parse_squads(texts, column, reject)
-    for battle, unit, count in zip(*(squads[key].tolist() for key in ("battle", "unit", "count")), strict=True):
-        armies[battle][unit] = armies[battle].get(unit, 0) + count
-    return armies
-
-
-def army_texts(units: np.ndarray, counts: np.ndarray, vocabulary: Vocabulary) -> list[str]:
-    """Each army as text, from [army, squad] arrays."""
-    return [
-        " ".join(sorted(f"{vocabulary.units[unit]}={count:.0f}" for unit, count in zip(*army, strict=True) if count))
-        for army in zip(units.tolist(), counts.tolist(), strict=True)
-    ]
-
-
-def parse_battles(cells: pd.DataFrame, reject: Reject, vocabulary: Vocabulary | None = None) -> Battles:
-    """Parse the armies and terrains of a text table. Without a vocabulary, they define one.
-
-    With one, a battle that names no terrain gets `ANY_TERRAIN`.
-    """
-    squads = pd.concat(
-        [_parse_squads(cells[side], side, reject).assign(side=n) for n, side in enumerate(SIDES)], ignore_index=True
-    )
-    terrain = cells.get("terrain", pd.Series("", index=cells.index))
-    vocabulary = vocabulary or Vocabulary(sorted(squads["unit"].unique()), sorted(terrain.unique()))
-    squads["id"] = pd.Index(vocabulary.units, dtype="str").get_indexer(squads["unit"])
-    if len(unknown := squads[squads["id"] < 0]):
-        squad = unknown.iloc[0]
-        remedy = suggest(squad["unit"], vocabulary.units)
-        reject(squad["battle"], SIDES[squad["side"]], f"has the unknown unit {squad['unit']!r}. {remedy}")
-    terrain_id = pd.Index(vocabulary.terrains).get_indexer(terrain)
-    if len(unknown_rows := np.flatnonzero((terrain_id < 0) & (terrain != ""))):
-        remedy = suggest(terrain.iloc[unknown_rows[0]], filter(None, vocabulary.terrains))
-        reject(unknown_rows[0], "terrain", f"is not a terrain that the model knows. {remedy}")
-    army = (squads["battle"] * 2 + squads["side"]).to_numpy()
-    units, counts = _pad_squads(army, squads["id"].to_numpy(), squads["count"].to_numpy(), len(cells), reject)
-    return Battles(vocabulary, units, counts, terrain_id, np.full(len(cells), np.nan))
-
-
-def parse_matches(matches: Sequence[Match], vocabulary: Vocabulary, place: str | None = None) -> Battles:
-    """Battles from pairs of armies. Messages name the argument `a`, `b` or `terrain`, or else `place`.
-
-    In `place`, `{n}` stands for the match's position and `{field}` for that argument's name.
-    """
-
-    def reject(position: int, column: str, problem: str) -> NoReturn:
-        field = column.removeprefix("army_")
-        where = argument(field) if place is None else place.format(n=position, field=field)
-        raise UserError(f"{where}: {match_table([matches[position]])[column].item()!r:.80} {problem}")
-
-    battles = _parse_valid_mappings(matches, vocabulary, reject)
-    return parse_battles(match_table(matches), reject, vocabulary) if battles is None else battles
-
-
-def _parse_valid_mappings(matches: Sequence[Match], vocabulary: Vocabulary, reject: Reject) -> Battles | None:
-    """A fast path that skips text, which costs milliseconds. None unless all armies map known names to valid counts."""
-    unit_ids = {name: n for n, name in enumerate(vocabulary.units)}
-    terrain_ids = {"": ANY_TERRAIN} | {name: n for n, name in enumerate(vocabulary.terrains)}
-    armies: list[Any] = [army for match in matches for army in match[:2]]
-    try:
-        count = [n for army in armies for n in army.values()]
-        unit = np.array([unit_ids[name] for army in armies for name in army], np.int64)
-        terrain = np.array([terrain_ids[match[2] or ""] for match in matches], np.int64)
-    except (AttributeError, KeyError):  # an army as text, or an unknown name
-        return None
-    if not all(type(n) is int and 0 <= n <= MAX_COUNT for n in count):
-        return None
-    army_of_squad = np.arange(len(armies)).repeat([len(army) for army in armies])
-    units, counts = _pad_squads(army_of_squad, unit, np.array(count), len(matches), reject)
-    return Battles(vocabulary, units, counts, terrain, np.full(len(matches), np.nan))
-
-
-def match_table(matches: Sequence[Match]) -> pd.DataFrame:
-    rows = [(army_text(a), army_text(b), terrain or "") for a, b, terrain in matches]
-    return pd.DataFrame(rows, columns=[*SIDES, "terrain"], dtype="str")
-
-
-def _parse_squads(armies: pd.Series, column: str, reject: Reject) -> pd.DataFrame:
-    """One row per `unit=count`, with the columns battle, unit and count."""
-    text = pa.array(armies.tolist(), pa.large_string())
-    text = pc.replace_substring_regex(text, r"\s+=\s*|=\s+", "=")
-    text = pc.replace_substring_regex(text, r"[,;](\s|$|[^\d])", r" \1")  # a separator, unless inside a number
-    lists = pc.utf8_split_whitespace(text)
-    words, battle = lists.flatten(), pc.list_parent_indices(lists)
-    filled = pc.not_equal(words, "")
-    words, battle = words.filter(filled), battle.filter(filled).to_numpy()
-    parts = pc.extract_regex(words, _SQUAD_REGEX)
-    if len(malformed := np.flatnonzero(parts.is_null())):
-        bad = malformed[0]
-        problem = f"has {words[bad].as_py()!r:.40}. Write each squad as unit=count, with a whole count from 0."
-        reject(battle[bad], column, problem)
-    count = parts.field("count").cast(pa.int64()).to_numpy()
-    if len(too_many := np.flatnonzero(count > MAX_COUNT)):
-        reject(battle[too_many[0]], column, f"has a count over the limit of {MAX_COUNT:,}.")
-    return pd.DataFrame({"battle": battle, "unit": parts.field("unit").to_pandas(), "count": count})
-
-
-def _pad_squads(
-    army: np.ndarray, unit: np.ndarray, count: np.ndarray, battles: int, reject: Reject
-) -> tuple[np.ndarray, np.ndarray]:
-    """[battle, side, squad] units and counts, from one entry per squad. Battle n has the armies 2n and 2n + 1."""
-    n_units, present = unit.max(initial=0) + 1, count > 0
-    keys, repeats = np.unique((army.astype(np.int64) * n_units + unit)[present], return_inverse=True)
-    army, unit = np.divmod(keys, n_units)
-    slot = np.arange(len(army)) - np.searchsorted(army, army)
-    if len(too_wide := army[slot >= MAX_SQUADS]):
-        battle, side = divmod(too_wide[0], 2)
-        reject(battle, SIDES[side], f"has more than the limit of {MAX_SQUADS} unit types.")
-    shape = (battles * 2, slot.max(initial=0) + 1)
-    units, counts = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
-    units[army, slot], counts[army, slot] = unit, np.bincount(repeats, count[present])
-    return units.reshape(battles, 2, shape[1]), counts.reshape(battles, 2, shape[1])

@@ -4,7 +4,7 @@ import numpy as np
 
 from mgce_ray.battles import http_schemas as schemas
 from mgce_ray.battles.analysis.predictions import outcomes
-from mgce_ray.battles.battle_arrays import parse_matches
+from mgce_ray.battles.army_text import parse_matches
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.fitting.http_routes import AnswerFields, HttpApi, Route
 

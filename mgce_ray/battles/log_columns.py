@@ -11,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mgce_ray.battles.battle_arrays import SIDES, army_text
+from mgce_ray.battles.army_text import army_text
+from mgce_ray.battles.battle_arrays import SIDES
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.common.log import log

@@ -7,7 +7,8 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from mgce_ray.battles.battle_arrays import SIDES, Battles, Match, Vocabulary, parse_armies, parse_battles
+from mgce_ray.battles.army_text import Match, parse_armies, parse_battles
+from mgce_ray.battles.battle_arrays import SIDES, Battles, Vocabulary
 from mgce_ray.battles.log_columns import LogFormat, LogTable, open_log, read_outcomes
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError

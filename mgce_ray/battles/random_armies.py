@@ -35,7 +35,7 @@ def random_battles(spec: BattlesSpec, vocabulary: Vocabulary, costs: np.ndarray,
     units, counts = (np.stack(parts, 1) for parts in zip(*sides, strict=True))
     terrains = np.array([vocabulary.terrains.index(terrain) for terrain in spec.terrains])
     terrain = terrains[(terrain_draw * len(terrains)).astype(int)]
-    return Battles(vocabulary, units, counts, terrain, np.full(len(seeds), np.nan))
+    return Battles.of(vocabulary, units, counts, terrain)
 
 
 def _random_armies(

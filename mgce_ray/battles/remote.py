@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mgce_ray.battles.battle_arrays import Army, Match, army_counts, listed_armies, match_table
+from mgce_ray.battles.army_text import Army, Match, army_counts, listed_armies, match_table
 from mgce_ray.battles.logs import read_matches
 from mgce_ray.common.errors import UserError, split_names
 from mgce_ray.fitting.remote_model import RemoteModel

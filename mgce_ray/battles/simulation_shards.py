@@ -9,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from mgce_ray.battles import simulator
-from mgce_ray.battles.battle_arrays import SIDES, Battles, Vocabulary, army_texts
+from mgce_ray.battles.army_text import army_texts
+from mgce_ray.battles.battle_arrays import SIDES, Battles, Vocabulary
 from mgce_ray.battles.random_armies import check_budget, random_battles
 from mgce_ray.battles.units import read_simulator_units
 from mgce_ray.common.errors import naming

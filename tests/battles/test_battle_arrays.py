@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgce_ray import UserError
-from mgce_ray.battles.battle_arrays import army_text
+from mgce_ray.battles.army_text import army_text
 from mgce_ray.battles.logs import read_log
 
 

@@ -11,15 +11,8 @@ from mgce_ray.api.shared_options import in_range
 from mgce_ray.battles.analysis.army_vectors import army_vectors
 from mgce_ray.battles.analysis.counters import CounterProblem, best_armies
 from mgce_ray.battles.analysis.unit_costs import unit_costs
-from mgce_ray.battles.battle_arrays import (
-    MAX_COUNT,
-    MAX_SQUADS,
-    Army,
-    Battles,
-    listed_armies,
-    parse_battles,
-    parse_matches,
-)
+from mgce_ray.battles.army_text import Army, listed_armies, parse_battles, parse_matches
+from mgce_ray.battles.battle_arrays import MAX_COUNT, MAX_SQUADS, Battles
 from mgce_ray.battles.load import load_battle_model
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.battles.units import read_units

@@ -7,7 +7,8 @@ import numpy as np
 from mgce_ray.api.battle.inputs import unit_mask
 from mgce_ray.api.shared_options import in_range
 from mgce_ray.battles.analysis.explanations import Explanation, explain_model
-from mgce_ray.battles.battle_arrays import MAX_COUNT, Army, parse_matches
+from mgce_ray.battles.army_text import Army, parse_matches
+from mgce_ray.battles.battle_arrays import MAX_COUNT
 from mgce_ray.battles.load import load_battle_model
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError

@@ -5,7 +5,7 @@ import pandas as pd
 
 from mgce_ray.api.shared_options import in_range
 from mgce_ray.battles.analysis.predictions import queried_battles
-from mgce_ray.battles.battle_arrays import Army
+from mgce_ray.battles.army_text import Army
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.hashing import derive_seed
 from mgce_ray.core.study_file import StudySource

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from mgce_ray.battles.battle_arrays import Battles, parse_matches
+from mgce_ray.battles.army_text import parse_matches
+from mgce_ray.battles.battle_arrays import Battles
 from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.models.battle_model import BattleModel, check_log

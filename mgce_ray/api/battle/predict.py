@@ -3,7 +3,7 @@
 import pandas as pd
 
 from mgce_ray.battles.analysis.predictions import outcomes, queried_battles
-from mgce_ray.battles.battle_arrays import Army
+from mgce_ray.battles.army_text import Army
 from mgce_ray.battles.load import load_battle_model
 from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.common.storage import PathLike, output_file

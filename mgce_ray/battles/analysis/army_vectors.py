@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mgce_ray.battles.battle_arrays import Battles
+from mgce_ray.battles.battle_arrays import ANY_SEAT, Battles
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.battles.models.data_coverage import count_matrix
 
@@ -22,7 +22,9 @@ def to_squads(armies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return units * (counts > 0), counts.astype(np.float32)
 
 
-def pair_armies(model: BattleModel, a: np.ndarray, b: np.ndarray, terrain: np.ndarray | int) -> Battles:
+def pair_armies(
+    model: BattleModel, a: np.ndarray, b: np.ndarray, terrain: np.ndarray | int, seat: int = ANY_SEAT
+) -> Battles:
     """The battles of `a` against `b` on `terrain`, with the three broadcast together and flattened."""
     (units_a, counts_a), (units_b, counts_b) = to_squads(a), to_squads(b)
     shape = np.broadcast_shapes(a.shape[:-1], b.shape[:-1], np.shape(terrain))
@@ -32,13 +34,7 @@ def pair_armies(model: BattleModel, a: np.ndarray, b: np.ndarray, terrain: np.nd
         units[..., side, : side_units.shape[-1]] = side_units
         counts[..., side, : side_units.shape[-1]] = side_counts
     terrains = np.broadcast_to(terrain, shape).flatten()
-    return Battles(
-        model.vocabulary,
-        units.reshape(-1, 2, width),
-        counts.reshape(-1, 2, width),
-        terrains,
-        np.full(len(terrains), np.nan),
-    )
+    return Battles.of(model.vocabulary, units.reshape(-1, 2, width), counts.reshape(-1, 2, width), terrains, seat)
 
 
 def squad_size_grid(model: BattleModel, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

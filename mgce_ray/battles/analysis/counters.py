@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.battles.analysis.army_vectors import army_vectors, pair_armies, to_squads
-from mgce_ray.battles.battle_arrays import Battles, army_texts
+from mgce_ray.battles.army_text import army_texts
+from mgce_ray.battles.battle_arrays import Battles
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError

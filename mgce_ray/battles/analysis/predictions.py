@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from mgce_ray.battles.battle_arrays import Army, Battles, Vocabulary, match_table, parse_matches
+from mgce_ray.battles.army_text import Army, match_table, parse_matches
+from mgce_ray.battles.battle_arrays import Battles, Vocabulary
 from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.battles.logs import read_queries
 from mgce_ray.battles.models.battle_model import BattleModel

@@ -10,7 +10,8 @@ import pandas as pd
 from scipy.special import expit
 
 import mgce_ray
-from mgce_ray.battles.battle_arrays import Army, Battles, Vocabulary
+from mgce_ray.battles.army_text import Army
+from mgce_ray.battles.battle_arrays import Battles, Vocabulary
 from mgce_ray.battles.models.batched_networks import BatchedNetworks
 from mgce_ray.battles.models.catalog import DEFAULT, PREDICTORS, plan_members
 from mgce_ray.battles.models.context_network import ContextNetwork
@@ -291,7 +292,9 @@ class BattleModel(Model):
             name=stored.model,
             config=config,
             members=members,
-            examples=Battles(vocabulary, **group("examples")),
+            examples=replace(
+                Battles.of(vocabulary, *(group("examples")[k] for k in _BATTLE_ARRAYS[:3])), **group("examples")
+            ),
             data_hash=details["data_hash"],
             battles=details["battles"],
             validation=details["validation"],
