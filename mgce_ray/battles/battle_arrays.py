@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 SIDES = ("army_a", "army_b")
 ANY_TERRAIN = -1  # in place of a terrain's index: the mean over all terrains
@@ -45,7 +44,7 @@ class Battles:
 
     @classmethod
     def of(
-        cls, vocabulary: Vocabulary, units: np.ndarray, counts: np.ndarray, terrain: np.ndarray, seat: int = SEAT_A
+        cls, vocabulary: Vocabulary, units: np.ndarray, counts: np.ndarray, terrain: np.ndarray, seat: np.ndarray | int = SEAT_A
     ) -> "Battles":
         """Battles whose outcome and context are not known."""
         unknown = np.full((len(units), 1 + len(vocabulary.context)), np.nan)
@@ -80,4 +79,11 @@ class Battles:
     def army_keys(self) -> np.ndarray:
         """[battle, side]: a hash of each army."""
         squads = self.units.astype(np.uint64) << np.uint64(32) | self.counts.astype(np.float32).view(np.uint32)
-        return (pd.util.hash_array(squads.ravel()).reshape(squads.shape) * (self.counts > 0)).sum(axis=2)
+        return (mixed(squads) * (self.counts > 0)).sum(axis=2)
+
+
+def mixed(keys: np.ndarray) -> np.ndarray:
+    """SplitMix64's hash of unsigned 64-bit `keys`. Model folders store its values."""
+    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return keys ^ keys >> np.uint64(31)

@@ -30,7 +30,7 @@ class Attrition(ContextNetwork):
     """After the rounds, the log odds are in proportion to the log ratio of the sides' surviving values."""
 
     epochs, peak_learning_rate, weight_decay = 10, 0.03, 0.08
-    depth = 1
+    depth, has_pair_tables = 1, True
 
     def __init__(self, config: PredictorConfig) -> None:
         super().__init__(config, width=24, layers=self.depth, outputs=N_TRAITS)

@@ -96,6 +96,17 @@ class TrueSkill(ArrayPredictor):
         return (skill[:, 0] - skill[:, 1]) / np.sqrt(np.square(shares).sum((1, 2)) + 1e-9)
 
 
+class SquareLaw(ArrayPredictor):
+    """The odds are the square of the ratio of the armies' values. It learns nothing but those values."""
+
+    def learn(self, battles: Battles, seed: int) -> Weights:
+        return {}
+
+    def logits(self, battles: Battles) -> np.ndarray:
+        values = (self.config.coverage.unit_value[battles.units] * battles.counts).sum(2)
+        return 2 * np.log(values + 1e-9) @ [1, -1]
+
+
 class Ltd2(ArrayPredictor):
     """Life-time damage: a unit is worth its damage per second times the root of its hit points."""
 

@@ -1,20 +1,33 @@
 """Splitting a log into folds for cross-validation, whatever the order of its rows and sides."""
 
 import numpy as np
-import pandas as pd
 
-from mgce_ray.battles.battle_arrays import Battles
+from mgce_ray.battles.battle_arrays import Battles, mixed
+
+MIN_MATCHUPS = 50  # for a log to say anything of armies that have not met; ten in each of five folds
 
 
-def canonical_order(battles: Battles) -> Battles:
-    """The same log whichever way its rows are ordered and its sides are named."""
+def canonical_order(battles: Battles) -> tuple[np.ndarray, np.ndarray]:
+    """Which battles to swap, and the order to put them in then, to get one log from any order of its rows and sides."""
     keys = battles.army_keys()
-    mirror_match = keys[:, 0] == keys[:, 1]
-    battles = battles.swapped((keys[:, 0] > keys[:, 1]) | (mirror_match & (battles.outcome < 0.5)))
-    return battles[np.lexsort((battles.outcome, battles.terrain, keys.max(1), keys.min(1)))]
+    is_mirror_loss = (keys[:, 0] == keys[:, 1]) & (battles.outcome < 0.5)
+    is_swapped = (keys[:, 0] > keys[:, 1]) | is_mirror_loss
+    swapped = battles.swapped(is_swapped)
+    by = *swapped.context.T, swapped.seat, swapped.outcome, swapped.terrain, keys.max(1), keys.min(1)
+    return is_swapped, np.lexsort(by)
 
 
-def assign_folds(battles: Battles, count: int, salt: int = 0) -> np.ndarray:
-    """Each battle's fold. Rematches of a pair of armies, on either side or any terrain, share one, so none leaks."""
-    pairs = pd.util.hash_array(battles.army_keys().sum(axis=1) + np.uint64(salt))
-    return np.unique(pairs, return_inverse=True)[1] % count
+def matchups(battles: Battles) -> np.ndarray:
+    """A number from 0 for each battle, which rematches of its two armies share, on either side or any terrain."""
+    return np.unique(mixed(battles.army_keys().sum(axis=1)), return_inverse=True)[1]
+
+
+def is_varied(matchup: np.ndarray) -> bool:
+    """Whether a log has enough different matchups to hold some out whole."""
+    sizes = np.bincount(matchup)
+    return len(sizes) >= MIN_MATCHUPS and sizes.max() < len(matchup) / 3
+
+
+def random_folds(battles: int, count: int, seed: int) -> np.ndarray:
+    """Folds in which a battle's rematches may lie anywhere, as the next battle's do."""
+    return np.random.default_rng(seed).permutation(battles) % count

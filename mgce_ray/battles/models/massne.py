@@ -18,6 +18,8 @@ class BasicMassne(NetworkPredictor):
     defence. The networks f₁ and f₂ score a pair of allies and a pair of enemies.
     """
 
+    has_pair_tables = True
+
     def __init__(self, config: PredictorConfig) -> None:
         super().__init__(config)
         self.w = PerTerrain(self.n_terrains, torch.zeros(self.n_units))

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from mgce_ray.battles.battle_arrays import Battles
+from mgce_ray.battles.battle_arrays import Battles, Vocabulary
+from mgce_ray.battles.models.unit_statistics import UnitStatistics
 from mgce_ray.battles.models.data_coverage import DataCoverage
 from mgce_ray.fitting.fit_loop import FitJob, Learner, Weights
 
@@ -27,15 +29,28 @@ TERRAIN_SCALE = 0.3  # on each terrain's offset, which shrinks it towards the va
 class PredictorConfig:
     """What a predictor is built from, before it learns."""
 
-    n_terrains: int
+    vocabulary: Vocabulary  # as in the log
     coverage: DataCoverage
     units: pd.DataFrame | None  # the units table, in the vocabulary's order
+    statistics: UnitStatistics
+    knots: list[list[float]]  # of the context's numeric columns
+
+    @property
+    def n_terrains(self) -> int:
+        return len(self.vocabulary.terrains)
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """[unit, feature]"""
+        return np.zeros((len(self.vocabulary.units), 0)) if self.units is None else self.statistics.features(self.units)
 
 
 class Predictor(ABC):
-    """Turns battles into log odds. It must be antisymmetric: swapping the sides negates the log odds."""
+    """Turns battles into log odds. It must be antisymmetric: swapping the armies negates the log odds."""
 
     unit_columns: ClassVar[tuple[str, ...]] = ()  # those that it needs of a units table
+    needs_statistics: ClassVar[bool] = False  # whether it needs a table with any features
+    has_pair_tables: ClassVar[bool] = False  # whether it holds a [unit, unit] table, which limits the unit types
 
     @abstractmethod
     def __init__(self, config: PredictorConfig) -> None: ...

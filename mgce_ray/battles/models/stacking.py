@@ -1,13 +1,11 @@
 """Stacking: training a model's members, and weighting them by their out-of-fold predictions."""
 
-from collections import Counter
-
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
 from mgce_ray.battles.battle_arrays import Battles
-from mgce_ray.battles.models.catalog import PlannedMember
+from mgce_ray.battles.models.catalog import Plan
 from mgce_ray.battles.models.metrics import log_loss
 from mgce_ray.battles.models.predictor import Predictor
 from mgce_ray.common.hashing import derive_seed
@@ -33,27 +31,31 @@ def train_members(
         predictor.load(next(network_weights) if isinstance(result, FitJob) else result)
 
 
-def fit_blend(
-    plan: list[PlannedMember], predictors: list[Predictor], battles: Battles, fold: np.ndarray
-) -> tuple[list[float], np.ndarray]:
-    """Each member's weight, and the blend's out-of-fold log odds for `battles`.
+def out_of_fold_logits(plan: Plan, member_logits: np.ndarray, fold: np.ndarray) -> np.ndarray:
+    """[battle, predictor name]: the mean of those members of each name that held the battle's `fold` out."""
+    by_name = np.zeros((len(fold), len(plan.names)))
+    for member, logits in zip(plan.members, member_logits, strict=True):
+        by_name[:, plan.names.index(member.name)] += logits * (fold == member.held_out_fold) / plan.members.count(member)
+    return by_name
 
-    It is a non-negative logistic regression, with one weight per predictor name that its members share equally.
+
+def blend_weights(
+    plan: Plan, by_name: np.ndarray, seat_logits: np.ndarray, outcome: np.ndarray
+) -> tuple[list[float], np.ndarray]:
+    """Each member's weight, and the blend's log odds for the battles of `by_name`.
+
+    It is a non-negative logistic regression, with one weight per predictor name that its members share equally. It
+    allows for `seat_logits`, since a seat's edge would otherwise look like noise and flatten the weights.
     """
-    members_per_name = Counter(member.predictor_name for member in plan)
-    names = list(members_per_name)
-    out_of_fold = np.zeros((len(battles), len(names)))
-    for member, predictor in zip(plan, predictors, strict=True):
-        rows = fold == member.held_out_fold
-        out_of_fold[rows, names.index(member.predictor_name)] += predictor.logits(battles[rows]) / plan.count(member)
-    scale = np.sqrt(np.square(out_of_fold).mean(0)) + 1e-9
+    columns = np.column_stack([by_name, seat_logits])
+    scale = np.sqrt(np.square(columns).mean(0)) + 1e-9
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, ridge = out_of_fold / scale @ weights, RIDGE / len(battles)
-        gradient = (expit(logits) - battles.outcome) @ out_of_fold / scale / len(battles)
-        return log_loss(logits, battles.outcome) + ridge * weights @ weights, gradient + 2 * ridge * weights
+        logits, ridge = columns / scale @ weights, RIDGE / len(outcome)
+        gradient = (expit(logits) - outcome) @ columns / scale / len(outcome)
+        return log_loss(logits, outcome) + ridge * weights @ weights, gradient + 2 * ridge * weights
 
-    weights = minimize(loss_and_gradient, np.ones(len(names)), jac=True, bounds=[(MIN_WEIGHT, None)] * len(names)).x
-    weights = weights / scale
-    member_weights = [float(weights[names.index(name)]) / members_per_name[name] for name, _ in plan]
-    return member_weights, out_of_fold @ weights
+    start = np.ones(columns.shape[1])
+    weights = (minimize(loss_and_gradient, start, jac=True, bounds=[(MIN_WEIGHT, None)] * len(start)).x / scale)[:-1]
+    names = [member.name for member in plan.members]
+    return [float(weights[plan.names.index(name)]) / names.count(name) for name in names], by_name @ weights

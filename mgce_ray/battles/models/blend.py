@@ -1,0 +1,57 @@
+"""A weighted sum of predictors' log odds, and how far those disagree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mgce_ray.battles.battle_arrays import Battles
+from mgce_ray.battles.models.batched_networks import BatchedNetworks
+from mgce_ray.battles.models.context_network import ContextNetwork
+from mgce_ray.battles.models.predictor import Predictor, logits_in_chunks
+from mgce_ray.battles.models.roster import Roster
+from mgce_ray.battles.models.statistics_predictors import StatisticsPredictor, statistics_inputs
+
+MAX_BESSEL_CORRECTION = 10
+
+
+@dataclass(frozen=True)
+class Member:
+    """One trained predictor of a model."""
+
+    predictor_name: str
+    predictor: Predictor
+    weight: float  # in the blend's log odds
+
+
+@dataclass(frozen=True)
+class Blend:
+    members: Sequence[Member]
+
+    def member_logits(self, battles: Battles, roster: Roster) -> np.ndarray:
+        """[member, battle]"""
+        logits, by_name, inputs = np.zeros((len(self.members), len(battles))), roster.with_stand_ins(battles), None
+        places, networks = self._networks
+        if places:
+            logits[places] = logits_in_chunks(networks, len(places), by_name)
+        for place, predictor in enumerate(member.predictor for member in self.members):
+            if isinstance(predictor, StatisticsPredictor):
+                inputs = inputs or statistics_inputs(battles, roster.features, predictor.config)
+                logits[place] = predictor.logits_from(inputs)
+            elif place not in places:
+                logits[place] = predictor.logits(by_name)
+        return logits
+
+    def estimate(self, member_logits: np.ndarray) -> np.ndarray:
+        """[battle, 1 + member]: the log odds, and deviations whose squares add up to the members' weighted variance."""
+        weights = np.array([member.weight for member in self.members])
+        blend, shares = weights @ member_logits, weights / weights.sum()
+        factors = np.sqrt(shares / max(1 - shares @ shares, 1 / MAX_BESSEL_CORRECTION))
+        return np.vstack([blend, factors[:, None] * (weights.sum() * member_logits - blend)]).T
+
+    @cached_property
+    def _networks(self) -> tuple[list[int], BatchedNetworks]:
+        """The places of the context networks, and those as one batched call."""
+        found = {n: m.predictor for n, m in enumerate(self.members) if isinstance(m.predictor, ContextNetwork)}
+        return list(found), BatchedNetworks(list(found.values()))

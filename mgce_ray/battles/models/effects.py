@@ -1,0 +1,174 @@
+"""The effects model: log odds as a sum of terms for units, pairs, rematches, the seat and the context."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mgce_ray.battles.battle_arrays import Battles
+from mgce_ray.battles.models.sparse_regression import DRAWS, Regression
+from mgce_ray.battles.models.terms import Entries, Scales, Terms
+
+MIN_SIGHTINGS = 2  # a coefficient that one battle has cannot be told from that battle's luck
+OFF = 1e-6  # the σ of a term that is not to move the log odds
+# Deviations for what the log never showed: rows of length 1 that are nearly at right angles, picked by a key's top bits.
+_PATTERN_BITS = 11
+_PATTERNS = np.random.RandomState(0).standard_normal((2**_PATTERN_BITS, DRAWS)).astype(np.float32)
+_PATTERNS /= np.linalg.norm(_PATTERNS, axis=1, keepdims=True)
+
+
+def independent_deviations(keys: np.ndarray) -> np.ndarray:
+    """[key, DRAWS]: the deviations of an error of size 1 that belongs to each of these hashed `keys` alone."""
+    return _PATTERNS[keys >> np.uint64(64 - _PATTERN_BITS)]
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Fitted coefficients, with their uncertainty.
+
+    Attributes:
+        sd: by term, the σ of a coefficient that the log did not show.
+        keys: of the coefficients that it did show, sorted.
+        table: [key, 1 + deviation]: each one's estimate, and its deviations as `log_odds.py` describes them.
+    """
+
+    sd: Mapping[str, float]
+    keys: np.ndarray
+    table: np.ndarray
+
+    def estimate(self, battles: Battles, scales: Scales, columns: int | None = None) -> np.ndarray:
+        """[battle, 1 + deviation]: the log odds and their deviations, or only the first `columns` of those."""
+        terms, table = Terms(battles, scales), self._with_patterns[:, :columns]
+        if not (entries := [terms.entries(name) for name in self.sd]):
+            return np.zeros((len(battles), table.shape[1]))
+        battle, key, value = map(np.concatenate, zip(*entries, strict=True))
+        row, is_known = _find(self.keys, key)
+        prior = np.repeat(list(self.sd.values()), [len(term.key) for term in entries])
+        row = np.where(is_known, row, len(self.keys) + (key >> np.uint64(64 - _PATTERN_BITS)).astype(int))
+        value = np.where(is_known, value, value * prior).astype(np.float32)
+        return sparse.coo_array((value, (battle, row)), (len(battles), len(table))) @ table
+
+    @cached_property
+    def _with_patterns(self) -> np.ndarray:
+        return np.vstack([self.table, np.pad(_PATTERNS, [(0, 0), (1, self.table.shape[1] - 1 - DRAWS)])])
+
+    def to_stored(self) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        """What goes in a manifest, and the arrays."""
+        return dict(self.sd), {"keys": self.keys, "table": self.table}
+
+    @classmethod
+    def from_stored(cls, sd: Mapping[str, float], arrays: Mapping[str, Any]) -> "Effects":
+        return cls(sd, arrays["keys"], arrays["table"])
+
+
+@dataclass(frozen=True)
+class Design:
+    """A log's terms as a regression. A term's *spread* is the standard deviation that it adds to a battle's log odds.
+
+    Attributes:
+        names: of the terms that occur in the log.
+        keys: of the regression's columns.
+        size: [term]: the root mean square of its values in the battles that have it. σ is spread over size.
+        regression: with no offset.
+    """
+
+    names: list[str]
+    keys: np.ndarray
+    size: np.ndarray
+    regression: Regression
+
+    @classmethod
+    def of(cls, battles: Battles, scales: Scales, names: Sequence[str], needs_repeats: bool = True) -> "Design":
+        """With `needs_repeats`, a term that has no coefficient with `MIN_SIGHTINGS` is left out."""
+        terms, blocks = Terms(battles, scales), {}
+        for name in names:
+            keys, block, size = _columns(terms.entries(name), len(battles))
+            if len(keys) or (size and not needs_repeats):
+                blocks[name] = keys, block, size
+        keys = np.concatenate([np.zeros(0, np.uint64), *(keys for keys, _, _ in blocks.values())])
+        nothing = sparse.csr_array((len(battles), 0), dtype=np.float32)
+        matrix = sparse.hstack([nothing, *(block for _, block, _ in blocks.values())], format="csr")
+        group = np.repeat(np.arange(len(blocks)), [len(keys) for keys, _, _ in blocks.values()])
+        regression = Regression(matrix, group, battles.outcome, np.zeros(len(battles)))
+        return cls(list(blocks), keys, np.array([size for _, _, size in blocks.values()]), regression)
+
+    def with_offset(self, offset: np.ndarray) -> "Design":
+        return replace(self, regression=replace(self.regression, offset=offset))
+
+    def of_rows(self, rows: np.ndarray) -> "Design":
+        """For these battles alone, and the coefficients that they show."""
+        regression = self.regression.of_rows(rows)
+        shown = np.bincount(regression.matrix.indices, minlength=len(self.keys)) >= MIN_SIGHTINGS
+        return replace(self, keys=self.keys[shown], regression=regression.of_columns(shown))
+
+    def tuned(self, medians: Mapping[str, float], seed: int) -> dict[str, float]:
+        """The spread of each term that has a prior median in `medians`."""
+        median = self._sd(medians)
+        start = np.where([name in medians for name in self.names], np.maximum(2 * median, 0.5 / self.size), median)
+        sd = self.regression.tuned(median, start, np.random.default_rng(seed))
+        return {name: float(value) for name, value in zip(self.names, sd * self.size, strict=True) if name in medians}
+
+    def mode(self, spreads: Mapping[str, float]) -> np.ndarray:
+        """The coefficients, where terms have these `spreads` and the others are off."""
+        return self.regression.mode(self._sd(spreads))
+
+    def out_of_fold(self, spreads: Mapping[str, float], fold: np.ndarray) -> np.ndarray:
+        """Each battle's log odds from the other folds' battles. A battle in a negative fold gets NaN."""
+        logits, coefficients = np.full(len(fold), np.nan), None
+        regression = self.regression.of_columns(np.isin(self.names, list(spreads))[self.regression.group])
+        for number in np.unique(fold[fold >= 0]):
+            coefficients = regression.of_rows(fold != number).mode(self._sd(spreads), coefficients)
+            logits[fold == number] = regression.of_rows(fold == number).logits(coefficients)
+        return logits
+
+    def fitted(
+        self,
+        spreads: Mapping[str, float],
+        seed: int,
+        members: int,
+        offset_deviations: np.ndarray,
+        least_spreads: Mapping[str, float] | None = None,
+    ) -> Effects:
+        """The fitted effects.
+
+        Args:
+            spreads: of the terms that move the log odds.
+            seed: of the deviations.
+            members: of the model's blend. The table has a deviation for each, after its own.
+            offset_deviations: [battle, deviation]: the offset's last few. The table gets its responses to them, so
+                that an error of the offset that the effects correct is not counted.
+            least_spreads: for the deviations, each term's spread is at least this.
+        """
+        sd, table = self._sd(spreads), np.zeros((len(self.keys), 1 + DRAWS + members), np.float32)
+        table[:, 0] = coefficients = self.regression.mode(sd)
+        wide = np.maximum(sd, self._sd(least_spreads or {}))
+        table[:, 1 : 1 + DRAWS] = self.regression.draws(coefficients, wide, np.random.default_rng(seed))
+        if offset_deviations.any():
+            table[:, -offset_deviations.shape[1] :] += self.regression.responses(coefficients, sd, offset_deviations)
+        order = np.argsort(self.keys)
+        return Effects(dict(zip(self.names, wide.tolist(), strict=True)), self.keys[order], table[order])
+
+    def _sd(self, spreads: Mapping[str, float]) -> np.ndarray:
+        return np.array([spreads.get(name, OFF) for name in self.names]) / self.size
+
+
+def _columns(entries: Entries, battles: int) -> tuple[np.ndarray, sparse.csr_array, float]:
+    """A term's keys that are seen often enough, their columns, and the term's size."""
+    keys, column = np.unique(entries.key, return_inverse=True)
+    places = entries.battle.astype(np.int32), column.astype(np.int32)
+    block = sparse.csr_array((entries.value.astype(np.float32), places), (battles, len(keys)))
+    block.eliminate_zeros()  # such as a unit that both sides have
+    size = np.sqrt(np.square(block.data, dtype=float).sum() / max(np.count_nonzero(np.diff(block.indptr)), 1))
+    kept = np.flatnonzero(np.bincount(block.indices, minlength=len(keys)) >= MIN_SIGHTINGS)
+    return keys[kept], block[:, kept], float(size)
+
+
+def _find(known: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each of `keys` among the sorted `known` ones, and whether it is there."""
+    if not len(known):
+        return np.zeros(len(keys), int), np.zeros(len(keys), bool)
+    place = np.minimum(np.searchsorted(known, keys), len(known) - 1)
+    return place, known[place] == keys
