@@ -28,7 +28,7 @@ def make():
 def study_with_a_module(folder):
     strategies = {"random": "random", "lean": "mine:lean"}
     module = GAME + "\nlean = lambda seen: (seen[:, 2] > 0).astype(int)"
-    scenarios = {"s": {"game": "mine:make", "variants": 3}}
+    scenarios = {"s": {"game": "mine:make", "variants": 3, "batch": 50}}
     return write_study(
         folder, {"mine": module}, episodes=500, step_timeout=900, scenarios=scenarios, strategies=strategies
     )

@@ -57,7 +57,7 @@ class Armies:
 
     def total(self, per_unit: np.ndarray) -> np.ndarray:
         """[...]: the sum over each army's units of a figure such as the cost."""
-        return (per_unit[self.units] * self.counts).sum(-1)
+        return np.where(self.counts > 0, per_unit[self.units] * self.counts, 0).sum(-1)
 
     def has(self, unit: np.ndarray | int) -> np.ndarray:
         return np.asarray(((self.units == np.expand_dims(unit, -1)) & (self.counts > 0)).any(-1))

@@ -14,6 +14,7 @@ ANY_TERRAIN = -1  # in place of a terrain's index: the mean over all terrains
 SEAT_A, SEAT_B, ANY_SEAT = 1, -1, 0  # which of the log's sides the first army is on
 MAX_COUNT = 10**9  # units in a squad
 MAX_SQUADS = 64  # in an army; the networks hold a [squad, squad] tensor for each battle
+MAX_REPEATED_PICKS = 0.02  # the share of squads that may be larger than 1 in a log of single picks
 ARRAYS = ("units", "counts", "terrain", "outcome", "seat", "context")
 
 
@@ -75,6 +76,10 @@ class Battles:
     def contested(self) -> np.ndarray:
         """Whether both sides have units."""
         return (self.counts.sum(axis=2) > 0).sum(axis=1) == 2
+
+    def has_squads(self) -> bool:
+        """Whether armies have several units of a type, as opposed to single picks with a few faulty rows."""
+        return bool((self.counts > 1).sum() > MAX_REPEATED_PICKS * (self.counts > 0).sum())
 
     def army_keys(self) -> np.ndarray:
         """[battle, side]: a hash of each army."""

@@ -12,7 +12,7 @@ from mgce_ray.common.errors import UserError
 from mgce_ray.common.hashing import digest
 from mgce_ray.common.storage import Location, PathLike, locate, output_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 REMARKS = "remarks"  # the key of details that change no answer, and so are left out of the version
 VERSION_LENGTH = 12  # hexadecimal digits of the hash

@@ -1,44 +1,120 @@
-"""Unit balance: which units win more or less than their cost should, and the cost at which each would be fair."""
+"""Unit balance: which units win more or less than they should. Squads are judged by their cost, and picks as a tier list."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mgce_ray.battles.analysis.army_vectors import army_vectors, pair_armies
-from mgce_ray.battles.battle_arrays import ANY_TERRAIN
+from mgce_ray.battles.analysis.setting import Setting
+from mgce_ray.battles.analysis.significance import differs_from_zero, interval
+from mgce_ray.battles.armies import Armies
 from mgce_ray.battles.models.battle_model import BattleModel
 
 BUDGET_SHARE = 0.3  # moved to the unit: enough to change a battle, while the army stays like the log's
-MAX_ARMIES = 400  # of the log, over which a unit's win rate is averaged
+MIN_ARMIES, MAX_ARMIES = 40, 400  # of the log, over which a unit's win rate is averaged
+QUERIES = 120_000  # battles for a whole table, which sets that number
 DISCOUNTS = np.array([1 / 4, 1 / 2, 1 / 1.3, 1, 1.3, 2, 4])  # the cost is divided by each; the middle one is 1
 FAIR_RATIO = 1.2  # a unit is fair if its fair cost is within this factor of its cost
+FAIR_GAIN = 0.03  # a pick is fair if it moves the win rate by less than this
 
 
-def balance_table(model: BattleModel, costs: np.ndarray, terrain: int = ANY_TERRAIN) -> pd.DataFrame:
-    """For each unit, typical armies move `BUDGET_SHARE` of their budget to it, and fight the unchanged armies.
+class Gains(NamedTuple):
+    """What each unit does for a typical army."""
 
-    A unit that no army has twice, such as a hero, cannot be bought in bulk. Armies keep it, and it is not rated.
-    """
-    coverage = model.config.coverage
-    largest = coverage.largest_squad
-    sold = np.where(largest > 1, BUDGET_SHARE, 0)
-    armies = army_vectors(model.examples).reshape(-1, len(costs))
-    terrains = np.repeat(model.examples.terrain, 2) if terrain < 0 else np.full(len(armies), terrain)
-    has_units, rows = armies.any(axis=1), []
-    for unit, cost in enumerate(costs):
-        compatible = has_units & ~((armies > 0) & coverage.never_together[unit]).any(axis=1)
-        sample = np.flatnonzero(compatible if compatible.any() else has_units)[:MAX_ARMIES]
-        unchanged = armies[sample]
-        bought = np.eye(len(costs))[unit] * (unchanged @ (sold * costs))[:, None] / cost
-        changed = (1 - sold) * unchanged + DISCOUNTS[:, None, None] * bought
-        chances = model.win_chances(pair_armies(model, changed, unchanged, terrains[sample]))[0]
-        win_rates = chances.reshape(len(DISCOUNTS), -1).mean(1)
-        fair_discount = np.exp(np.interp(0.5, np.maximum.accumulate(win_rates), np.log(DISCOUNTS)))
-        rows.append((model.vocabulary.units[unit], cost, win_rates[len(DISCOUNTS) // 2], cost / fair_discount))
-    table = pd.DataFrame(rows, columns=["unit", "cost", "win_rate", "fair_cost"])
-    table["verdict"] = np.select(
-        [largest == 0, largest == 1, table["fair_cost"] > FAIR_RATIO * costs, table["fair_cost"] < costs / FAIR_RATIO],
-        ["never fought", "unique", "strong", "weak"],
+    baseline: float  # the unchanged armies' win rate, which is a half unless they have one seat
+    estimate: np.ndarray  # [unit, discount, 1 + deviation]: the gain in win rate; NaN for a unit that is not rated
+
+
+def balance_table(model: BattleModel, costs: np.ndarray | None, setting: Setting) -> pd.DataFrame:
+    """One row for each unit that fought, best first. A model of squads needs `costs`."""
+    coverage = model.odds.roster.coverage
+    gains = unit_gains(model, costs, setting, DISCOUNTS)
+    gain = gains.estimate[:, gains.estimate.shape[1] // 2]
+    low, high = (np.clip(gains.baseline + end, 0, 1) for end in interval(gain))
+    rates = {"win_rate": np.clip(gains.baseline + gain[:, 0], 0, 1), "low": low, "high": high}
+    table = pd.DataFrame({"unit": model.vocabulary.units})
+    if model.odds.has_squads:
+        assert costs is not None
+        fair, least, most = (costs / _fair_discounts(g) for g in (gains.estimate[..., 0], *interval(gains.estimate)))
+        table = table.assign(cost=costs, **rates, fair_cost=fair, fair_cost_low=least, fair_cost_high=most)
+        matters = np.abs(np.log(fair / costs)) > np.log(FAIR_RATIO)
+        may_matter = (least < costs / FAIR_RATIO) | (most > costs * FAIR_RATIO)
+    else:
+        table = table.assign(pick_rate=coverage.pick_rate, **rates)
+        may_matter = np.abs(np.array(interval(gain))).max(axis=0) > FAIR_GAIN
+        matters = may_matter | np.isnan(low)
+    is_off = matters & differs_from_zero(gain)
+    verdicts = np.select(
+        [np.isnan(gain[:, 0]), is_off & (gain[:, 0] > 0), is_off, may_matter],
+        ["unique", "strong", "weak", "unclear"],
         "fair",
     )
-    table.loc[largest <= 1, ["win_rate", "fair_cost"]] = np.nan
-    return table.sort_values("win_rate", ascending=False, ignore_index=True)
+    table = table.assign(verdict=verdicts if model.has_signal else "")
+    return table[coverage.largest_squad > 0].sort_values("win_rate", ascending=False, ignore_index=True)
+
+
+def unit_gains(model: BattleModel, costs: np.ndarray | None, setting: Setting, discounts: np.ndarray) -> Gains:
+    """Each unit's gain; for squads at each of the `discounts` on its cost."""
+    coverage, battles = model.odds.roster.coverage, model.examples[model.examples.contested()]
+    armies, enemies = Armies.of(battles).flattened(), Armies.of(battles)[:, ::-1].flattened()
+    hosts = _Hosts(model, armies, armies if model.odds.has_squads else enemies, battles.terrain.repeat(2), setting)
+    discounts = discounts if model.odds.has_squads else np.ones(1)
+    rated = np.flatnonzero((coverage.largest_squad > model.odds.has_squads) & ~hosts.is_kept)
+    size = int(np.clip(QUERIES / max(len(rated), 1) / len(discounts), MIN_ARMIES, MAX_ARMIES))
+    estimate = np.full((len(coverage.largest_squad), len(discounts), model.odds.columns + 1), np.nan)
+    unchanged = hosts.chances(armies, np.arange(len(armies)))
+    for unit in rated:
+        rows = hosts.rows_for(unit)[:size]
+        changed = hosts.swapped(unit, rows) if costs is None else hosts.bought(unit, rows, costs, discounts)
+        gains = hosts.chances(changed, rows).reshape(len(discounts), len(rows), -1) - unchanged[rows]
+        sampling_error = gains[..., 0].std(axis=1) / np.sqrt(len(rows))  # these armies stand for all of the log's
+        estimate[unit] = np.column_stack([gains.mean(axis=1), sampling_error])
+    return Gains(float(unchanged[:, 0].mean()), estimate)
+
+
+class _Hosts:
+    """Armies of the log that take a unit in, each with its enemy and its terrain."""
+
+    def __init__(
+        self, model: BattleModel, armies: Armies, enemies: Armies, terrain: np.ndarray, setting: Setting
+    ) -> None:
+        self._model, self._armies, self._enemies, self._terrain, self._setting = model, armies, enemies, terrain, setting
+        self._coverage = coverage = model.odds.roster.coverage
+        # Armies keep what cannot be bought in bulk, such as a hero, and a unit that only marks a side.
+        self.is_kept = coverage.largest_squad == 1 if model.odds.has_squads else self._markers()
+        self._is_spare = (armies.counts > 0) & ~self.is_kept[armies.units]
+        slot = (np.random.default_rng(0).random(armies.counts.shape) * self._is_spare).argmax(axis=1)
+        self._without_a_pick = armies.scaled(np.arange(armies.counts.shape[1]) != slot[:, None])
+
+    def rows_for(self, unit: int) -> np.ndarray:
+        """The armies that the `unit` can join."""
+        rest, draft = self._armies if self._model.odds.has_squads else self._without_a_pick, self._model.draft
+        can_join = ~(self._coverage.apart(np.array(unit), rest.units) & (rest.counts > 0)).any(axis=1)
+        if not self._model.odds.has_squads:
+            can_join = ~rest.has(unit) & ~(self._enemies.has(unit) & bool(draft and draft.is_exclusive))
+        return np.flatnonzero(can_join) if can_join.any() else np.arange(len(can_join))
+
+    def swapped(self, unit: int, rows: np.ndarray) -> Armies:
+        return self._without_a_pick[rows] + Armies.squads(np.array(unit))
+
+    def bought(self, unit: int, rows: np.ndarray, costs: np.ndarray, discounts: np.ndarray) -> Armies:
+        """[discount, row]"""
+        sold = self._armies[rows].scaled(BUDGET_SHARE * self._is_spare[rows])
+        kept = self._armies[rows].scaled(1 - BUDGET_SHARE * self._is_spare[rows])
+        return kept + Armies.squads(np.array(unit), discounts[:, None] * sold.total(costs) / costs[unit])
+
+    def chances(self, armies: Armies, rows: np.ndarray) -> np.ndarray:
+        battles = self._setting.battles(self._model, armies, self._enemies[rows], self._terrain[rows])
+        return self._model.odds.chance_estimate(battles)
+
+    def _markers(self) -> np.ndarray:
+        """[unit]: whether every battle has it, on a side that is larger for it."""
+        is_marker, sizes = self._coverage.pick_rate > 0.99, self._armies.counts.sum(1) - self._enemies.counts.sum(1)
+        is_marker[is_marker] = [sizes[self._armies.has(unit)].mean() > 0.5 for unit in np.flatnonzero(is_marker)]
+        return is_marker
+
+
+def _fair_discounts(gains: np.ndarray) -> np.ndarray:
+    """[unit]: the discount at which the gain is 0, from [unit, discount] gains."""
+    rising = np.maximum.accumulate(gains, axis=1)
+    return np.exp([np.nan if np.isnan(row).any() else np.interp(0, row, np.log(DISCOUNTS)) for row in rising])

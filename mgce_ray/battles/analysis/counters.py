@@ -1,13 +1,14 @@
 """The best armies against given enemies for a budget, by evolutionary search."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from mgce_ray.battles.analysis.army_vectors import army_vectors, pair_armies, to_squads
+from mgce_ray.battles.analysis.setting import Setting
+from mgce_ray.battles.armies import Armies
 from mgce_ray.battles.army_text import army_texts
-from mgce_ray.battles.battle_arrays import Battles
+from mgce_ray.battles.battle_arrays import ANY_SEAT, Battles
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
@@ -16,6 +17,7 @@ from mgce_ray.common.log import log
 
 GENERATIONS, PARENTS = 5, 40
 MIN_POPULATION, MAX_POPULATION = 100, 600
+MAX_SEARCHED_UNITS = 200  # of more types than this, it searches among those that do best alone
 MAX_QUERIES = 30_000  # battles in a generation; many enemies or terrains shrink the population
 # A child scales each squad's spending by a log-normal factor, and may drop squads and add one.
 MUTATION_SD, DROP_CHANCE, ADD_CHANCE = 0.5, 0.15, 0.6
@@ -26,14 +28,28 @@ ADDED_SPENDING = (0.05, 0.7)  # relative to that on the other squads
 class CounterProblem:
     """The enemies to beat, and the limits on the army."""
 
-    enemies: np.ndarray  # [enemy, unit]
+    enemies: Armies  # [enemy]
     weights: np.ndarray  # [enemy]
     terrains: np.ndarray  # [enemy]
+    setting: Setting
     costs: np.ndarray  # [unit]
     budget: float  # for new units
     allowed: np.ndarray  # [unit]: whether it may be bought
+    banned: np.ndarray  # [unit]: whether the enemy cannot have it either
     owned: np.ndarray  # [unit]: counts
     max_squads: int
+
+    def against(self, enemies: Armies, weights: np.ndarray, terrains: np.ndarray) -> "CounterProblem":
+        return replace(self, enemies=enemies, weights=weights, terrains=terrains)
+
+    def battles(self, model: BattleModel, armies: Armies) -> Battles:
+        """Each of the `armies` against each enemy."""
+        return self.setting.battles(model, armies[:, None], self.enemies, self.terrains)
+
+    def queries_per_army(self, model: BattleModel) -> int:
+        seats = 2 if model.odds.has_seats and self.setting.seat == ANY_SEAT else 1
+        is_open = (self.terrains < 0) & (self.setting.terrain < 0)
+        return seats * int(np.where(is_open, model.odds.n_terrains, 1).sum())
 
 
 def best_armies(model: BattleModel, problem: CounterProblem, top: int) -> pd.DataFrame:
@@ -42,18 +58,29 @@ def best_armies(model: BattleModel, problem: CounterProblem, top: int) -> pd.Dat
     No two of them have the same set of units.
     """
     buyable, rng = _buyable_units(problem), np.random.default_rng(0)
-    queries_per_army = np.where(problem.terrains < 0, model.config.n_terrains, 1).sum()
-    population = int(np.clip(MAX_QUERIES / queries_per_army, MIN_POPULATION, MAX_POPULATION))
+    units = _searched_units(model, problem, buyable)
+    # The search works on vectors of counts of these units.
+    buyable, limits = buyable[units], replace(problem, costs=problem.costs[units], owned=problem.owned[units])
+    population = int(np.clip(MAX_QUERIES / problem.queries_per_army(model), MIN_POPULATION, MAX_POPULATION))
     # The first generation has each unit alone, and mixes from the log.
-    logged = army_vectors(model.examples).reshape(-1, len(buyable)) * problem.costs
-    spending = np.concatenate([np.eye(len(buyable)), logged[rng.permutation(len(logged))[:population]]])
-    armies, fitness = np.zeros((0, len(buyable))), np.zeros(0)
+    logged = Armies.of(model.examples).flattened().vectors(units) * limits.costs
+    spending = np.concatenate([np.eye(len(units)), logged[rng.permutation(len(logged))[:population]]])
+    armies, fitness = np.zeros((0, len(units))), np.zeros(0)
     for _ in range(GENERATIONS):
-        new = _unseen(_buy(problem, spending * buyable, buyable, rng), armies)
-        armies, fitness = np.concatenate([armies, new]), np.concatenate([fitness, _fitness(model, problem, new)])
-        parents = armies[_fittest(armies, fitness, PARENTS)] - problem.owned
-        spending = _mutate(parents * problem.costs, buyable, population, rng)
-    return _table(model, problem, armies[_fittest(armies, fitness, top)])
+        new = _unseen(_buy(limits, spending * buyable, buyable, rng), armies)
+        armies = np.concatenate([armies, new])
+        fitness = np.concatenate([fitness, _fitness(model, problem, Armies.from_vectors(new, units))])
+        parents = armies[_fittest(armies, fitness, PARENTS)] - limits.owned
+        spending = _mutate(parents * limits.costs, buyable, population, rng)
+    return answer_table(model, problem, Armies.from_vectors(armies[_fittest(armies, fitness, top)], units))
+
+
+def _searched_units(model: BattleModel, problem: CounterProblem, buyable: np.ndarray) -> np.ndarray:
+    units = np.flatnonzero(buyable)
+    if len(units) > MAX_SEARCHED_UNITS:
+        alone = win_rates(model, problem, Armies.squads(units, problem.budget // problem.costs[units]), (0,))[0]
+        units = units[np.argsort(-alone, kind="stable")[:MAX_SEARCHED_UNITS]]
+    return np.union1d(units, np.flatnonzero(problem.owned))
 
 
 def _buyable_units(problem: CounterProblem) -> np.ndarray:
@@ -69,7 +96,7 @@ def _buyable_units(problem: CounterProblem) -> np.ndarray:
             f"Raise {argument('max_squads')}."
         )
     if not owned_squads and not buyable.any():
-        cheapest = problem.costs[problem.allowed].min()
+        cheapest = problem.costs[problem.allowed].min(initial=np.inf)
         raise UserError(
             f"{argument('budget')}: {problem.budget:g} buys no allowed unit; the cheapest costs {cheapest:g}."
         )
@@ -108,21 +135,18 @@ def _unseen(armies: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return armies[first[first >= len(seen)] - len(seen)]
 
 
-def _against_enemies(model: BattleModel, problem: CounterProblem, armies: np.ndarray) -> Battles:
-    return pair_armies(model, armies[:, None], problem.enemies[None], problem.terrains)
+def win_rates(
+    model: BattleModel, problem: CounterProblem, armies: Armies, deviations: tuple[float, ...] = (0, -Z, Z)
+) -> np.ndarray:
+    """[deviation, army]: the weighted mean over the enemies. By default the estimate and its interval's two ends."""
+    chances = model.odds.chances(problem.battles(model, armies), deviations)
+    return chances.reshape(len(deviations), len(armies), len(problem.weights)) @ problem.weights / problem.weights.sum()
 
 
-def _win_rates(model: BattleModel, problem: CounterProblem, battles: Battles) -> np.ndarray:
-    """[mean or low or high, army]: the weighted mean over the enemies."""
-    chances = model.win_chances(battles, (0, -Z, Z)).reshape(3, -1, len(problem.weights))
-    return chances @ problem.weights / problem.weights.sum()
-
-
-def _fitness(model: BattleModel, problem: CounterProblem, armies: np.ndarray) -> np.ndarray:
+def _fitness(model: BattleModel, problem: CounterProblem, armies: Armies) -> np.ndarray:
     """The interval's low end, or the mean if the model has no interval. Less 1 for an army unlike the log's."""
-    battles = _against_enemies(model, problem, armies)
-    mean, low, _ = _win_rates(model, problem, battles)
-    unfamiliar = model.config.coverage.unfamiliar(battles[:: len(problem.weights)])[:, 0]
+    mean, low, _ = win_rates(model, problem, armies)
+    unfamiliar = model.odds.roster.coverage.unfamiliar(problem.setting.battles(model, armies, armies))[:, 0]
     return np.where(np.isnan(low), mean, low) - unfamiliar
 
 
@@ -135,16 +159,17 @@ def _fittest(armies: np.ndarray, fitness: np.ndarray, count: int) -> np.ndarray:
     return order[np.sort(first_of_each_set)[:count]]
 
 
-def _table(model: BattleModel, problem: CounterProblem, armies: np.ndarray) -> pd.DataFrame:
-    battles = _against_enemies(model, problem, armies)
-    mean, low, high = _win_rates(model, problem, battles)
+def answer_table(model: BattleModel, problem: CounterProblem, armies: Armies) -> pd.DataFrame:
+    """What `counter` says of these `armies`."""
+    mean, low, high = win_rates(model, problem, armies)
+    owned = Armies(np.arange(len(problem.owned)), problem.owned)
     return pd.DataFrame(
         {
-            "army": army_texts(*to_squads(armies), model.vocabulary),
-            "cost": (armies - problem.owned) @ problem.costs,
+            "army": army_texts(armies.units, armies.counts, model.vocabulary),
+            "cost": armies.total(problem.costs) - owned.total(problem.costs),
             "win_rate": mean,
             "low": low,
             "high": high,
-            "outside_data": model.config.coverage.outside(battles).reshape(len(armies), -1).any(axis=1),
+            "outside_data": model.odds.roster.outside(problem.battles(model, armies)).reshape(len(armies), -1).any(1),
         }
     )

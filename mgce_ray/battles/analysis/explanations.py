@@ -1,157 +1,208 @@
 """Why armies win, found by querying the fitted model with altered armies.
 
-A query puts squads into armies of the log, its background, and reads the change in log odds. The interaction of two
-squads is their joint effect less each one's effect alone.
+A query puts squads into armies of the log, its background, and reads the change in log odds.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from mgce_ray.battles.analysis.army_vectors import army_vectors, pair_armies, squad_size_grid
+from mgce_ray.battles.analysis.background import Background
 from mgce_ray.battles.analysis.massne_terms import learned_terms
-from mgce_ray.battles.battle_arrays import ANY_TERRAIN, Battles
+from mgce_ray.battles.analysis.setting import Setting
+from mgce_ray.battles.analysis.significance import interval, stand_out
+from mgce_ray.battles.armies import Armies
+from mgce_ray.battles.battle_arrays import Battles
 from mgce_ray.battles.models.battle_model import BattleModel
 
 MAX_UNITS_SHOWN = 60  # the most units that a heatmap can label; by default it shows the log's most common
+MIN_REFERENCE_UNITS = 12  # a pair's cooperation is measured against that of others, so these many are always queried
 QUERIES = 30_000  # battles for one term of a heatmap, which sets how many background armies each cell gets
 MIN_BACKGROUND, MAX_BACKGROUND = 8, 100  # armies
+CURVE_POINTS = 12  # enough for a smooth line on a logarithmic axis
+POLISH_ROUNDS = 30
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """What `mgce_ray.battle.explain` finds. Effects are in log odds.
+    """What `mgce_ray.battle.explain` finds. Effects are in log odds, and `low` to `high` is a 90% interval.
 
     Attributes:
-        suppression: [unit, enemy]: what a squad gains from facing the enemy's, beyond each one's effect alone.
-        cooperation: [unit, ally]: the same for two squads on one side. NaN for units that are never in one army.
-        utility: what a squad adds as it grows: `unit`, `count`, `utility`, and `marginal` for one more unit.
+        pairs: the tables `suppression` and `cooperation`, with one row for each pair of units: `unit`, `enemy` or
+            `ally`, `log_odds`, `low`, `high`, and whether it is `clear` of noise, given how many pairs there are.
+        utility: what a squad adds as it grows: `unit`, `count`, `utility`, `low`, `high`, and for one more unit
+            `marginal`, `marginal_low` and `marginal_high`.
         contributions: for a given battle: `side`, `unit`, `count`, the side's `chance` of winning, its chance `without`
-            the squad, and the difference as `contribution`.
-        learned: MassNE's `suppression`, `cooperation` and `curves`. It is empty for other models.
+            the squad, and the difference as `contribution`, with `low` and `high`.
+        learned: MassNE's own `suppression`, `cooperation` and `curves`. It is empty for other models.
+        caveats: the model's.
     """
 
-    suppression: pd.DataFrame
-    cooperation: pd.DataFrame
+    pairs: dict[str, pd.DataFrame]
     utility: pd.DataFrame
     contributions: pd.DataFrame | None
     learned: dict[str, pd.DataFrame]
+    caveats: list[str]
+
+    @property
+    def suppression(self) -> pd.DataFrame:
+        """[unit, enemy]: what a squad gains from facing the enemy's, beyond each one's effect alone."""
+        return as_matrix(self.pairs["suppression"], "log_odds")
+
+    @property
+    def cooperation(self) -> pd.DataFrame:
+        """[unit, ally]: how much better two squads do together than with typical partners. NaN if they never meet."""
+        return as_matrix(self.pairs["cooperation"], "log_odds")
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Every table by name. A matrix becomes one row per pair of units, with the value in `log_odds`."""
-        tables = {"suppression": self.suppression, "cooperation": self.cooperation, "utility": self.utility}
-        tables |= {f"learned_{name}": table for name, table in self.learned.items()}
-        if self.contributions is not None:
-            tables["contributions"] = self.contributions
-        return {
-            name: table.stack().rename("log_odds").reset_index() if table.index.name == "unit" else table
-            for name, table in tables.items()
-        }
+        """Every table by name, with one row for each pair of units in place of a matrix."""
+        tables = {**self.pairs, "utility": self.utility}
+        for name, table in self.learned.items():
+            is_matrix = table.index.name == "unit"
+            tables[f"learned_{name}"] = table.stack().rename("log_odds").reset_index() if is_matrix else table
+        return tables if self.contributions is None else tables | {"contributions": self.contributions}
+
+
+def as_matrix(pairs: pd.DataFrame, column: str) -> pd.DataFrame:
+    """One `column` of a table of `pairs`."""
+    names = pd.Index(pairs["unit"].unique(), name="unit")
+    return pd.DataFrame(pairs[column].to_numpy().reshape(len(names), -1), names, names.rename(pairs.columns[1]))
 
 
 def explain_model(
     model: BattleModel,
+    setting: Setting,
     size: int | None = None,
-    terrain: int = ANY_TERRAIN,
     units: np.ndarray | None = None,
     battle: Battles | None = None,
 ) -> Explanation:
-    """Squads have `size` units, or else half a typical army's value. `units` and `terrain` index the vocabulary."""
-    if units is None:
-        appearances = (army_vectors(model.examples) > 0).sum((0, 1))
-        units = np.sort(np.argsort(-appearances, kind="stable")[:MAX_UNITS_SHOWN])
-    names, coverage = pd.Index(model.vocabulary.units, name="unit")[units], model.config.coverage
-    background = _Background(model, terrain, int(np.clip(QUERIES / len(units) ** 2, MIN_BACKGROUND, MAX_BACKGROUND)))
-    wanted_counts = size or background.army_value / 2 / coverage.unit_value
-    counts = np.minimum(wanted_counts, np.maximum(coverage.largest_squad, 1))[units]
-    suppression, cooperation = _interactions(background, units, counts)
-    # The log says nothing of how two units cooperate if they are never in one army.
-    cooperation[coverage.never_together[np.ix_(units, units)] | np.eye(len(units), dtype=bool)] = np.nan
+    """Squads have `size` units, or else half a typical army's value. `units` index the vocabulary."""
+    coverage = model.odds.roster.coverage
+    common = np.argsort(-coverage.pick_rate, kind="stable")[: np.count_nonzero(coverage.largest_squad)]
+    units = np.sort(common[:MAX_UNITS_SHOWN]) if units is None else units
+    queried = np.union1d(units, common[: MIN_REFERENCE_UNITS if len(units) < MIN_REFERENCE_UNITS else 0])
+    background = Background(model, setting, int(np.clip(QUERIES / len(queried) ** 2, MIN_BACKGROUND, MAX_BACKGROUND)))
+    counts, shown = background.squad_sizes(size), np.ix_(*[np.searchsorted(queried, units)] * 2)
+    suppression, cooperation = _interactions(background, queried, counts[queried])
+    names, grid = pd.Index(model.vocabulary.units, name="unit")[units], _squad_size_grid(model, units)
+
+    def pair_table(estimate: np.ndarray, partner: str) -> pd.DataFrame:
+        low, high = interval(estimate)
+        is_clear = stand_out(np.where(np.eye(len(units), dtype=bool)[..., None], np.nan, estimate)) & model.has_signal
+        columns = {"log_odds": estimate[..., 0], "low": low, "high": high, "clear": is_clear}
+        pairs = pd.MultiIndex.from_product([names, names.rename(partner)])
+        return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, pairs).reset_index()
+
     return Explanation(
-        suppression=pd.DataFrame(suppression, names, names.rename("enemy")),
-        cooperation=pd.DataFrame(cooperation, names, names.rename("ally")),
-        utility=_utility_curves(model, background, units),
-        contributions=None if battle is None else _contributions(model, battle),
-        learned=learned_terms(model, counts, terrain, units),
+        pairs={"suppression": pair_table(suppression[shown], "enemy"), "cooperation": pair_table(cooperation[shown], "ally")},
+        utility=_utility_curves(background, *grid),
+        contributions=None if battle is None else _contributions(model, setting, battle),
+        learned=learned_terms(model, counts[units], setting.terrain, units, grid),
+        caveats=model.caveats(),
     )
 
 
-def _contributions(model: BattleModel, battle: Battles) -> pd.DataFrame:
+def _contributions(model: BattleModel, setting: Setting, battle: Battles) -> pd.DataFrame:
     """For each squad, its side's chance of winning with it and without it."""
-    armies = army_vectors(battle)[0]
-    side, unit = np.nonzero(armies)
-
-    def chances(allies: np.ndarray) -> np.ndarray:
-        return model.win_chances(pair_armies(model, allies, armies[1 - side], battle.terrain[0]))[0]
-
-    with_squad = chances(armies[side])
-    without_squad = chances(armies[side] * (np.arange(armies.shape[1]) != unit[:, None]))
+    armies, (side, slot) = Armies.of(battle)[0], np.nonzero(battle.counts[0])
+    is_kept = np.ones((len(side), *armies.counts.shape))
+    is_kept[np.arange(len(side)), side, slot] = 0
+    figures = []
+    for varied in (armies.broadcast((len(side), 2)), armies.scaled(is_kept)):
+        battles = setting.battles(model, varied[:, 0], varied[:, 1]).swapped(side == 1)
+        figures.append(model.odds.chance_estimate(battles))
+    with_squad, without = figures
+    low, high = np.clip(interval(with_squad - without), -1, 1)
     return pd.DataFrame(
         {
             "side": np.array(["a", "b"])[side],
-            "unit": pd.Index(model.vocabulary.units)[unit],
-            "count": armies[side, unit].astype(int),
-            "chance": with_squad,
-            "without": without_squad,
-            "contribution": with_squad - without_squad,
+            "unit": pd.Index(model.vocabulary.units)[armies.units[side, slot]],
+            "count": armies.counts[side, slot].astype(int),
+            "chance": with_squad[:, 0],
+            "without": without[:, 0],
+            "contribution": with_squad[:, 0] - without[:, 0],
+            "low": low,
+            "high": high,
         }
     )
 
 
-class _Background:
-    """The armies over which a query is averaged: `count` of the log's, all scaled to its median value."""
+def _interactions(background: Background, units: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Estimates of suppression and cooperation, each [unit, unit].
 
-    def __init__(self, model: BattleModel, terrain: int, count: int) -> None:
-        self.model, self.count = model, count
-        armies = army_vectors(model.examples[model.examples.contested()]).reshape(-1, len(model.vocabulary.units))
-        values = armies @ model.config.coverage.unit_value
-        self.army_value = np.median(values)
-        self.armies = armies * (self.army_value / values)[:, None]
-        self.opponents = self.armies[-1 - np.arange(count) % len(self.armies)]  # from the end; hosts are from the start
-        self.terrain = np.arange(count) % model.config.n_terrains if terrain < 0 else np.full(count, terrain)
-
-    def hosts(self, units: np.ndarray) -> np.ndarray:
-        """[unit, army, counts]: armies that each unit could be part of, such as those of its faction."""
-        clashes = (self.armies > 0) @ self.model.config.coverage.never_together[:, units]
-        compatible_first = np.argsort(clashes, axis=0, kind="stable")
-        return self.armies[compatible_first[np.arange(self.count) % len(self.armies)].T]
-
-    def mean_logits(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """The log odds of `a` against `b`, which are [..., army, counts], averaged over the armies."""
-        shape = np.broadcast_shapes(a.shape, b.shape)[:-1]
-        return self.model.logits(pair_armies(self.model, a, b, self.terrain)).reshape(shape).mean(-1)
-
-
-def _interactions(background: _Background, units: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Suppression and cooperation, each [unit, unit], as differences in differences.
-
-    A squad replaces an equal value of its host's units. Added on top, a costly squad would make the battle more
-    lopsided than any in the log, and there the model's errors would look like counters.
+    A squad replaces an equal part of its host. Added on top, a costly squad would make the battle more lopsided than
+    any in the log, and there the model's errors would look like counters.
     """
-    unit_value, logits = background.model.config.coverage.unit_value, background.mean_logits
-    army_value = max(background.army_value, 2 * (counts * unit_value[units]).max())  # room for any two squads
-    squads = (counts[:, None] * np.eye(len(unit_value))[units])[:, None]
-    shares = (squads @ unit_value / army_value)[..., None]
-    hosts = background.hosts(units) * army_value / background.army_value
-    with_squad = hosts * (1 - shares) + squads
+    logits, squads = background.mean_logits, Armies.squads(units[:, None], counts[:, None])
+    hosts, shares = background.hosts(units, room_for=squads)
+    with_squad = background.less(hosts, shares) + squads
     rivals, rivals_with_squad = hosts[:, ::-1], with_squad[:, ::-1]
     suppression = (
         logits(with_squad[:, None], rivals_with_squad) - logits(with_squad[:, None], rivals)
         - logits(hosts[:, None], rivals_with_squad) + logits(hosts[:, None], rivals)
     )  # fmt: skip
-    with_ally = hosts[:, None] * (1 - shares) + squads
-    with_both = hosts[:, None] * np.maximum(1 - shares - shares[:, None], 0) + squads + squads[:, None]
-    cooperation = logits(with_both, rivals[:, None]) - logits(with_ally, rivals[:, None])
-    cooperation -= (logits(with_squad, rivals) - logits(hosts, rivals))[:, None]
-    return (suppression - suppression.T) / 2, (cooperation + cooperation.T) / 2
+    suppression = (suppression - suppression.swapaxes(0, 1)) / 2
+    if not background.has_allies:
+        return suppression, np.full_like(suppression, np.nan)
+    with_both = background.less(hosts[:, None], shares[:, None] + shares) + squads[:, None] + squads
+    together = logits(with_both, background.opponents)
+    # The log says nothing of how two units cooperate if they are never in one army.
+    together[background.coverage.apart(units[:, None], units) | np.eye(len(units), dtype=bool)] = np.nan
+    return suppression, _beyond_typical_partners((together + together.swapaxes(0, 1)) / 2)
 
 
-def _utility_curves(model: BattleModel, background: _Background, units: np.ndarray) -> pd.DataFrame:
-    unit, count = squad_size_grid(model, units)
-    squads = count[:, None, None] * np.eye(len(model.vocabulary.units))[unit, None]
-    hosts, opponents = background.hosts(unit), background.opponents
-    gain = background.mean_logits(hosts + squads, opponents) - background.mean_logits(hosts, opponents)
-    curves = pd.DataFrame({"unit": pd.Index(model.vocabulary.units)[unit], "count": count, "utility": gain})
-    steps = curves.groupby("unit")[["count", "utility"]].diff().fillna(curves)
-    return curves.assign(marginal=steps["utility"] / steps["count"])
+def _beyond_typical_partners(together: np.ndarray) -> np.ndarray:
+    """[unit, unit] estimates, less what each unit brings to any pair.
+
+    That is its median over its partners (Tukey's median polish), so that one true synergy does not make the others
+    negative. Deviations need a linear rule, and get the mean. A unit with fewer than three partners has no reference.
+    """
+    has_reference = np.count_nonzero(~np.isnan(together[..., 0]), axis=1) >= 3
+    kept, beyond = np.ix_(has_reference, has_reference), np.full_like(together, np.nan)
+    if has_reference.sum() > 1:
+        by_mean = _polished(together[kept], lambda pairs: np.ma.masked_invalid(pairs).mean(axis=1).filled(0))
+        by_mean[..., :1] = _polished(by_mean[..., :1], lambda pairs: np.ma.median(np.ma.masked_invalid(pairs), 1).filled(0))
+        beyond[kept] = by_mean
+    return beyond
+
+
+def _polished(pairs: np.ndarray, typical: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    for _ in range(POLISH_ROUNDS):
+        own = typical(pairs) / 2
+        pairs = pairs - own[:, None] - own
+    return pairs
+
+
+def _squad_size_grid(model: BattleModel, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The unit and count of each point of the utility curves, from 1 to the unit's largest squad in the log."""
+    coverage = model.odds.roster.coverage
+    largest = np.maximum(coverage.largest_squad, coverage.mean_squad.clip(min=1)) ** model.odds.has_squads
+    grids = {unit: np.unique(np.geomspace(1, largest[unit], CURVE_POINTS).round()) for unit in units}
+    unit, count = np.array([(unit, count) for unit in units for count in grids[unit]], np.int64).T
+    return unit, count
+
+
+def _utility_curves(background: Background, unit: np.ndarray, count: np.ndarray) -> pd.DataFrame:
+    """A squad comes on top of its host. A pick takes another's place."""
+    squads, hosts = Armies.squads(unit[:, None], count[:, None]), background.hosts(unit)[0]
+    kept = hosts if background.model.odds.has_squads else background.less(hosts, np.ones((1, 1)))
+    gain = background.mean_logits(kept + squads, background.opponents)
+    gain -= background.mean_logits(hosts, background.opponents)
+    is_first = np.append(True, unit[1:] != unit[:-1])
+    steps = np.where(is_first, count, count - np.roll(count, 1))[:, None]
+    marginal = np.where(is_first[:, None], gain, gain - np.roll(gain, 1, axis=0)) / steps
+    (low, high), (marginal_low, marginal_high) = interval(gain), interval(marginal)
+    return pd.DataFrame(
+        {
+            "unit": pd.Index(background.model.vocabulary.units)[unit],
+            "count": count,
+            "utility": gain[:, 0],
+            "marginal": marginal[:, 0],
+            "low": low,
+            "high": high,
+            "marginal_low": marginal_low,
+            "marginal_high": marginal_high,
+        }
+    )

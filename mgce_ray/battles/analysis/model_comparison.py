@@ -9,7 +9,7 @@ import pandas as pd
 
 from mgce_ray.battles.battle_arrays import Battles
 from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.battles.models.folds import assign_folds
+from mgce_ray.battles.models.folds import random_folds
 from mgce_ray.battles.models.metrics import evaluate
 from mgce_ray.common.mean_std import mean_and_std
 from mgce_ray.fitting.fit_loop import fit_here
@@ -26,11 +26,11 @@ class CrossValidation:
 
     def evaluate_fold(self, name: str, fold: int) -> Iterator[dict[str, object]]:
         """Fit one model on the other folds, as `battle fit` would, and evaluate it on this one."""
-        held_out = assign_folds(self.battles, self.folds, salt=1 + self.seed) == fold
+        held_out = random_folds(len(self.battles), self.folds, self.seed) == fold
         start = time.perf_counter()
         model = BattleModel.fit(self.battles[~held_out], name, self.units, partial(fit_here, threads=1), self.seed)
         seconds, test = time.perf_counter() - start, self.battles[held_out]
-        yield {"model": name, **evaluate(model.logits(test), test), "seconds": seconds}
+        yield {"model": name, **evaluate(model.odds.logits(test), test), "seconds": seconds}
 
 
 def summarise(results: list[dict[str, object]]) -> pd.DataFrame:

@@ -12,19 +12,18 @@ from mgce_ray.common.log import log
 MAX_IMBALANCE = 0.06  # the median |log ratio| of two sides' values, up to which a log's budgets count as equal
 
 
-def unit_costs(model: BattleModel, units: pd.DataFrame | None) -> np.ndarray:
-    """From `units`, or the table that the model was fitted with, or else from a log of equal budgets."""
-    table = model.config.units
-    if units is not None:
-        units = units_for(units, model.vocabulary.units)
-        if units["cost"].notna().any():
-            table = units
-        else:
-            log.warning("%s has no column 'cost'.", units.attrs["source"])
+def known_costs(model: BattleModel) -> np.ndarray:
+    """[unit]: from the model's units table, or NaN."""
+    table = model.odds.roster.table
+    return np.full(len(model.vocabulary.units), np.nan) if table is None else table["cost"].to_numpy()
+
+
+def unit_costs(model: BattleModel) -> np.ndarray:
+    """From the model's units table, or else from a log of equal budgets. Only a unit that never fought may have NaN."""
+    coverage, table = model.odds.roster.coverage, model.odds.roster.table
     if table is not None and table["cost"].notna().any():
-        require_columns(table, ["cost"], "a budget")
-        return table["cost"].to_numpy()
-    coverage = model.config.coverage
+        require_columns(table[coverage.largest_squad > 0], ["cost"], "a budget")
+        return known_costs(model)
     if coverage.imbalance[0] > MAX_IMBALANCE:
         raise UserError(
             "unit costs are needed, and the log's budgets are too unequal to estimate them. "

@@ -55,13 +55,8 @@ class Effects:
     def _with_patterns(self) -> np.ndarray:
         return np.vstack([self.table, np.pad(_PATTERNS, [(0, 0), (1, self.table.shape[1] - 1 - DRAWS)])])
 
-    def to_stored(self) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-        """What goes in a manifest, and the arrays."""
-        return dict(self.sd), {"keys": self.keys, "table": self.table}
-
-    @classmethod
-    def from_stored(cls, sd: Mapping[str, float], arrays: Mapping[str, Any]) -> "Effects":
-        return cls(sd, arrays["keys"], arrays["table"])
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"keys": self.keys, "table": self.table}
 
 
 @dataclass(frozen=True)
@@ -150,6 +145,11 @@ class Design:
             table[:, -offset_deviations.shape[1] :] += self.regression.responses(coefficients, sd, offset_deviations)
         order = np.argsort(self.keys)
         return Effects(dict(zip(self.names, wide.tolist(), strict=True)), self.keys[order], table[order])
+
+    def prior_deviations(self, spreads: Mapping[str, float], rng: np.random.Generator) -> np.ndarray:
+        """[battle, DRAWS]: of the log odds, before any outcome is known."""
+        draws = rng.standard_normal((len(self.keys), DRAWS)) / np.sqrt(DRAWS)
+        return self.regression.matrix @ (self._sd(spreads)[self.regression.group, None] * draws)
 
     def _sd(self, spreads: Mapping[str, float]) -> np.ndarray:
         return np.array([spreads.get(name, OFF) for name in self.names]) / self.size

@@ -1,0 +1,31 @@
+"""Intervals for estimates, and which of many estimates are more than noise."""
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from mgce_ray.battles.models.log_odds import standard_deviation
+from mgce_ray.battles.models.sparse_regression import DRAWS
+from mgce_ray.common.intervals import Z
+
+FALSE_VERDICTS = 0.05  # the chance of any among a table's units; for pairs, their expected share of those marked
+
+
+def interval(estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The 90% interval's ends."""
+    margin = Z * standard_deviation(estimate)
+    return estimate[..., 0] - margin, estimate[..., 0] + margin
+
+
+def differs_from_zero(estimate: np.ndarray) -> np.ndarray:
+    """[figure]: Bonferroni's test of all the figures that are not NaN. Without deviations, nothing speaks against one."""
+    tests = max(np.count_nonzero(~np.isnan(estimate[:, 0])), 1)
+    margin = stdtrit(DRAWS, 1 - FALSE_VERDICTS / 2 / tests) * np.nan_to_num(standard_deviation(estimate))
+    return np.abs(estimate[:, 0]) > margin
+
+
+def stand_out(estimate: np.ndarray) -> np.ndarray:
+    """[...]: the figures that differ from 0, with Benjamini and Hochberg's control of false discoveries."""
+    size = np.abs(estimate[..., 0]) / (np.nan_to_num(standard_deviation(estimate)) + 1e-9)
+    p_values = 2 * stdtr(DRAWS, -size)
+    ranked = np.sort(p_values[~np.isnan(p_values)])
+    return p_values <= ranked[ranked <= FALSE_VERDICTS * np.arange(1, len(ranked) + 1) / len(ranked)].max(initial=-1)
