@@ -41,7 +41,10 @@ UNHURT_PENALTY = 1000.0  # on a healer's squared distance to an ally at full hea
 def fight(
     table: pd.DataFrame, units: np.ndarray, counts: np.ndarray, terrain: np.ndarray, seeds: np.ndarray
 ) -> np.ndarray:
-    """[battle, (outcome, ticks)]. `units` are rows of the table; they and `counts` are [battle, side, squad]."""
+    """[battle, (outcome, ticks, A's survivors, B's survivors)].
+
+    `units` are rows of the table; they and `counts` are [battle, side, squad].
+    """
     stats = np.ascontiguousarray(table[list(STATS)].to_numpy(float))
     return _fight_all(
         stats, units.astype(np.int64), counts.astype(np.int64), terrain.astype(np.int64), start_streams(seeds, "battle")
@@ -52,7 +55,7 @@ def fight(
 def _fight_all(
     stats: np.ndarray, units: np.ndarray, counts: np.ndarray, terrain: np.ndarray, streams: np.ndarray
 ) -> np.ndarray:
-    results, occupancy = np.empty((len(units), 2)), np.zeros((LENGTH, WIDTH), np.int16)
+    results, occupancy = np.empty((len(units), 4)), np.zeros((LENGTH, WIDTH), np.int16)
     for battle in range(len(units)):
         occupancy[:] = 0
         types = np.repeat(units[battle].ravel(), counts[battle].ravel())
@@ -65,8 +68,8 @@ def _fight_all(
 @kernel
 def _fight(
     stats: np.ndarray, types: np.ndarray, first_b: int, terrain: int, occupancy: np.ndarray, stream: np.ndarray
-) -> tuple[float, float]:
-    """One battle's outcome and ticks. `types` has each unit's row of `stats`, and side B starts at `first_b`."""
+) -> tuple[float, float, float, float]:
+    """One row of `fight`'s result. `types` has each unit's row of `stats`, and side B starts at `first_b`."""
     size = len(types)
     x, y, reload, health = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     damage_due, targets = np.zeros(size), np.full(size, -1)
@@ -119,7 +122,8 @@ def _fight(
         tick += 1
         if total_health < lowest_health:
             lowest_health, last_loss = total_health, tick
-    return 0.5 + 0.5 * (n_living[0].sum() > 0) - 0.5 * (n_living[1].sum() > 0), float(tick)
+    left_a, left_b = n_living[0].sum(), n_living[1].sum()
+    return 0.5 + 0.5 * (left_a > 0) - 0.5 * (left_b > 0), float(tick), float(left_a), float(left_b)
 
 
 @kernel

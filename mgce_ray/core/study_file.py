@@ -13,7 +13,7 @@ from mgce_ray.common.errors import UserError, explain_invalid, naming, suggest
 from mgce_ray.common.live_objects import PREFIX, LiveObject, is_live
 from mgce_ray.common.storage import Location, PathLike, locate
 from mgce_ray.common.user_code import strings_in
-from mgce_ray.core.battle_study import BattlesSpec, BattleStudy
+from mgce_ray.core.battle_study import BattlesSpec, BattleStudy, PatchSpec
 from mgce_ray.core.resources import Resources
 from mgce_ray.core.study import KEYS, StrategySpec, Study
 from mgce_ray.core.study_dict import StudyDict
@@ -74,10 +74,13 @@ def pickle_name(reference: str) -> str:
 
 
 def _resolved(content: Any, label: str, folder: str, objects: list[LiveObject]) -> Study | BattleStudy:
+    is_of_battles = isinstance(content, dict) and "battles" in content
     try:
-        study = (BattleStudy if isinstance(content, dict) and "battles" in content else Study).model_validate(content)
+        study = (BattleStudy if is_of_battles else Study).model_validate(content)
     except ValidationError as error:
         keys = [*KEYS, *Resources.model_fields, "battles", *BattlesSpec.model_fields]
+        if is_of_battles:
+            keys += PatchSpec.model_fields
         raise UserError(f"{label}: {explain_invalid(error, keys)}") from error
     root = os.path.normpath(os.path.join(folder, study.root))
     if isinstance(study, BattleStudy):

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 import operator
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -126,7 +126,7 @@ class EpisodeStore:
                 table = _read(file)
                 tables.append(table.filter(pc.is_in(table["shard"], pa.array(list(found)))))
                 missing -= found
-        return pa.concat_tables(tables).to_pandas()
+        return _joined(tables)
 
     def of_cell(self, cell: Key) -> pd.DataFrame:
         """The current episodes of a `cell`."""
@@ -138,7 +138,7 @@ class EpisodeStore:
         return bool(self._contents(self.folder))
 
     def read(self, order: list[str]) -> pd.DataFrame:
-        return pa.concat_tables(self._tables()).to_pandas().sort_values(order, ignore_index=True)
+        return _joined(self._tables()).sort_values(order, ignore_index=True)
 
     def _tables(self) -> Iterator[pa.Table]:
         """Each shard once, even in the folder of a campaign that was killed before it could tidy up."""
@@ -156,6 +156,11 @@ class EpisodeStore:
         with ThreadPoolExecutor(8) as pool:
             self._shards |= dict(zip((file.path for file in unread), pool.map(_summaries, unread), strict=True))
         return [(file, self._shards[file.path]) for file in files]
+
+
+def _joined(tables: Iterable[pa.Table]) -> pd.DataFrame:
+    """A column that older files lack is empty in their rows."""
+    return pa.concat_tables(tables, promote_options="default").to_pandas()
 
 
 def _name(parquet: bytes) -> str:

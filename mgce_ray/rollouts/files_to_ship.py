@@ -32,7 +32,8 @@ def needed_files(study: Study | BattleStudy) -> Iterator[Path]:
     """
     root = study.root
     if isinstance(study, BattleStudy):
-        yield from filter(Path.is_file, [Path(root, study.battles.units or "")])
+        tables = [study.battles.units, *(patch.units for patch in study.shifts.values())]
+        yield from filter(Path.is_file, dict.fromkeys(Path(root, table) for table in tables if table))
         return
     cells = [cell for cell in expand(study) if not cell.spec.learn or _is_learnt(cell, root)]
     scenarios, identities = scenarios_of(expand(study)), Identities(study)

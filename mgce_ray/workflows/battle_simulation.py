@@ -1,5 +1,6 @@
 """Simulating a study of battles on Ray. It imports numba and Ray only when called."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -14,31 +15,31 @@ from mgce_ray.core.study_file import StudySource, load_study, study_label
 if TYPE_CHECKING:
     from mgce_ray.battles.simulation_shards import Simulation
 
-LOG_COLUMNS = ["terrain", "army_a", "army_b", "winner"]
 
-
-def load_simulation(source: StudySource) -> "Simulation":
-    """The simulation of a study of battles. Any other study is refused."""
+def load_simulation(source: StudySource, shift: str | None = None) -> "Simulation":
+    """The simulation of a study of battles, under its patch `shift` if given. Any other study is refused."""
     from mgce_ray.battles.simulation_shards import Simulation
 
     study, label = load_study(source), study_label(source)
     if not isinstance(study, BattleStudy):
         raise UserError(f"{label}: it has no `battles` section. For a start, copy the bundled study called battles.")
     with naming(label):
-        return Simulation(study)
+        simulation = Simulation(study)
+    return simulation if shift is None else simulation.patched(shift)
 
 
-def _actor_simulation(study: BattleStudy, copies: object) -> "Simulation":
+def _actor_simulation(study: BattleStudy, copies: object, shift: str | None) -> "Simulation":
     """What each actor of the pool builds. Battles have no checkpoints, so `copies` of those go unused."""
     from mgce_ray.battles.simulation_shards import Simulation
 
-    return Simulation(study)
+    return Simulation(study, shift)
 
 
 def simulated(
     simulation: "Simulation", folder: Location, claim: tuple[Location, str], workers: int | None, address: str | None
 ) -> pd.DataFrame:
     """The log, after fighting the shards that `folder` lacks. `claim` is the locked folder and its lock's token."""
+    from mgce_ray.battles.simulation_shards import LOG_COLUMNS, SURVIVORS
     from mgce_ray.distributed.actor_pool import ActorPool
     from mgce_ray.distributed.runtime import ray_session
     from mgce_ray.distributed.study_bundle import Bundle
@@ -59,9 +60,10 @@ def simulated(
     elif had_shards:
         log.warning("Fighting all battles again, because the study, its units or the simulator's rules changed.")
     if missing:
+        build = partial(_actor_simulation, shift=simulation.shift)
         with (
             ray_session(address, workers),
-            ActorPool(_actor_simulation, study, Bundle.of(study.root, needed_files(study)), workers) as pool,
+            ActorPool(build, study, Bundle.of(study.root, needed_files(study)), workers) as pool,
             progress_bar("Fighting", to_fight) as advance,
         ):
 
@@ -72,4 +74,8 @@ def simulated(
 
             pool.run("play", Schedule(missing, receive, lambda shard: ("battles", len(shard.battles))), store)
         store.keep_only(names)
-    return store.read(["battle"])[LOG_COLUMNS]
+    battles = store.read(["battle"]).reindex(columns=LOG_COLUMNS)
+    if unrecorded := battles[SURVIVORS[0]].isna().sum():
+        log.info("%s reused battles have no survivors on record. To get them, delete %s.", f"{unrecorded:,}", folder)
+        return battles.astype(dict.fromkeys(SURVIVORS, "Int64"))
+    return battles

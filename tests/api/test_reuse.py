@@ -152,7 +152,9 @@ def test_format_1_keeps_its_model_and_its_battles(tmp_path, monkeypatch):
     assert (run / "model").is_dir() and not (run / "previous").exists()
     folder = shutil.copytree(FORMAT_1 / "simulation", tmp_path / "simulation")
     mgce_ray.battle.simulate(folder / "study.yaml", folder / "battles.csv")
-    assert (folder / "battles.csv").read_bytes() == (FORMAT_1 / "simulation/battles.csv").read_bytes()
+    header, *rows = (FORMAT_1 / "simulation/battles.csv").read_text().splitlines()
+    expected = [f"{header},survivors_a,survivors_b", *(f"{row},," for row in rows)]
+    assert (folder / "battles.csv").read_text().splitlines() == expected
 
 
 def test_a_study_ships_with_what_it_opens_and_nothing_else(tmp_path):
