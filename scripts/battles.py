@@ -31,9 +31,9 @@ def timed(*arguments: object) -> float:
 def starcraft(data: Path, folder: Path) -> None:
     """Speed, held-out accuracy and explanations on the StarCraft II log."""
     log = pd.read_csv(data / "sc2/battles.csv")
-    held_out = assign_folds(read_log(log), 10, salt=99) == 0
+    held_out = assign_folds(read_log(log).battles, 10, salt=99) == 0
     log[~held_out].to_csv(folder / "train.csv", index=False)
-    test = read_log(log[held_out])
+    test = read_log(log[held_out]).battles
     winners = test.swapped(test.outcome < 0.5)
     for name in ("massne", "ensemble"):
         fit_seconds = timed("fit", folder / "train.csv", "--model", name, "--out", folder / name)

@@ -42,7 +42,7 @@ def run_battles(
             battles = simulated(simulation, folder / "episodes", (folder.root, token), workers, address)
             write_table(battles, folder / "battles.csv")
             log.info("Fitting the battle model%s.", " with Ray Train" * uses_train)
-            battle_log = read_log(battles)
+            battle_log = read_log(battles).battles
             units = units_for(simulation.units, battle_log.vocabulary.units)
             fitter = fit_on_ray if uses_train else fit_here
             model = BattleModel.fit(battle_log, DEFAULT, units, fitter, simulation.study.seed)

@@ -1,6 +1,9 @@
-"""Armies written as `unit=count`, and their conversion from and to arrays."""
+"""Armies written as text, such as `Siege Tank=3 Marine=20` or `Ahri, Lee Sin`, and their conversion to arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,20 +11,41 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mgce_ray.battles.battle_arrays import ANY_TERRAIN, MAX_COUNT, MAX_SQUADS, SIDES, Battles, Vocabulary
+from mgce_ray.battles.battle_arrays import MAX_COUNT, SIDES, Battles, Vocabulary
+from mgce_ray.battles.context_columns import Context, context_of_mappings
+from mgce_ray.battles.squads import Reject, counts_by_name, pad_squads, respelt, squad_table, to_battles
+from mgce_ray.battles.unit_names import name_index, plain_ids
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
 
-_SQUAD_REGEX = r"^(?P<unit>[^=]+)=(?P<count>\d{1,10})(?:\.00?)?$"
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
+# A squad ends at a separator, or after its count. A comma before a digit stays in the count, which is then refused.
+_SQUAD = rf"[\s,;|]*(?:{_QUOTED}|[^=,;|]*)\s*(?:=\s*(?:[^\s,;|]|,\d)*)?"
+_SQUAD_PARTS = rf"(?s)^(?P<unit>{_QUOTED}|[^={{][^=]*?)\s*(?:=\s*(?P<count>\d{{1,10}})(?:\.00?)?)?$"
+_END_OF_SQUAD = "\x1f"
+_NEEDS_QUOTES = re.compile(r"""^$|^[\s"'\[{]|\s$|[=,;|\x00-\x1f]""")
+_HOW_TO_WRITE = "Write each squad as unit=count, with a whole count from 0."
 
 Army = str | Mapping[str, int]
 Match = tuple[Army, Army, str | None]  # the two sides, and the terrain
-# Raises the error for a bad battle, given its position, the column and the problem.
-Reject = Callable[[int, str, str], NoReturn]
 
 
 def army_text(army: Army) -> str:
-    return army if isinstance(army, str) else " ".join(f"{unit}={count}" for unit, count in army.items())
+    """The army as text that parses back to it. A name that would be misread is quoted, as in JSON."""
+    return army if isinstance(army, str) else " ".join(f"{_written(unit)}={count}" for unit, count in army.items())
+
+
+def army_texts(units: np.ndarray, counts: np.ndarray, vocabulary: Vocabulary) -> list[str]:
+    """Each army as text, from [army, squad] arrays."""
+    names = [_written(name) for name in vocabulary.units]
+    return [
+        " ".join(sorted(f"{names[unit]}={count:.0f}" for unit, count in zip(*army, strict=True) if count))
+        for army in zip(units.tolist(), counts.tolist(), strict=True)
+    ]
+
+
+def _written(name: object) -> str:
+    return json.dumps(name, ensure_ascii=False) if _NEEDS_QUOTES.search(str(name)) else str(name)
 
 
 def listed_armies(armies: Army | Sequence[Army]) -> list[Army]:
@@ -32,126 +56,128 @@ def listed_armies(armies: Army | Sequence[Army]) -> list[Army]:
     return [armies] if isinstance(armies, str | Mapping) else list(armies)
 
 
-def army_counts(army: Army, place: str) -> dict[str, int]:
-    """Counts by unit name. `place` is what messages call the army."""
+def army_counts(army: Army, place: str, vocabulary: Vocabulary | None = None) -> dict[str, int]:
+    """Counts by unit name. `place` is what messages call the army. Names outside the `vocabulary` are kept."""
 
     def reject(position: int, column: str, problem: str) -> NoReturn:
         raise UserError(f"{place}: {army!r:.80} {problem}")
 
-    return dict(army) if isinstance(army, Mapping) else parse_armies(pd.Series([army]), place, reject)[0]
+    if isinstance(army, Mapping):
+        return dict(army)
+    return counts_by_name(parse_squads(pd.Series([army], dtype="str"), 0, reject, vocabulary), 1)[0][0]
 
 
-def parse_armies(texts: pd.Series, column: str, reject: Reject) -> list[dict[str, int]]:
-    """Each army's counts by unit name."""
-    armies: list[dict[str, int]] = [{} for _ in range(len(texts))]
-    squads = _parse_squads(texts, column, reject)
-    for battle, unit, count in zip(*(squads[key].tolist() for key in ("battle", "unit", "count")), strict=True):
-        armies[battle][unit] = armies[battle].get(unit, 0) + count
-    return armies
+def parse_squads(armies: pd.Series, side: int, reject: Reject, vocabulary: Vocabulary | None = None) -> pd.DataFrame:
+    """The table of squads of one `side`'s `armies`. A `vocabulary` settles where names begin and end."""
+    text = pa.array(armies.astype("str").fillna(""), pa.large_string())
+    text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    if vocabulary is not None:  # a known name needs no quotes when it stands alone, as in `Carlsen, Magnus`
+        known = name_index(vocabulary).units
+        texts = text.dictionary_encode()
+        quoted = [_written(army) if army in known else army for army in texts.dictionary.to_pylist()]
+        text = pa.array(quoted, pa.large_string()).take(texts.indices)
+    text = pc.replace_substring_regex(text, r"^\s*\[([^\[\]]*)\]\s*$", r"\1")  # a list, as Python or JSON writes it
+    lists = pc.split_pattern(pc.replace_substring_regex(text, _SQUAD, rf"\0{_END_OF_SQUAD}"), _END_OF_SQUAD)
+    words = pc.utf8_trim(lists.flatten(), " \t\r\n\xa0,;|")
+    filled = pc.not_equal(words, "")
+    words, battle = words.filter(filled).dictionary_encode(), pc.list_parent_indices(lists).filter(filled).to_numpy()
+    # Squads repeat, so only the distinct ones are taken apart.
+    codes, parts = words.indices.to_numpy(), pc.extract_regex(words.dictionary, _SQUAD_PARTS)
+    unit, count = (pd.Series(parts.field(name), dtype="str").fillna("") for name in ("unit", "count"))
+    bare = count == ""
+    # Among squads with counts, `medivac 2` has lost its equals sign. A vocabulary would catch it as an unknown unit.
+    lost_sign = (bare & unit.str.contains(r"[\s:]\d+$")).to_numpy()[codes] & (vocabulary is None)
+    if lost_sign.any():
+        lost_sign &= np.isin(battle, battle[~bare.to_numpy()[codes]])
+    if len(malformed := np.flatnonzero(parts.is_null().to_numpy(zero_copy_only=False)[codes] | lost_sign)):
+        reject(battle[malformed[0]], SIDES[side], f"has {words[malformed[0]].as_py()!r:.40}. {_HOW_TO_WRITE}")
+    counts = count.mask(bare, "1").astype(np.int64).to_numpy()[codes]
+    if len(too_many := np.flatnonzero(counts > MAX_COUNT)):
+        reject(battle[too_many[0]], SIDES[side], f"has a count over the limit of {MAX_COUNT:,}.")
+    unit = unit.mask(bare, plain_ids(unit))
+    if (in_quotes := unit.str.fullmatch(f"(?:{_QUOTED})")).any():
+        unit[in_quotes] = unit[in_quotes].map(_unquoted)
+    squads = squad_table(battle, side, unit.array.take(codes), counts)
+    return squads if vocabulary is None else respelt(squads, vocabulary)
 
 
-def army_texts(units: np.ndarray, counts: np.ndarray, vocabulary: Vocabulary) -> list[str]:
-    """Each army as text, from [army, squad] arrays."""
-    return [
-        " ".join(sorted(f"{vocabulary.units[unit]}={count:.0f}" for unit, count in zip(*army, strict=True) if count))
-        for army in zip(units.tolist(), counts.tolist(), strict=True)
-    ]
+def _unquoted(name: str) -> str:
+    try:
+        return str(json.loads(name))
+    except ValueError:  # single quotes, or a backslash that escapes nothing
+        return name[1:-1]
 
 
 def parse_battles(cells: pd.DataFrame, reject: Reject, vocabulary: Vocabulary | None = None) -> Battles:
-    """Parse the armies and terrains of a text table. Without a vocabulary, they define one.
+    """Parse the columns `army_a`, `army_b` and perhaps `terrain`. Without a vocabulary, they define one.
 
     With one, a battle that names no terrain gets `ANY_TERRAIN`.
     """
-    squads = pd.concat(
-        [_parse_squads(cells[side], side, reject).assign(side=n) for n, side in enumerate(SIDES)], ignore_index=True
-    )
-    terrain = cells.get("terrain", pd.Series("", index=cells.index))
-    vocabulary = vocabulary or Vocabulary(sorted(squads["unit"].unique()), sorted(terrain.unique()))
-    squads["id"] = pd.Index(vocabulary.units, dtype="str").get_indexer(squads["unit"])
-    if len(unknown := squads[squads["id"] < 0]):
-        squad = unknown.iloc[0]
-        remedy = suggest(squad["unit"], vocabulary.units)
-        reject(squad["battle"], SIDES[squad["side"]], f"has the unknown unit {squad['unit']!r}. {remedy}")
-    terrain_id = pd.Index(vocabulary.terrains).get_indexer(terrain)
-    if len(unknown_rows := np.flatnonzero((terrain_id < 0) & (terrain != ""))):
-        remedy = suggest(terrain.iloc[unknown_rows[0]], filter(None, vocabulary.terrains))
-        reject(unknown_rows[0], "terrain", f"is not a terrain that the model knows. {remedy}")
-    army = (squads["battle"] * 2 + squads["side"]).to_numpy()
-    units, counts = _pad_squads(army, squads["id"].to_numpy(), squads["count"].to_numpy(), len(cells), reject)
-    return Battles.of(vocabulary, units, counts, terrain_id)
+    squads = pd.concat(parse_squads(cells[side], n, reject, vocabulary) for n, side in enumerate(SIDES))
+    return to_battles(squads, cells.get("terrain", pd.Series("", index=cells.index)), reject, vocabulary)
 
 
-def parse_matches(matches: Sequence[Match], vocabulary: Vocabulary, place: str | None = None) -> Battles:
-    """Battles from pairs of armies. Messages name the argument `a`, `b` or `terrain`, or else `place`.
+def parse_matches(
+    matches: Sequence[Match],
+    vocabulary: Vocabulary,
+    place: str | None = None,
+    contexts: Sequence[Context | None] | None = None,
+) -> Battles:
+    """Battles from pairs of armies.
 
-    In `place`, `{n}` stands for the match's position and `{field}` for that argument's name.
+    Args:
+        matches: each battle's two armies and its terrain.
+        vocabulary: the model's.
+        place: what messages call a value, with `{n}` for the match's position and `{field}` for `a`, `b`, `terrain`
+            or `context`. By default they name the argument.
+        contexts: one mapping, or None, for each match, such as `{"skill": 3}`. What it leaves out is not known.
     """
 
+    def where(position: int, field: str) -> str:
+        return argument(field) if place is None else place.format(n=position, field=field)
+
     def reject(position: int, column: str, problem: str) -> NoReturn:
-        field = column.removeprefix("army_")
-        where = argument(field) if place is None else place.format(n=position, field=field)
-        raise UserError(f"{where}: {match_table([matches[position]])[column].item()!r:.80} {problem}")
+        value = match_table([matches[position]])[column].item()
+        raise UserError(f"{where(position, column.removeprefix('army_'))}: {value!r:.80} {problem}")
 
     battles = _parse_valid_mappings(matches, vocabulary, reject)
-    return parse_battles(match_table(matches), reject, vocabulary) if battles is None else battles
+    if battles is None:
+        _check_keys(matches, vocabulary, reject)
+        battles = parse_battles(match_table(matches), reject, vocabulary)
+    if contexts is None or not any(contexts):
+        return battles
+    if len(contexts) != len(matches):
+        raise ValueError("there must be one context for each match")
+    return replace(battles, context=context_of_mappings(contexts, vocabulary, lambda n: where(n, "context")))
+
+
+def _check_keys(matches: Sequence[Match], vocabulary: Vocabulary, reject: Reject) -> None:
+    """A mapping's key is one unit, though as text it might be read as several."""
+    index = name_index(vocabulary)
+    for position, match in enumerate(matches):
+        for side, army in zip(SIDES, match, strict=False):
+            for name in map(str, army if isinstance(army, Mapping) else ()):
+                if index.find(name) is None:
+                    reject(position, side, f"has the unknown unit {name!r:.80}. {suggest(name, vocabulary.units)}")
 
 
 def _parse_valid_mappings(matches: Sequence[Match], vocabulary: Vocabulary, reject: Reject) -> Battles | None:
     """A fast path that skips text, which costs milliseconds. None unless all armies map known names to valid counts."""
-    unit_ids = {name: n for n, name in enumerate(vocabulary.units)}
-    terrain_ids = {"": ANY_TERRAIN} | {name: n for n, name in enumerate(vocabulary.terrains)}
+    index = name_index(vocabulary)
     armies: list[Any] = [army for match in matches for army in match[:2]]
     try:
         count = [n for army in armies for n in army.values()]
-        unit = np.array([unit_ids[name] for army in armies for name in army], np.int64)
-        terrain = np.array([terrain_ids[match[2] or ""] for match in matches], np.int64)
+        unit = np.array([index.units[name] for army in armies for name in army], np.int64)
+        terrain = np.array([index.terrains[match[2] or ""] for match in matches], np.int64)
     except (AttributeError, KeyError):  # an army as text, or an unknown name
         return None
     if not all(type(n) is int and 0 <= n <= MAX_COUNT for n in count):
         return None
     army_of_squad = np.arange(len(armies)).repeat([len(army) for army in armies])
-    units, counts = _pad_squads(army_of_squad, unit, np.array(count), len(matches), reject)
+    units, counts = pad_squads(army_of_squad, unit, np.array(count), len(matches), reject)
     return Battles.of(vocabulary, units, counts, terrain)
 
 
 def match_table(matches: Sequence[Match]) -> pd.DataFrame:
     rows = [(army_text(a), army_text(b), terrain or "") for a, b, terrain in matches]
     return pd.DataFrame(rows, columns=[*SIDES, "terrain"], dtype="str")
-
-
-def _parse_squads(armies: pd.Series, column: str, reject: Reject) -> pd.DataFrame:
-    """One row per `unit=count`, with the columns battle, unit and count."""
-    text = pa.array(armies.tolist(), pa.large_string())
-    text = pc.replace_substring_regex(text, r"\s+=\s*|=\s+", "=")
-    text = pc.replace_substring_regex(text, r"[,;](\s|$|[^\d])", r" \1")  # a separator, unless inside a number
-    lists = pc.utf8_split_whitespace(text)
-    words, battle = lists.flatten(), pc.list_parent_indices(lists)
-    filled = pc.not_equal(words, "")
-    words, battle = words.filter(filled), battle.filter(filled).to_numpy()
-    parts = pc.extract_regex(words, _SQUAD_REGEX)
-    if len(malformed := np.flatnonzero(parts.is_null())):
-        bad = malformed[0]
-        problem = f"has {words[bad].as_py()!r:.40}. Write each squad as unit=count, with a whole count from 0."
-        reject(battle[bad], column, problem)
-    count = parts.field("count").cast(pa.int64()).to_numpy()
-    if len(too_many := np.flatnonzero(count > MAX_COUNT)):
-        reject(battle[too_many[0]], column, f"has a count over the limit of {MAX_COUNT:,}.")
-    return pd.DataFrame({"battle": battle, "unit": parts.field("unit").to_pandas(), "count": count})
-
-
-def _pad_squads(
-    army: np.ndarray, unit: np.ndarray, count: np.ndarray, battles: int, reject: Reject
-) -> tuple[np.ndarray, np.ndarray]:
-    """[battle, side, squad] units and counts, from one entry per squad. Battle n has the armies 2n and 2n + 1."""
-    n_units, present = unit.max(initial=0) + 1, count > 0
-    keys, repeats = np.unique((army.astype(np.int64) * n_units + unit)[present], return_inverse=True)
-    army, unit = np.divmod(keys, n_units)
-    slot = np.arange(len(army)) - np.searchsorted(army, army)
-    if len(too_wide := army[slot >= MAX_SQUADS]):
-        battle, side = divmod(too_wide[0], 2)
-        reject(battle, SIDES[side], f"has more than the limit of {MAX_SQUADS} unit types.")
-    shape = (battles * 2, slot.max(initial=0) + 1)
-    units, counts = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
-    units[army, slot], counts[army, slot] = unit, np.bincount(repeats, count[present])
-    return units.reshape(battles, 2, shape[1]), counts.reshape(battles, 2, shape[1])

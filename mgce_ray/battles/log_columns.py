@@ -1,163 +1,154 @@
-"""Finding the armies, terrains and winners in one table of battles, whatever its columns are called."""
+"""Which columns of a table of battles hold what."""
 
-import io
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePath
-from typing import NoReturn
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from mgce_ray.battles.army_text import army_text
-from mgce_ray.battles.battle_arrays import SIDES
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
-from mgce_ray.common.log import log
-from mgce_ray.common.storage import Location, locate
-from mgce_ray.tables.table_files import Table, TableSource, column_key, read_table
+from mgce_ray.tables.table_files import Table, column_key
 
-# Where a side's army is looked for, in order. {} is the side, and * is the unit in a column of counts.
-_ARMY_PATTERNS = ("army_{}", "{}", "army_{}_*", "{}_*", "*_{}", "{}.*", "{}:*")
-_WHOLE_ARMY = ""  # in place of a unit's name, for a column that holds the army as text
-_MAX_CELL_COUNT = 10**10  # fits an int64; parsing the armies then applies the real limit
+CONTENTS = ("armies", "names", "words", "counts")
+MARGINS = ("survivors_a", "survivors_b", "margin")
+USUAL_WINNERS = ("winner", "result", "won", "outcome", "ftr")  # FTR is football's full-time result
+# Where the armies are looked for, in order. * stands for any text.
+_USUAL_SIDES = (
+    *((form.format("a"), form.format("b")) for form in ("army_{}", "{}", "army_{}_*", "{}_*", "*_{}", "{}.*", "{}:*")),
+    *((form.format("home"), form.format("away")) for form in ("{}", "{}_team", "{}team")),
+    *((form.format("white"), form.format("black")) for form in ("{}", "{}_id")),
+    *((form.format("winner"), form.format("loser")) for form in ("{}", "{}_name", "{}_id")),
+)
+
+Columns = dict[str, str]  # maps a column's key to the unit that it would hold the counts of
 
 
 @dataclass(frozen=True)
 class LogFormat:
-    """A log's column names and winner labels. An army's column may be a pattern such as `red_*`, with * the unit."""
+    """How a log is laid out. None means that the reader finds it.
+
+    Args:
+        army_a: side A's column, a pattern such as `red_*`, or several of either with commas.
+        army_b: the same for side B.
+        winner: the column that says who won, or the two sides' columns of scores with a comma.
+        terrain_column: the column of terrains.
+        a_wins: how the log writes that side A won.
+        b_wins: how it writes that side B won.
+        draw: how it writes a draw.
+        signed: a range `first:last` or a pattern of columns in which +n is side A's count and -n side B's.
+        columns_hold: what the armies' columns hold: `armies` as text, `names` of one unit each, `words` that are one
+            unit each, or `counts`.
+        context: the columns that describe a battle, as a list or with commas. It is kept as a tuple.
+        margin: the column of side A's lead.
+    """
 
     army_a: str | None = None
     army_b: str | None = None
-    winner: str = "winner"
+    winner: str | None = None
     terrain_column: str | None = None
-    a_wins: str = "a"
-    b_wins: str = "b"
-    draw: str = "draw"
+    a_wins: str | None = None
+    b_wins: str | None = None
+    draw: str | None = None
+    signed: str | None = None
+    columns_hold: str | None = None
+    context: Sequence[str] | str | None = None
+    margin: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.context is not None:
+            names = self.context.split(",") if isinstance(self.context, str) else map(str, self.context)
+            by_key = {column_key(name): name.strip() for name in names if name.strip()}
+            object.__setattr__(self, "context", tuple(by_key.values()))
+        if self.columns_hold not in (None, *CONTENTS):
+            raise UserError(f"{argument('columns_hold', self.columns_hold)}: {suggest(self.columns_hold, CONTENTS)}")
+        if self.signed and (self.army_a or self.army_b):
+            raise UserError(f"give either {argument('signed')}, or {argument('army_a')} and {argument('army_b')}.")
+
+    def named_columns(self) -> set[str]:
+        """The keys of the columns that are known to hold something other than an army."""
+        names = [*(self.winner or "").split(","), self.terrain_column or "terrain", self.margin, *(self.context or ())]
+        return {column_key(name) for name in names if name} | set(MARGINS)
 
 
-@dataclass(frozen=True)
-class LogTable:
-    """One table of battles, as the user wrote it and in standard columns."""
-
-    table: Table
-    texts: pd.DataFrame  # army_a, army_b and perhaps terrain
-    source_columns: dict[str, str]  # maps a column of `texts` to the column of `table` that it is copied from
-
-    @property
-    def stem(self) -> str:
-        return PurePath(self.table.source).stem
-
-    @property
-    def has_terrain_column(self) -> bool:
-        return "terrain" in self.source_columns
-
-    @property
-    def is_massne_file(self) -> bool:
-        return self.table.source.endswith(".pt")
-
-    def reject(self, position: int, column: str, problem: str) -> NoReturn:
-        """Raise an error that names the user's own row and column."""
-        if column in self.source_columns:
-            self.table.reject_row(position, self.source_columns[column], problem)
-        replace(self.table, cells=self.texts).reject_row(position, column, problem)
+def require_column(table: Table, name: str) -> str:
+    """The key of the column `name`, which the `table` must have."""
+    if column_key(name) not in table:
+        raise UserError(f"{table.source}: no column {name!r}. {suggest(name, table.headers)}")
+    return column_key(name)
 
 
-def open_log(source: TableSource, log_format: LogFormat, units: pd.DataFrame | None, *, with_winners: bool) -> LogTable:
-    """`units` names the numbered units of a file in the MassNE authors' format."""
-    winner, terrain = column_key(log_format.winner), column_key(log_format.terrain_column or "terrain")
-    required = [winner] if with_winners else []
-    if not isinstance(source, pd.DataFrame) and (file := locate(source)).name.endswith(".pt"):
-        table = replace(read_table(_read_massne_file(file, units), required, "battles"), source=str(file))
-    else:
-        hints = [column_key(log_format.army_a or "army_a"), column_key(log_format.army_b or "army_b")]
-        table = read_table(source, required, "battles", hints)
-    columns_a = _army_columns(table, "army_a", log_format.army_a, {winner, terrain})
-    columns_b = _army_columns(table, "army_b", log_format.army_b, {winner, terrain})
-    if shared := set(columns_a.values()) & set(columns_b.values()):
-        raise UserError(
-            f"{table.source}: both armies are read from {min(shared)!r}. "
-            f"Check {argument('army_a')} and {argument('army_b')}."
-        )
-    if with_winners and _WHOLE_ARMY not in columns_a:
-        names = listing(columns_a | columns_b, 60)
-        log.warning("%s: these are taken for units, so remove any that is not: %s.", table.source, names)
-    texts, source_columns = pd.DataFrame(index=table.cells.index), {}
-    for side, columns in zip(SIDES, (columns_a, columns_b), strict=True):
-        if _WHOLE_ARMY in columns:
-            texts[side], source_columns[side] = table.cells[columns[_WHOLE_ARMY]], columns[_WHOLE_ARMY]
-        else:
-            texts[side] = _armies_from_counts(table, columns)
-    if terrain in table:
-        texts["terrain"], source_columns["terrain"] = table.cells[terrain], terrain
-    elif log_format.terrain_column:
-        raise UserError(f"{table.source}: no column {terrain!r}. {suggest(terrain, table.cells)}")
-    return LogTable(table, texts, source_columns)
+def header_words(header: str) -> list[str]:
+    """`blueTop_champ1` as blue, top, champ and 1."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", header)]
 
 
-def read_outcomes(table: Table, log_format: LogFormat) -> np.ndarray:
-    """1 where side A won, 0 where B did, and 0.5 for a draw."""
-    outcomes = {log_format.a_wins: 1.0, log_format.b_wins: 0.0, log_format.draw: 0.5}
-    labels = {str(label).lower(): outcome for label, outcome in outcomes.items()}
-    label_arguments = f"{argument('a_wins')}, {argument('b_wins')} and {argument('draw')}"
-    if len(labels) < 3:
-        raise UserError(f"{label_arguments} must be three different labels.")
-    column = column_key(log_format.winner)
-    winners = table.cells[column].str.lower().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)  # 1.0 is the label 1
-    outcome = winners.map(labels)
-    problem = f"is not a winner. Write {listing(labels)}, or name your labels with {label_arguments}."
-    table.reject(outcome.isna(), column, problem)
-    return outcome.to_numpy(float)
-
-
-def _army_columns(table: Table, side: str, user_pattern: str | None, reserved: set[str]) -> dict[str, str]:
-    """The side's columns of counts by unit, or its one column of text under `_WHOLE_ARMY`."""
-    patterns = [user_pattern] if user_pattern else [pattern.format(side[-1]) for pattern in _ARMY_PATTERNS]
-    for pattern in patterns:
-        # Group 1 is the unit. Without a * it is the empty group at the end, which is `_WHOLE_ARMY`.
-        regex = re.escape(column_key(pattern)).replace(r"\*", "(.+)", 1) + "()"
-        columns = {}
-        for header, key in zip(table.headers, table.cells, strict=True):
-            match = re.fullmatch(regex, re.sub(r"\s+", "_", header), re.IGNORECASE)
-            if match and key not in reserved:
-                columns[match[1]] = key
-        if columns:
-            return columns
+def find_armies(table: Table, log_format: LogFormat) -> tuple[LogFormat, Columns, Columns]:
+    """The format with the armies' columns named, and each side's columns. Signed columns belong to both."""
+    reserved = log_format.named_columns()
+    if log_format.signed:
+        columns = _signed_columns(table, log_format.signed, reserved | set(USUAL_WINNERS))
+        return log_format, columns, columns
+    pairs = [(log_format.army_a or a, log_format.army_b or b) for a, b in _USUAL_SIDES]
+    for a, b in dict.fromkeys(pairs):
+        columns_a, columns_b = matching_columns(table, a, reserved), matching_columns(table, b, reserved)
+        if shared := columns_a.keys() & columns_b.keys():
+            raise UserError(
+                f"{table.source}: both armies are read from {min(shared)!r}. "
+                f"Check {argument('army_a')} and {argument('army_b')}."
+            )
+        if columns_a and columns_b:
+            return replace(log_format, army_a=a, army_b=b), columns_a, columns_b
+    side = "army_b" if matching_columns(table, pairs[0][0], reserved) else "army_a"
+    wanted = (getattr(log_format, side) or side).split(",")
+    lacking = next((name for name in wanted if not matching_columns(table, name, reserved)), side)
     raise UserError(
-        f"{table.source}: no column {user_pattern or side!r}; it has {listing(map(repr, table.cells), 12):.300}. Name "
-        f"the army's column with {argument(side)}, or give that a pattern for its columns of counts, such as 'red_*'."
+        f"{table.source}: no column {lacking!r}; it has {listing(map(repr, table.cells), 12):.300}. Name the army's "
+        f"column with {argument(side)}, or give that a pattern for several, such as 'red_*'. For columns of +1 and -1, "
+        f"use {argument('signed')}."
     )
 
 
-def _armies_from_counts(table: Table, columns: dict[str, str]) -> np.ndarray:
-    """Each row's army as text."""
-    squads = []
-    for unit, column in columns.items():
-        counts = table.numbers(column).fillna(0)
-        invalid = (counts < 0) | (counts % 1 > 0) | (counts > _MAX_CELL_COUNT)
-        table.reject(invalid, column, "is not a count. Use a whole number from 0.")
-        text = pa.array(counts.to_numpy(np.int64)).cast(pa.string())
-        squads.append(pc.if_else(counts.to_numpy() > 0, pc.binary_join_element_wise(f"{unit}=", text, " ", ""), ""))
-    return pc.binary_join_element_wise(*squads, "").to_numpy(zero_copy_only=False)
+def matching_columns(table: Table, patterns: str, reserved: Collection[str]) -> Columns:
+    """The columns that `patterns` lists, or none if one of them matches nothing. A * skips the `reserved` ones."""
+    names = _unit_names(table)
+    columns: Columns = {}
+    pieces = [patterns] if column_key(patterns) in table else [piece for piece in patterns.split(",") if piece.strip()]
+    for pattern in pieces:
+        regex = re.compile(re.escape(column_key(pattern)).replace(r"\*", "(.+)"), re.IGNORECASE)
+        matches = {
+            key: regex.fullmatch(name) for key, name in names.items() if "*" not in pattern or key not in reserved
+        }
+        found = {key: "_".join(match.groups()) or match[0] for key, match in matches.items() if match}
+        if not found:
+            return {}
+        columns |= found
+    return columns if "*" in patterns or len(columns) < 2 else _without_shared_words(columns)
 
 
-def _read_massne_file(file: Location, units: pd.DataFrame | None) -> pd.DataFrame:
-    """The MassNE authors' format: a torch-saved list of [{id: count}, {id: count}, whether the first side won]."""
-    import torch
+def _unit_names(table: Table) -> Columns:
+    return {key: re.sub(r"\s+", "_", header) for key, header in zip(table.cells, table.headers, strict=True)}
 
-    data = file.read_bytes()
-    names = {} if units is None else {int(number): name for name, number in units["id"].dropna().items()}
 
-    def text(army: dict[int, int]) -> str:
-        return army_text({names.get(int(unit), str(int(unit))): count for unit, count in army.items()})
+def _without_shared_words(columns: Columns) -> Columns:
+    """`red_orc` and `red_elf` count the units orc and elf."""
+    names = [name.split("_") for name in columns.values()]
+    for end in (0, -1):
+        while all(len(words) > 1 and words[end] == names[0][end] for words in names):
+            for words in names:
+                words.pop(end)
+    return dict(zip(columns, map("_".join, names), strict=True))
 
-    try:
-        battles = torch.load(io.BytesIO(data), weights_only=True)
-        rows = [(text(a), text(b), "a" if a_won else "b") for a, b, a_won in battles]
-        return pd.DataFrame(rows, columns=[*SIDES, "winner"])
-    except Exception as error:
+
+def _signed_columns(table: Table, signed: str, reserved: Collection[str]) -> Columns:
+    columns = matching_columns(table, signed, reserved)
+    if not columns and ":" in signed:
+        keys, (first, last) = list(table.cells), (end.strip() for end in signed.split(":", 1))
+        start = keys.index(require_column(table, first)) if first else 0
+        stop = keys.index(require_column(table, last)) + 1 if last else None
+        names = _unit_names(table)
+        columns = {key: names[key] for key in keys[start:stop] if key not in reserved}
+    if not columns:
         raise UserError(
-            f"{file}: this is not a list of [army, army, first side won], as MassNE's authors save it."
-        ) from error
+            f"{table.source}: no column matches {argument('signed', signed)}. Give a range in the table's order, such "
+            "as 'first:last' or 'first:', or a pattern such as 'hero_*'."
+        )
+    return columns

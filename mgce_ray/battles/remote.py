@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.battles.army_text import Army, Match, army_counts, listed_armies, match_table
+from mgce_ray.battles.battle_arrays import Vocabulary
 from mgce_ray.battles.logs import read_matches
 from mgce_ray.common.errors import UserError, split_names
 from mgce_ray.fitting.remote_model import RemoteModel
@@ -46,7 +47,8 @@ class RemoteBattleModel(RemoteModel):
             See `mgce_ray.connect`.
         """
         if battles is not None and a is None and b is None:
-            table, matches = read_matches(battles, self._listing["terrains"], terrain)
+            vocabulary = Vocabulary(self._listing["units"], self._listing["terrains"])
+            table, matches, _ = read_matches(battles, vocabulary, terrain)
             rows = table.as_written()
         elif battles is None and a is not None and b is not None:
             rows, matches = match_table([(a, b, terrain)]), [(army_counts(a, "a"), army_counts(b, "b"), terrain)]

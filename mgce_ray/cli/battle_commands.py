@@ -29,19 +29,26 @@ ArmyA = Annotated[str | None, Option("--a", metavar="ARMY", help='One army, as i
 ArmyB = Annotated[str | None, Option("--b", metavar="ARMY", help="Its enemy.")]
 Terrain = Annotated[str | None, Option(metavar="NAME", help="Default: all terrains alike.")]
 Units = Annotated[str | None, Option(metavar="FILE", help="A units table, with costs or statistics.")]
-ArmyColumn = Annotated[
-    str | None, Option(metavar="COLUMN", help="The army's column, or its counts' columns as in 'red_*'.")
-]
-WinnerColumn = Annotated[str, Option(metavar="COLUMN", help="The column that says who won.")]
+ArmyColumn = Annotated[str | None, Option(metavar="COLUMN", help="The army's column, or several as in 'red_*'.")]
+WinnerColumn = Annotated[str | None, Option(metavar="COLUMN", help="The column that says who won.")]
 TerrainColumn = Annotated[str | None, Option(metavar="COLUMN", help="The column that holds the terrain.")]
-WinnerLabel = Annotated[str, Option(metavar="LABEL", help="How the log writes this result.")]
+WinnerLabel = Annotated[str | None, Option(metavar="LABEL", help="How the log writes this result.")]
+Signed = Annotated[str | None, Option(metavar="COLUMNS", help="Columns of +n for A and -n for B, as in 'antimage:'.")]
+ColumnsHold = Annotated[
+    str | None, Option(metavar="KIND", help="What the armies' columns hold: armies, names, words or counts.")
+]
+ContextColumns = Annotated[str | None, Option(metavar="COLUMNS", help="Columns that describe a battle, with commas.")]
+MarginColumn = Annotated[str | None, Option(metavar="COLUMN", help="The column that holds side A's lead.")]
+UnitColumn = Annotated[str | None, Option(metavar="COLUMN", help="The units table's column of names.")]
 
 
 def fit(
     battles: Logs, out: ModelOut, model: ModelName = "ensemble", units: Units = None,
-    army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: WinnerColumn = "winner",
+    army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: WinnerColumn = None,
     terrain_column: TerrainColumn = None,
-    a_wins: WinnerLabel = "a", b_wins: WinnerLabel = "b", draw: WinnerLabel = "draw",
+    a_wins: WinnerLabel = None, b_wins: WinnerLabel = None, draw: WinnerLabel = None,
+    signed: Signed = None, columns_hold: ColumnsHold = None, context: ContextColumns = None,
+    margin: MarginColumn = None, unit_column: UnitColumn = None,
     seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, wandb: Wandb = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Fit a battle model to a log of battles."""
@@ -51,7 +58,7 @@ def fit(
 def predict(
     model: ModelFolder, battles: Queries = None, a: ArmyA = None, b: ArmyB = None, terrain: Terrain = None,
     out: CsvOut = None, army_a: ArmyColumn = None, army_b: ArmyColumn = None, terrain_column: TerrainColumn = None,
-    as_json: Json = False,
+    signed: Signed = None, columns_hold: ColumnsHold = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Give the chance that side A wins, for a table of battles or for two armies."""
     show_table(mgce_ray.battle.predict(**given(locals())), as_json, out)
@@ -99,9 +106,11 @@ def compare(
     battles: Logs,
     models: Annotated[str | None, Option(metavar="NAMES", help="Separated by commas. Default: all.")] = None,
     units: Units = None, folds: Annotated[int, Option(metavar="N")] = 5,
-    army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: WinnerColumn = "winner",
+    army_a: ArmyColumn = None, army_b: ArmyColumn = None, winner: WinnerColumn = None,
     terrain_column: TerrainColumn = None,
-    a_wins: WinnerLabel = "a", b_wins: WinnerLabel = "b", draw: WinnerLabel = "draw",
+    a_wins: WinnerLabel = None, b_wins: WinnerLabel = None, draw: WinnerLabel = None,
+    signed: Signed = None, columns_hold: ColumnsHold = None, context: ContextColumns = None,
+    margin: MarginColumn = None, unit_column: UnitColumn = None,
     seed: Seed = 0, workers: Actors = None, address: Address = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Cross-validate the battle models on a log."""

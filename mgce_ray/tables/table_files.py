@@ -163,7 +163,9 @@ def _from_json_lines(file: Location) -> Table:
 
 
 def _flattened(value: object) -> object:
-    """A mapping, such as an army, as `name=value` pairs."""
+    """A mapping, such as an army, as `name=value` pairs, and an array as a list."""
+    if isinstance(value, np.ndarray):
+        return str(value.tolist())
     return " ".join(f"{k}={v}" for k, v in value.items() if v is not None) if isinstance(value, dict) else value
 
 

@@ -127,7 +127,7 @@ def test_equal_budgets_reveal_costs_and_factions():
 
     budgets = rng.integers(2000, 8000, 500)
     coverage = DataCoverage.of(
-        read_log(pd.DataFrame({"a": map(army, budgets), "b": map(army, budgets), "winner": "a"}))
+        read_log(pd.DataFrame({"a": map(army, budgets), "b": map(army, budgets), "winner": "a"})).battles
     )
     assert coverage.unit_value / coverage.unit_value[0] == pytest.approx([1, 2.5, 4, 10], rel=0.03)
     assert coverage.never_together.tolist() == [[False, False, True, True]] * 2 + [[True, True, False, False]] * 2

@@ -9,7 +9,7 @@ from mgce_ray.battles.logs import read_log
 
 
 def log(a, b="x=1", winner="a"):
-    return read_log(pd.DataFrame({"army_a": ["x=1", a], "army_b": ["x=1", b], "winner": ["a", winner]}))
+    return read_log(pd.DataFrame({"army_a": ["x=1", a], "army_b": ["x=1", b], "winner": ["a", winner]})).battles
 
 
 def army(battles, side=0):
@@ -27,7 +27,9 @@ def test_spellings_of_one_army(text):
     assert army(log(text)) == {"x": 2, "y": 3}
 
 
-@pytest.mark.parametrize("text", ["x=-1", "x=1.5", "x=1,5", "x=1,000", "x=1.000", "x", "x=", "=3", "x=99999999999"])
+@pytest.mark.parametrize(
+    "text", ["x=-1", "x=1.5", "x=1,5", "x=1,000", "x=1.000", "x=1 y 2", "x=", "=3", "x=99999999999"]
+)
 def test_bad_counts_name_the_row(text):
     with pytest.raises(UserError, match="row 2, column 'army_a'"):
         log(text)

@@ -9,15 +9,15 @@ import torch
 from mgce_ray import UserError
 from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.battles.logs import read_log
-from mgce_ray.battles.units import read_units
+from mgce_ray.battles.units import read_simulator_units, read_units
 
 ARMIES = [({"Orc": 2, "elf": 1}, {"elf": 3}), ({"elf": 4}, {"Orc": 5})]
 OURS = pd.DataFrame({"army_a": ["Orc=2 elf=1", "elf=4"], "army_b": ["elf=3", "Orc=5"], "winner": ["a", "b"]})
 RECORDS = [{"a": a, "b": b, "winner": winner} for (a, b), winner in zip(ARMIES, "ab", strict=True)]
 
 
-def assert_same(battles, expected=OURS):
-    expected = read_log(expected)
+def assert_same(log, expected=OURS):
+    battles, expected = log.battles, read_log(expected).battles
     assert battles.vocabulary == expected.vocabulary
     for array in ("units", "counts", "terrain", "outcome"):
         np.testing.assert_array_equal(getattr(battles, array), getattr(expected, array))
@@ -91,9 +91,10 @@ def test_bad_logs_name_the_place(tmp_path, name, text, message):
 
 def test_the_winners_column_is_never_a_unit():
     wide = pd.DataFrame({"a_x": [1], "b_x": [2], "a_won": [1]})
-    assert read_log(wide, LogFormat(winner="a_won", a_wins=1, b_wins=0)).vocabulary.units == ["x"]
+    assert read_log(wide, LogFormat(winner="a_won", a_wins=1, b_wins=0)).battles.vocabulary.units == ["x"]
 
 
-def test_a_misspelt_statistic_is_not_dropped():
+def test_a_misspelt_statistic_is_not_dropped_by_the_simulator(tmp_path):
+    (tmp_path / "units.csv").write_text("unit,armor\nx,1\n")
     with pytest.raises(UserError, match="Did you mean 'armour'"):
-        read_units(pd.DataFrame({"unit": ["x"], "armor": [1]}))
+        read_simulator_units(tmp_path / "units.csv")

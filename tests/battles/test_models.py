@@ -38,7 +38,7 @@ def test_the_default_learns_who_counters_whom_and_is_calibrated(battle_model):
     predictions = mgce_ray.battle.predict(battle_model, UNSEEN)
     pd.testing.assert_frame_equal(predictions[UNSEEN.columns], UNSEEN)
     assert predictions["p_a"].between(predictions["p_a_low"], predictions["p_a_high"]).all()
-    figures = evaluate(battle_model.logits(read_log(UNSEEN)), read_log(UNSEEN))
+    figures = evaluate(battle_model.logits(read_log(UNSEEN).battles), read_log(UNSEEN).battles)
     assert figures["auc"] > 0.99 and figures["calibration_error"] < 0.02
     assert all(chance(battle_model, {UNITS[n - 1]: 15}, {UNITS[n]: 15}) > 0.7 for n in range(len(UNITS)))
 
@@ -100,7 +100,7 @@ def test_a_log_sorted_by_winner_gives_the_same_model_and_a_caveat(battle_model, 
 
 def test_rematches_are_held_out_together():
     log = make_battles(count=200)
-    fold = assign_folds(read_log(pd.concat([log, swapped(log)])), 10)
+    fold = assign_folds(read_log(pd.concat([log, swapped(log)])).battles, 10)
     assert fold[:200].tolist() == fold[200:].tolist() and len(set(fold)) == 10
 
 

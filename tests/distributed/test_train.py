@@ -33,7 +33,7 @@ def short_jobs():
     scores, tags, _ = make_scores(strategies=9, scenarios=11)
     Mgce.fit(build_dataset(read_scores(scores), read_tags(tags)), keep)
     for name in ("massne", "attrition"):
-        BattleModel.fit(read_log(make_battles(count=300)), name, fitter=keep)
+        BattleModel.fit(read_log(make_battles(count=300)).battles, name, fitter=keep)
     return jobs
 
 

@@ -10,7 +10,7 @@ from mgce_ray.battles.analysis.model_comparison import CrossValidation, summaris
 from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.battles.models.battle_model import MIN_BATTLES
 from mgce_ray.battles.models.catalog import ENSEMBLE_NETWORKS, NAMES, PREDICTORS
-from mgce_ray.battles.units import require_columns
+from mgce_ray.battles.units import STANDARD, require_columns, units_for
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, split_names
 from mgce_ray.common.log import log
@@ -32,11 +32,16 @@ def compare(
     address: str | None = None,
     army_a: str | None = None,
     army_b: str | None = None,
-    winner: str = "winner",
+    winner: str | None = None,
     terrain_column: str | None = None,
-    a_wins: str = "a",
-    b_wins: str = "b",
-    draw: str = "draw",
+    a_wins: str | None = None,
+    b_wins: str | None = None,
+    draw: str | None = None,
+    signed: str | None = None,
+    columns_hold: str | None = None,
+    context: Sequence[str] | str | None = None,
+    margin: str | None = None,
+    unit_column: str | None = None,
 ) -> pd.DataFrame:
     """Cross-validate battle models on the same folds of a log, on Ray.
 
@@ -49,13 +54,18 @@ def compare(
         seed: of the folds and the fits.
         workers: how many fits run at once. By default, one per CPU.
         address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
-        army_a: side A's column, or a pattern for its columns of counts, such as `red_*`. By default, a usual name.
+        army_a: side A's column, or a pattern or list of its columns, such as `red_*`. By default, a usual name.
         army_b: the same for side B.
-        winner: the column that says who won.
+        winner: the column that says who won, by a label or a name; or both sides' columns of scores, with a comma.
         terrain_column: the column of terrains. By default `terrain`, if there is one.
         a_wins: how the log writes that side A won.
         b_wins: how it writes that side B won.
         draw: how it writes a draw.
+        signed: a range such as `antimage:`, or a pattern, of columns in which +n is side A's count and -n side B's.
+        columns_hold: what the armies' columns hold: `armies`, `names`, `words` or `counts`. By default it is found.
+        context: the columns that describe a battle, such as skill or date, as a list or separated by commas.
+        margin: the column of side A's lead. By default `margin`, if there is one.
+        unit_column: the column of names in `units`. By default `unit`, or else the one that has the log's units.
 
     Returns:
         One row per model, lowest log loss first: `model`, and the means over the folds of `auc`, `accuracy`,
@@ -76,8 +86,12 @@ def compare(
     from mgce_ray.distributed.runtime import ray_session
 
     check_workers(workers)
-    log_format = LogFormat(army_a, army_b, winner, terrain_column, a_wins, b_wins, draw)
-    battle_log, unit_table = read_log_and_units(battles, units, log_format)
+    log_format = LogFormat(
+        army_a, army_b, winner, terrain_column, a_wins, b_wins, draw, signed, columns_hold, context, margin
+    )
+    read, whole_table = read_log_and_units(battles, units, log_format, unit_column)
+    battle_log = read.battles
+    unit_table = None if whole_table is None else units_for(whole_table, battle_log.vocabulary.units)[STANDARD]
     in_range(argument("folds"), folds, 2, min(MAX_FOLDS, len(battle_log)))
     if len(battle_log) * (folds - 1) / folds < MIN_BATTLES:
         raise UserError(f"{len(battle_log)} battles are too few for {folds} folds: each fit needs {MIN_BATTLES}.")

@@ -21,11 +21,13 @@ def predict(
     terrain: str | None = None,
     army_a: str | None = None,
     army_b: str | None = None,
-    winner: str = "winner",
+    winner: str | None = None,
     terrain_column: str | None = None,
-    a_wins: str = "a",
-    b_wins: str = "b",
-    draw: str = "draw",
+    a_wins: str | None = None,
+    b_wins: str | None = None,
+    draw: str | None = None,
+    signed: str | None = None,
+    columns_hold: str | None = None,
 ) -> pd.DataFrame:
     """The chance that side A wins: for each row of `battles`, or for `a` against `b`.
 
@@ -36,13 +38,15 @@ def predict(
         a: side A's army, as `"pike=20 mage=2"` or `{"pike": 20, "mage": 2}`.
         b: side B's army.
         terrain: for battles that name none. By default, the mean over all terrains.
-        army_a: side A's column, or a pattern for its columns of counts, such as `red_*`. By default, a usual name.
+        army_a: side A's column, or a pattern or list of its columns, such as `red_*`. By default, a usual name.
         army_b: the same for side B.
         winner: the column of winners, if there is one, so that it is not taken for a unit's counts.
         terrain_column: the column of terrains. By default `terrain`, or one that holds only the model's terrains.
         a_wins: unused. It is accepted so that one dict of a log's format serves `fit` and `predict`.
         b_wins: likewise.
         draw: likewise.
+        signed: a range such as `antimage:`, or a pattern, of columns in which +n is side A's count and -n side B's.
+        columns_hold: what the armies' columns hold: `armies`, `names`, `words` or `counts`. By default it is found.
 
     Returns:
         The input's rows in order, with `p_a`, the chance that side A wins, counting a draw as half; `p_a_low` and
@@ -64,7 +68,7 @@ def predict(
     """
     destination = None if out is None else output_file(out, battles)
     fitted = load_battle_model(model)
-    log_format = LogFormat(army_a, army_b, winner, terrain_column, a_wins, b_wins, draw)
+    log_format = LogFormat(army_a, army_b, winner, terrain_column, a_wins, b_wins, draw, signed, columns_hold)
     rows, queries = queried_battles(fitted.vocabulary, battles, a, b, terrain, log_format, fitted.config.units)
     predictions = rows.assign(**outcomes(fitted, queries))
     if destination:
