@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from mgce_ray.battles.battle_arrays import MAX_COUNT, SIDES, Battles, Vocabulary
 from mgce_ray.battles.context_columns import Context, context_of_mappings
 from mgce_ray.battles.squads import Reject, counts_by_name, pad_squads, respelt, squad_table, to_battles
-from mgce_ray.battles.unit_names import name_index, plain_ids
+from mgce_ray.battles.unit_names import name_index, plain_names
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
 
@@ -94,7 +94,7 @@ def parse_squads(armies: pd.Series, side: int, reject: Reject, vocabulary: Vocab
     counts = count.mask(bare, "1").astype(np.int64).to_numpy()[codes]
     if len(too_many := np.flatnonzero(counts > MAX_COUNT)):
         reject(battle[too_many[0]], SIDES[side], f"has a count over the limit of {MAX_COUNT:,}.")
-    unit = unit.mask(bare, plain_ids(unit))
+    unit = unit.mask(bare, plain_names(unit))
     if (in_quotes := unit.str.fullmatch(f"(?:{_QUOTED})")).any():
         unit[in_quotes] = unit[in_quotes].map(_unquoted)
     squads = squad_table(battle, side, unit.array.take(codes), counts)

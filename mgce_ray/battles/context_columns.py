@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from mgce_ray.battles.battle_arrays import Vocabulary
-from mgce_ray.battles.unit_names import name_key, plain_ids
+from mgce_ray.battles.unit_names import name_key, plain_names
 from mgce_ray.common.errors import UserError, suggest
+from mgce_ray.common.log import log
 from mgce_ray.tables.delimited_text import NUMBER
 from mgce_ray.tables.table_files import MISSING, Table, column_key
 
@@ -20,7 +21,8 @@ Kind = Sequence[str] | str  # "number", "date" or the categories
 _EPOCH, _DAY = datetime(1970, 1, 1, tzinfo=UTC), timedelta(days=1)
 _YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
-_DATE = r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)(?:[ T].*)?"
+_NAMED_MONTH = r"(?:\d\d?[- ])?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?[- ](?:\d\d?,? )?\d{4}"
+_DATE = rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|{_NAMED_MONTH})(?:[ T].*)?"
 _MOSTLY = 0.9  # of a column's cells; the rest are then typing errors, and not categories
 
 
@@ -29,17 +31,21 @@ def numeric(cells: pd.Series) -> pd.Series:
     return cells.str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-").str.fullmatch(NUMBER)
 
 
-def context_kind(cells: pd.Series) -> Kind:
-    """What a column holds, judged by its `cells`."""
+def context_kind(cells: pd.Series, name: str) -> Kind:
+    """What the column `name` holds, judged by its `cells`."""
     seen = cells[cells != ""].value_counts()
     values, weights = seen.index.to_series(), seen.to_numpy() * ~seen.index.str.lower().isin(MISSING)
     # Patches 7.1 and 7.10 are two versions, and not one number.
     versions = (values[values.str.fullmatch(r"\d+\.\d*[1-9]")] + "0").isin(values).any()
-    if weights[numeric(values)].sum() >= _MOSTLY * weights.sum() and not versions:
+    numbers = weights[numeric(values)].sum() * (not versions)
+    if numbers >= _MOSTLY * weights.sum():
         return "number"
+    if numbers > weights.sum() / 2:
+        example = values[~numeric(values) & (weights > 0)].iloc[0]
+        log.warning("The context %r is read as categories, since %r is not a number.", name, example)
     if weights[values.str.fullmatch(_DATE)].sum() >= _MOSTLY * weights.sum():
         return "date"
-    return sorted(plain_ids(values).unique())
+    return sorted(plain_names(values).unique())
 
 
 def context_of_table(table: Table, kinds: Mapping[str, Kind]) -> np.ndarray:
@@ -125,6 +131,8 @@ def _days(table: Table, column: str) -> np.ndarray:
     if np.isfinite(first).any():
         text = text.str.replace(_YEAR_LAST, r"\2/\1/\3" if day_first else r"\1/\2/\3", regex=True)
         text = text.mask((second if day_first else first) > 12, "?")  # pandas would swap the two without a word
-    moments = pd.to_datetime(text, format="mixed" if np.isfinite(first).any() else "ISO8601", errors="coerce", utc=True)
+    text = text.where(text.str.fullmatch(_DATE) | (text == ""), "?")  # and would take `May` or `7` for a date
+    iso = (text.str.match(_YEAR_FIRST) | (text == "")).all()
+    moments = pd.to_datetime(text, format="ISO8601" if iso else "mixed", errors="coerce", utc=True)
     table.reject((moments.isna() & (text != "")).to_numpy()[codes], column, "is not a date. Write it as 2024-12-31.")
     return ((moments - _EPOCH) / _DAY).to_numpy(float)[codes]

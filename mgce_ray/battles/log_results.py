@@ -10,7 +10,7 @@ from mgce_ray.battles.army_text import parse_squads
 from mgce_ray.battles.context_columns import numeric
 from mgce_ray.battles.log_columns import MARGINS, USUAL_WINNERS, header_words, require_column
 from mgce_ray.battles.log_table import LogTable
-from mgce_ray.battles.unit_names import plain_ids
+from mgce_ray.battles.unit_names import plain_names
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.tables.table_files import MISSING, Table
@@ -61,7 +61,7 @@ def _scores(table: Table, column: str) -> np.ndarray:
 
 
 def _read_labels(log: LogTable, column: str, squads: pd.DataFrame) -> Results:
-    header, names = log.header(column), plain_ids(log.table.cells[column])
+    header, names = log.header(column), plain_names(log.table.cells[column])
     codes, labels = pd.factorize(names.str.lower().str.replace("[\N{MINUS SIGN}\N{EN DASH}]", "-", regex=True))
     given = _given_labels(log)
     readings = [
@@ -92,7 +92,7 @@ def _read_labels(log: LogTable, column: str, squads: pd.DataFrame) -> Results:
 
 def _given_labels(log: LogTable) -> dict[str, float]:
     named = {outcome: label for name, outcome in _OUTCOMES.items() if (label := getattr(log.layout, name)) is not None}
-    labels = plain_ids(pd.Series([str(label).strip().lower() for label in named.values()], dtype="str"))
+    labels = plain_names(pd.Series([str(label).strip().lower() for label in named.values()], dtype="str"))
     if labels.duplicated().any():
         raise UserError(
             f"{argument('a_wins')}, {argument('b_wins')} and {argument('draw')} must be three different labels."
@@ -146,12 +146,19 @@ def _by_name(log: LogTable, winners: pd.Series, squads: pd.DataFrame, otherwise:
     return np.where(named.any(axis=1), 0.5 + (named[:, 0].astype(int) - named[:, 1]) / 2, otherwise)
 
 
+def margin_column(log: LogTable) -> str | None:
+    """The column that the user named, or else `margin`, unless that holds words such as `3 wickets`."""
+    cells = log.table.cells.get("margin")
+    has_numbers = cells is not None and 2 * numeric(cells).sum() >= (~cells.str.lower().isin(MISSING)).sum()
+    return log.layout.margin or ("margin" if has_numbers else None)
+
+
 def read_margins(log: LogTable) -> pd.DataFrame:
     """Those of `survivors_a`, `survivors_b` and `margin` that the `log` has, with NaN for an empty cell."""
     table = log.table
     margins = {name: _survivors(table, name) for name in MARGINS[:2] if name in table}
-    if log.layout.margin or "margin" in table:
-        margins["margin"] = table.numbers(require_column(table, log.layout.margin or "margin")).to_numpy()
+    if name := margin_column(log):
+        margins["margin"] = table.numbers(require_column(table, name)).to_numpy()
     return pd.DataFrame(margins, index=range(len(log)))
 
 

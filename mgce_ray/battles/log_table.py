@@ -14,7 +14,7 @@ from mgce_ray.battles.column_contents import EMPTY_SLOTS, FLAGS, find_contents
 from mgce_ray.battles.log_columns import Columns, LogFormat, find_armies, header_words, require_column
 from mgce_ray.battles.massne_files import is_massne_file, read_massne_file
 from mgce_ray.battles.squads import counts_by_name, respelt, squad_table
-from mgce_ray.battles.unit_names import plain_ids
+from mgce_ray.battles.unit_names import plain_names
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.storage import locate
 from mgce_ray.tables.table_files import Table, TableSource, column_key, read_table
@@ -69,7 +69,7 @@ class LogTable:
         if self.layout.columns_hold == "counts":
             return self._counted(column, self.sides[side][column], side)
         if self.layout.columns_hold == "names":
-            names = plain_ids(cells)
+            names = plain_names(cells)
             # Alone in its side, `NA` or `None` is somebody's name.
             rows = np.flatnonzero(~names.str.lower().isin(EMPTY_SLOTS if len(self.sides[side]) > 1 else [""]))
             return squad_table(rows, side, names.array.take(rows), 1)

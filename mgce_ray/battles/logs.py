@@ -11,7 +11,7 @@ from mgce_ray.battles.army_text import Match, parse_matches
 from mgce_ray.battles.battle_arrays import ANY_SEAT, SEAT_A, SIDES, Battles, Vocabulary
 from mgce_ray.battles.context_columns import Kind, context_kind, context_mappings, context_of_table
 from mgce_ray.battles.log_columns import LogFormat, require_column
-from mgce_ray.battles.log_results import Results, read_margins, read_results
+from mgce_ray.battles.log_results import Results, margin_column, read_margins, read_results
 from mgce_ray.battles.log_table import LogTable, open_log
 from mgce_ray.battles.squads import Reject, counts_by_name, to_battles
 from mgce_ray.common.argument_names import argument
@@ -70,6 +70,8 @@ def read_log(
         logs[index].reject(position - starts[index], column, problem)
 
     squads = [log.squads() for log in logs]
+    if log_format.signed:
+        _warn_of_one_sided_columns(logs[0], squads[0])
     results = [read_results(*pair) for pair in zip(logs, squads, strict=True)]
     all_squads = pd.concat(
         part.assign(battle=part["battle"] + start) for part, start in zip(squads, starts, strict=False)
@@ -112,6 +114,14 @@ def _terrains(logs: list[LogTable]) -> pd.Series:
     return pd.concat(terrains)
 
 
+def _warn_of_one_sided_columns(log: LogTable, squads: pd.DataFrame) -> None:
+    """A range of signed columns may run over a column such as the game mode, which is positive in every row."""
+    rows = squads.loc[squads["side"] == 0, "unit"].value_counts()
+    if len(log) > 1 and (always := rows.index[rows == len(log)].tolist()):
+        message = "%s: side A always has %s. If that is no unit, leave it out of %s."
+        logger.warning(message, log.table.source, listing(always), argument("signed"))
+
+
 def _check_spellings(squads: pd.DataFrame, units: Sequence[str], reject: Reject) -> None:
     names = pd.Series(units, dtype="str")
     if clashes := names[names.str.casefold().duplicated()].tolist():
@@ -127,7 +137,7 @@ def _context_kinds(logs: list[LogTable], names: Sequence[str]) -> dict[str, Kind
         cells = pd.concat(table.cells[require_column(table, name)] for table in tables)
         if (cells == "").all():
             raise UserError(f"{tables[0].source}: the column {name!r} is empty. Leave it out of {argument('context')}.")
-        kinds[name] = context_kind(cells)
+        kinds[name] = context_kind(cells, name)
     return kinds
 
 
@@ -137,8 +147,7 @@ def _lists_winner_first(outcome: np.ndarray) -> bool:
 
 
 def _full_layout(log: LogTable, results: Results) -> LogFormat:
-    margin = log.layout.margin or ("margin" if "margin" in log.table else None)
-    return LogFormat(**asdict(log.layout) | results.layout | {"margin": margin})
+    return LogFormat(**asdict(log.layout) | results.layout | {"margin": margin_column(log)})
 
 
 def _summary(battles: Battles, margins: pd.DataFrame) -> list[str]:
@@ -172,7 +181,7 @@ def _account(log: LogTable, layout: LogFormat, results: Results) -> list[str]:
     lines.append(f"Winner: {results.account}.")
     if _lists_winner_first(results.outcome):
         lines.append(f"{log.table.source} lists battles by their winner, so it says nothing of a side's advantage.")
-    used = {*log.sides[0], *log.sides[1], *layout.named_columns()}
+    used = {*log.sides[0], *log.sides[1], *layout.named_columns()} - (set() if layout.margin else {"margin"})
     if ignored := [log.header(key) for key in log.table.cells if key not in used]:
         lines.append(f"Ignored columns: {listing(ignored, 20)}.")
     return lines

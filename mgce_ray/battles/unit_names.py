@@ -11,10 +11,11 @@ _FLOAT_ID = r"^(-?\d+)\.0+$"
 _MAX_WORDS = 256  # in a run of names; splitting takes their square in time
 
 
-def plain_ids(cells: pd.Series) -> pd.Series:
-    """`157.0` as `157`: a column of ids with an empty cell is often saved as floats."""
+def plain_names(cells: pd.Series) -> pd.Series:
+    """`157.0` as `157`, since ids are often saved as floats; and a no-break space as a space."""
     codes, distinct = pd.factorize(cells)
-    return pd.Series(distinct.str.replace(_FLOAT_ID, r"\1", regex=True).take(codes), cells.index)
+    distinct = distinct.str.replace(_FLOAT_ID, r"\1", regex=True).str.replace("\N{NO-BREAK SPACE}", " ")
+    return pd.Series(distinct.take(codes), cells.index)
 
 
 def name_key(name: str) -> str:

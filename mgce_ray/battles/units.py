@@ -9,7 +9,7 @@ import pandas as pd
 
 from mgce_ray.battles.context_columns import numeric
 from mgce_ray.battles.log_columns import require_column
-from mgce_ray.battles.unit_names import name_key, plain_ids
+from mgce_ray.battles.unit_names import name_key, plain_names
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.common.log import log
@@ -80,7 +80,7 @@ def _unit_names(table: Table, key: str, known: Sequence[str]) -> pd.Index:
     """The key column's names, spelt as the `known` ones are."""
     spellings, exact = {name_key(name): name for name in known}, set(known)
     written = table.names(key)
-    plain = plain_ids(written)
+    plain = plain_names(written)
     names = plain.map(lambda name: spellings.get(name_key(name), name)).mask(written.isin(exact), written)
     table.reject(names.duplicated(), key, "appears twice. Keep one row for it.")
     summary = names.str.lower().str.fullmatch(_SUMMARY_ROW) & ~names.isin(exact)
@@ -100,7 +100,7 @@ def _standard_columns(table: Table) -> pd.DataFrame:
             units[column] = units[column].mask(unarmed & (units[column].fillna(0) == 0), 1.0)
         if column not in _FREE:
             table.reject(units[column] <= 0 if column in POSITIVE else units[column] < 0, column, "is too small.")
-    flying = plain_ids(table.cells.get("flying", pd.Series("", units.index))).str.lower().map(_FLAGS | {"": 0.0})
+    flying = plain_names(table.cells.get("flying", pd.Series("", units.index))).str.lower().map(_FLAGS | {"": 0.0})
     table.reject(flying.isna(), "flying", "is neither true nor false.")
     return units.assign(flying=flying)
 

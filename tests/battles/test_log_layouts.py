@@ -211,6 +211,20 @@ def test_context_in_logs_tables_and_mappings():
         read(columns | {"day": "01/02/2024"}, context=["day"])
 
 
+@pytest.mark.parametrize(
+    "day", ["1970-01-14", "1970.1.14", "14/01/1970", "1/14/1970", "14 Jan 1970", "January 14, 1970"]
+)
+def test_spellings_of_a_date(day):
+    assert read({"a": ["x"], "b": "y", "winner": "a", "day": day}, context="day").battles.context.item() == 13
+
+
+def test_stray_text_and_columns(caplog):
+    log = read({"a": ["Team Liquid", "Team\xa0Liquid"], "b": "y", "winner": "a", "margin": "3 wickets"})
+    assert log.battles.vocabulary.units == ["Team Liquid", "y"] and "Ignored columns: margin." in log.account
+    read({"won": [1, -1], "x": [1, -1], "y": [-1, 1], "mode": 2}, signed="x:")
+    assert "side A always has mode" in caplog.text
+
+
 def test_an_unknown_unit_in_a_slot_names_its_row():
     log = read({"a_1": ["x"], "a_2": "y", "b_1": "y", "b_2": "z", "winner": "a"})
     table = pd.DataFrame({"a_1": ["x", "xx"], "a_2": "y", "b_1": "y", "b_2": "z"})
