@@ -85,10 +85,11 @@ def parse_squads(armies: pd.Series, side: int, reject: Reject, vocabulary: Vocab
     codes, parts = words.indices.to_numpy(), pc.extract_regex(words.dictionary, _SQUAD_PARTS)
     unit, count = (pd.Series(parts.field(name), dtype="str").fillna("") for name in ("unit", "count"))
     bare = count == ""
-    # Among squads with counts, `medivac 2` has lost its equals sign. A vocabulary would catch it as an unknown unit.
-    lost_sign = (bare & unit.str.contains(r"[\s:]\d+$")).to_numpy()[codes] & (vocabulary is None)
-    if lost_sign.any():
-        lost_sign &= np.isin(battle, battle[~bare.to_numpy()[codes]])
+    # `medivac:2` has lost its equals sign, and so has `medivac 2` among squads with counts. A vocabulary tells better.
+    lost_sign = np.zeros(len(codes), bool)
+    if vocabulary is None and (numbered := bare & unit.str.contains(r"[\s:]\d+$")).any():
+        among_counts = np.isin(battle, battle[~bare.to_numpy()[codes]])
+        lost_sign = numbered.to_numpy()[codes] & (among_counts | unit.str.contains(r": ?\d+$").to_numpy()[codes])
     if len(malformed := np.flatnonzero(parts.is_null().to_numpy(zero_copy_only=False)[codes] | lost_sign)):
         reject(battle[malformed[0]], SIDES[side], f"has {words[malformed[0]].as_py()!r:.40}. {_HOW_TO_WRITE}")
     counts = count.mask(bare, "1").astype(np.int64).to_numpy()[codes]

@@ -59,7 +59,8 @@ def find_contents(table: Table, sides: Sequence[Columns], patterns: bool) -> str
 
 def _contents_of_text(cells: pd.Series) -> str:
     """A list's parts are met again in other lists. The parts of `Carlsen, Magnus` or `Team Liquid` mostly are not."""
-    if cells.str.contains(r"=|^\{|^\[.*\]$").any():
+    # `marine:20` is an army too, so that it is refused and not taken for a name.
+    if cells.str.contains(r"=|^\{|^\[.*\]$").any() or cells.str.contains(r"\D: ?\d+$").mean() > 0.5:
         return "armies"
     distinct = pd.Series(cells[cells != ""].unique()[: 10 * _SAMPLE_ROWS], dtype="str")
     parts = distinct.str.split(r"\s*[,;|]\s*", regex=True).explode()

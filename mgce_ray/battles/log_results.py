@@ -22,7 +22,7 @@ _PLAIN = {"a": 1.0, "b": 0.0}
 _WON = dict.fromkeys(["win", "won", "w", "victory", "true", "yes", "1"], 1.0)
 _WON |= dict.fromkeys(["loss", "lose", "lost", "l", "defeat", "fail", "false", "no", "0"], 0.0)
 _SIGNS = {"1": 1.0, "+1": 1.0, "-1": 0.0, "0": 0.5}
-_RESULT_WORDS = {"won", "win", "wins", "winner", "result", "outcome", "victory", "is", "has", "did", "team"}
+_RESULT_WORDS = {"won", "win", "wins", "winner", "result", "outcome", "victory", "is", "has", "did"}
 _RESULT_WORDS |= {"match", "game", "battle", "label", "target"}
 
 Coding = Mapping[str, float]  # outcomes by label

@@ -28,7 +28,7 @@ def test_spellings_of_one_army(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["x=-1", "x=1.5", "x=1,5", "x=1,000", "x=1.000", "x=1 y 2", "x=", "=3", "x=99999999999"]
+    "text", ["x=-1", "x=1.5", "x=1,5", "x=1,000", "x=1.000", "x=1 y 2", "x:2", "x=", "=3", "x=99999999999"]
 )
 def test_bad_counts_name_the_row(text):
     with pytest.raises(UserError, match="row 2, column 'army_a'"):

@@ -230,3 +230,18 @@ def test_an_unknown_unit_in_a_slot_names_its_row():
     table = pd.DataFrame({"a_1": ["x", "xx"], "a_2": "y", "b_1": "y", "b_2": "z"})
     with pytest.raises(UserError, match="row 2, column 'a_1 ... a_2'.*unknown unit 'xx'"):
         read_queries(table, log.battles.vocabulary, remembered=log.layout)
+
+
+@pytest.mark.parametrize(
+    ("file", "log_format", "types", "size", "seat"),
+    [
+        ("battles/dota2.csv", {"signed": "antimage:", "winner": "won"}, 111, 5, SEAT_A),
+        ("battles/pokemon_combats.csv", {"army_a": "First_pokemon", "army_b": "Second_pokemon"}, 719, 1, SEAT_A),
+        ("battles/bot_ladder.csv", {}, 5, 1, ANY_SEAT),
+        ("cases/slot_ids.csv", {"army_a": "t1_champ*id", "army_b": "t2_champ*id"}, 30, 5, SEAT_A),
+    ],
+)
+def test_published_logs(public_data, file, log_format, types, size, seat):
+    battles = read_log(public_data / file, LogFormat(**log_format)).battles
+    assert len(battles.vocabulary.units) == types
+    assert (battles.counts.sum(axis=2) == size).all() and (battles.seat == seat).all()
