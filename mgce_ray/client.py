@@ -70,7 +70,8 @@ def connect(
         retries: how often to repeat a request, with growing pauses, while the server is unreachable or overloaded.
 
     Returns:
-        The model. A capability model has `profile`, `predict` and `plan`; a battle model has `predict` and `counter`.
+        The model. A capability model has `profile`, `predict` and `plan`. A battle model has `predict`, `counter`,
+        `balance`, `explain` and `plan`.
         Its `version` is the one that gave the latest answer.
 
     Raises:

@@ -45,6 +45,34 @@ def make_scores(*, strategies: int = 20, scenarios: int = 40, capabilities: int 
     return ScoreData(pd.DataFrame(rows, columns=["strategy", "scenario", "score"]), tags, theta)
 
 
+def make_drafts(*, count: int = 3000, seed: int = 0) -> pd.DataFrame:
+    """A log of drafts: three picks a side, from twenty heroes that only one side can have.
+
+    Heroes get stronger from hero00 to hero19. hero00 and hero01 do well together, hero02 counters hero03, and side A
+    has a small edge.
+
+    Args:
+        count: how many battles.
+        seed: of the random draws.
+
+    Returns:
+        One row per battle: `army_a`, `army_b`, `winner`, and `true_p`, the chance that side A had.
+
+    Example:
+        >>> from mgce_ray.datasets import make_drafts
+        >>> list(make_drafts(count=100))
+        ['army_a', 'army_b', 'winner', 'true_p']
+    """
+    rng, heroes = np.random.default_rng(seed), np.arange(20)
+    teams = np.argsort(rng.random((count, len(heroes))), axis=1)[:, :6].reshape(count, 2, 3)
+    has = (teams[..., None] == heroes).any(axis=2)
+    strength = has @ (heroes / 19) ** 3 + 2 * has[..., 0] * has[..., 1] + 2 * has[..., 2] * has[:, ::-1, 3]
+    chance = 1 / (1 + np.exp(strength[:, 1] - strength[:, 0] - 0.3))
+    text = [[" ".join(f"hero{hero:02}" for hero in team) for team in pair] for pair in teams]
+    log = pd.DataFrame(text, columns=["army_a", "army_b"])
+    return log.assign(winner=np.where(rng.random(count) < chance, "a", "b"), true_p=chance)
+
+
 def make_battles(*, count: int = 3000, seed: int = 0) -> pd.DataFrame:
     """A log of battles under Lanchester's square law.
 

@@ -40,14 +40,20 @@ def report(folder: PathLike, out: PathLike | None = None) -> str:
     destination = output_file(run / "report.html" if out is None else out)
     if not destination.name.lower().endswith((".html", ".htm")):
         raise UserError(f"{destination}: a report is a web page. Give {argument('out')} a name that ends in .html.")
-    # A run that played games has more to show than its model. A run of simulated battles does not.
-    if run.exists() and not (run / "battles.csv").is_file():
-        page = _run_page(run)
+    if run.exists():
+        page = _battle_run_page(run) if (run / "battles.csv").is_file() else _run_page(run)
     else:
         model = load_model(folder)
         page = MODEL_KINDS[kind_of(model)].load_definition().report_page(run.root.name, model)
     destination.write(page)
     return str(destination)
+
+
+def _battle_run_page(run: RunFolder) -> str:
+    from mgce_ray.battles.report.page import battle_page
+
+    shifts = {f.name: load_model(f, "battle") for f in (run / "shifts").children() if (f / "model").is_folder()}
+    return battle_page(run.root.name, load_model(run.root, "battle"), dict(sorted(shifts.items())))
 
 
 def _run_page(run: RunFolder) -> str:

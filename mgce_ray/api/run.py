@@ -35,7 +35,8 @@ def run(
     """Play the base environment, fit a model, try each shift in a few planned cells, predict the rest, and report.
 
     With fewer than three strategies no model is fitted, and every cell is played. A study of battles is simulated,
-    and gets the default battle model. What the run folder already holds is not played again.
+    gets the default battle model, and that is adapted to each of its patches.
+    What the run folder already holds is not played again.
 
     Args:
         study: a YAML file, the name of a bundled study, or a dict of the same shape. In a dict, a game may be any
@@ -43,6 +44,7 @@ def run(
         out: the run folder.
         model: `mgce-gp`, or `mgce` for the paper's model.
         budget: the episodes for each shift's trials. By default as many as one strategy takes in every scenario.
+            In a study of battles, the battles for each patch, in place of its `count`.
         precision: go on with trials until the intervals' mean half-width is this share of the scores' range.
         verify: play the predicted cells too, to check them: the study's number of episodes, or this many.
         workers: how many actors play. By default one for each CPU.
@@ -51,7 +53,7 @@ def run(
 
     Returns:
         A `RunResult` with `scores`, `predictions`, `model`, `profile`, `verification` and the `report`'s path. For a
-        study of battles, a `BattleRunResult` with `battles`, `model`, `balance` and `report`.
+        study of battles, a `BattleRunResult` with `battles`, `model`, `balance`, `report` and `shifts`.
 
     Raises:
         UserError: for a mistake in the study.
@@ -74,9 +76,9 @@ def run(
     if isinstance(load_study(study), BattleStudy):
         from mgce_ray.api.run_battles import run_battles
 
-        if (model, budget, precision, verify) != (DEFAULT_MODEL, None, None, False):
-            raise UserError(f"{study_label(study)}: a study of battles has no shifts. Leave out the options for those.")
-        return run_battles(study, out, workers, address, wandb)
+        if (model, precision, verify) != (DEFAULT_MODEL, None, False):
+            raise UserError(f"{study_label(study)}: a study of battles has no trials. Leave out the options for those.")
+        return run_battles(study, out, budget, workers, address, wandb)
     in_range(argument("budget"), 1 if budget is None else budget, 1, MAX_BUDGET)
     in_range("the number of episodes to verify on", int(verify), 0, MAX_EPISODES)
     if (model, precision) != (DEFAULT_MODEL, None):

@@ -20,12 +20,14 @@ class BattleRunResult:
         model: the battle model that was fitted to it.
         balance: what `battle.balance` gives for that model.
         report: the path of the HTML report.
+        shifts: for each of the study's patches, the adapted model. Its `changes` say who gained and who lost.
     """
 
     battles: pd.DataFrame
     model: "BattleModel"
     balance: pd.DataFrame
     report: str
+    shifts: dict[str, "BattleModel"]
 
     def _repr_html_(self) -> str:
         return _notebook_view(self.report, self.balance)

@@ -20,8 +20,8 @@ from mgce_ray.distributed.jobs import JobClient
 
 # To find a command's input files, `submit` must know which options take no value, and which take a file.
 # A test compares the flags with those of the command line.
-FLAGS = {"--json", "--verify", "--pairs", "--ablation", "--lower-is-better", "--help"}
-FILE_OPTIONS = {"--tags", "--scenarios", "--trials", "--scores", "--units", "--enemies"}
+FLAGS = {"--json", "--verify", "--pairs", "--ablation", "--lower-is-better", "--next-pick", "--help"}
+FILE_OPTIONS = {"--tags", "--scenarios", "--trials", "--scores", "--units", "--enemies", "--from", "--from-model"}
 _PACKAGE = Path(__file__).parents[1]
 # The bulky parts of a run folder, which commands that take it as an input do not need.
 _NOT_SHIPPED = shutil.ignore_patterns("__pycache__", "episodes", "verification", "previous")

@@ -43,7 +43,9 @@ class Armies:
     def __add__(self, other: "Armies") -> "Armies":
         shape = np.broadcast_shapes(self.units.shape[:-1], other.units.shape[:-1])
         first, second = self.broadcast(shape), other.broadcast(shape)
-        return Armies(np.concatenate([first.units, second.units], -1), np.concatenate([first.counts, second.counts], -1))
+        return Armies(
+            np.concatenate([first.units, second.units], -1), np.concatenate([first.counts, second.counts], -1)
+        )
 
     def broadcast(self, shape: tuple[int, ...]) -> "Armies":
         return Armies(*(np.broadcast_to(array, (*shape, array.shape[-1])) for array in (self.units, self.counts)))

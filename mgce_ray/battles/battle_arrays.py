@@ -45,7 +45,12 @@ class Battles:
 
     @classmethod
     def of(
-        cls, vocabulary: Vocabulary, units: np.ndarray, counts: np.ndarray, terrain: np.ndarray, seat: np.ndarray | int = SEAT_A
+        cls,
+        vocabulary: Vocabulary,
+        units: np.ndarray,
+        counts: np.ndarray,
+        terrain: np.ndarray,
+        seat: np.ndarray | int = SEAT_A,
     ) -> "Battles":
         """Battles whose outcome and context are not known."""
         unknown = np.full((len(units), 1 + len(vocabulary.context)), np.nan)

@@ -1,6 +1,6 @@
 """Reading battle logs to learn from, and tables of battles to predict."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import NoReturn
 
@@ -47,7 +47,11 @@ class Log:
 
 
 def read_log(
-    sources: TableSource | Sequence[TableSource], log_format: LogFormat | None = None, units: pd.DataFrame | None = None
+    sources: TableSource | Sequence[TableSource],
+    log_format: LogFormat | None = None,
+    units: pd.DataFrame | None = None,
+    remembered: LogFormat | None = None,
+    context: Mapping[str, Kind] | None = None,
 ) -> Log:
     """The battles of one log or several, with their winners.
 
@@ -55,12 +59,14 @@ def read_log(
         sources: a DataFrame or a file, or a list of them.
         log_format: what is known of their layout. The rest is found.
         units: a units table, whose `id` names the numbered units of the MassNE authors' files.
+        remembered: the layout of a model's log, for a log that adapts that model.
+        context: that model's context columns, which are read where the logs have them.
     """
     log_format = log_format or LogFormat()
     listed = list(sources) if isinstance(sources, list | tuple) else [sources]
     if not listed:
         raise UserError("there is no log. Give one or more.")
-    logs = [open_log(listed[0], log_format, units)]
+    logs = [open_log(listed[0], log_format, units, remembered)]
     # A short second log has too little evidence of its own for what its columns hold.
     logs += [open_log(source, log_format, units, logs[0].layout) for source in listed[1:]]
     starts = np.cumsum([0, *map(len, logs)])
@@ -78,7 +84,7 @@ def read_log(
     )
     battles = to_battles(all_squads, _terrains(logs), reject, None)
     _check_spellings(all_squads, battles.vocabulary.units, reject)
-    kinds = _context_kinds(logs, log_format.context or ())
+    kinds = _context_kinds(logs, log_format.context or ()) if context is None else context
     winner_first = np.repeat([_lists_winner_first(result.outcome) for result in results], np.diff(starts))
     battles = replace(
         battles,

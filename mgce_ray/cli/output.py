@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mgce_ray.battles.analysis.explanations import Explanation
+    from mgce_ray.battles.explanation import Explanation
     from mgce_ray.fitting.model import Model
 
 MIN_PRINTED_LOG_ODDS = 0.05  # a weaker interaction moves an even chance by about one point at most
@@ -71,18 +71,18 @@ def show_comparison(table: "pd.DataFrame", as_json: bool) -> None:
 
 
 def show_explanation(explanation: "Explanation", folder: str | None) -> None:
-    """Print the largest effects. The full tables are in `folder`."""
+    """Print the largest effects that are clear of noise. The full tables are in `folder`."""
     tables = explanation.tables()
-    counters = tables["suppression"].query(f"log_odds >= {MIN_PRINTED_LOG_ODDS}")
-    partners = tables["cooperation"].query(f"unit < ally and log_odds >= {MIN_PRINTED_LOG_ODDS}")
+    counters = tables["suppression"].query(f"clear and log_odds >= {MIN_PRINTED_LOG_ODDS}")
+    partners = tables["cooperation"].query(f"clear and unit < ally and log_odds >= {MIN_PRINTED_LOG_ODDS}")
     sections = {
-        "The strongest counters": counters.nlargest(10, "log_odds"),
-        "The best partners": partners.nlargest(5, "log_odds"),
-        "The log odds that one more unit adds": explanation.utility.groupby("unit", as_index=False).agg(
-            first_unit=("marginal", "first"), last_unit=("marginal", "last"), at_count=("count", "last")
-        ),
+        "The strongest counters": counters.nlargest(10, "log_odds").drop(columns="clear"),
+        "The best partners": partners.nlargest(5, "log_odds").drop(columns="clear"),
+        "The log odds that one more unit adds": _first_and_last_units(explanation.utility),
     }
-    if "learned_suppression" in tables:
+    if counters.empty and partners.empty:
+        print("No counter or partnership stands out from noise.\n")
+    if "learned_suppression" in tables and not explanation.caveats:
         sections["MassNE's strongest learned suppression"] = tables["learned_suppression"].nlargest(10, "log_odds")
     if "contributions" in tables:
         sections["Each squad's part in this battle"] = tables["contributions"]
@@ -95,6 +95,13 @@ def show_explanation(explanation: "Explanation", folder: str | None) -> None:
         print(f"Heatmaps and curves: {shown(folder, 'explanation.html')}")
     else:
         print("For the heatmaps and curves, add --out DIR.")
+
+
+def _first_and_last_units(utility: "pd.DataFrame") -> "pd.DataFrame":
+    texts = [f"{r.marginal:.3g} [{r.marginal_low:.3g}, {r.marginal_high:.3g}]" for r in utility.itertuples()]
+    units = utility.assign(text=texts).groupby("unit", as_index=False)
+    ends = units.agg(first_unit=("text", "first"), last_unit=("text", "last"), at_count=("count", "last"))
+    return ends if ends["at_count"].max() > 1 else ends[["unit", "first_unit"]]
 
 
 def _mean_and_std(mean: float, std: float) -> str:

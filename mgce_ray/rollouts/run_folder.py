@@ -27,6 +27,7 @@ RESULTS = (
     "replays.json",
     "report.html",
     "model",
+    "shifts",
 )
 
 

@@ -7,10 +7,10 @@ import pandas as pd
 from mgce_ray.api.battle.inputs import Logs, read_log_and_units
 from mgce_ray.api.shared_options import check_workers, in_range
 from mgce_ray.battles.analysis.model_comparison import CrossValidation, summarise
+from mgce_ray.battles.fit_model import MIN_BATTLES
 from mgce_ray.battles.log_columns import LogFormat
-from mgce_ray.battles.models.battle_model import MIN_BATTLES
-from mgce_ray.battles.models.catalog import ENSEMBLE_NETWORKS, NAMES, PREDICTORS
-from mgce_ray.battles.units import STANDARD, require_columns, units_for
+from mgce_ray.battles.models.catalog import ENSEMBLE_PARTS, NAMES, check_model
+from mgce_ray.battles.units import units_for
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, split_names
 from mgce_ray.common.log import log
@@ -50,7 +50,7 @@ def compare(
             optionally `terrain`. An army is written `pike=20 mage=2`.
         models: their names, as a list or separated by commas. By default, all that `units` allows.
         units: a table with `unit` and its statistics, which `ltd2` and `lanchester` need.
-        folds: how many. Rematches of a pair of armies stay in one fold.
+        folds: how many. Battles are dealt out at random, so rematches are tested as often as the log has them.
         seed: of the folds and the fits.
         workers: how many fits run at once. By default, one per CPU.
         address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
@@ -91,12 +91,16 @@ def compare(
     )
     read, whole_table = read_log_and_units(battles, units, log_format, unit_column)
     battle_log = read.battles
-    unit_table = None if whole_table is None else units_for(whole_table, battle_log.vocabulary.units)[STANDARD]
+    unit_table = None if whole_table is None else units_for(whole_table, battle_log.vocabulary.units)
     in_range(argument("folds"), folds, 2, min(MAX_FOLDS, len(battle_log)))
     if len(battle_log) * (folds - 1) / folds < MIN_BATTLES:
         raise UserError(f"{len(battle_log)} battles are too few for {folds} folds: each fit needs {MIN_BATTLES}.")
     # The catalog ends with the slowest models, so those start first.
-    calls = [(name, fold) for name in reversed(_model_names(models, unit_table)) for fold in range(folds)]
+    calls = [
+        (name, fold)
+        for name in reversed(_model_names(models, unit_table, len(battle_log.vocabulary.units)))
+        for fold in range(folds)
+    ]
     cross_validation, results = CrossValidation(battle_log, unit_table, folds, seed), []
     with ray_session(address, workers), progress_bar("Fitting", len(calls)) as advance:
         for result in stream_tasks(cross_validation.evaluate_fold, calls, workers):
@@ -105,14 +109,14 @@ def compare(
     return summarise(results)
 
 
-def _model_names(models: Sequence[str] | str | None, units: pd.DataFrame | None) -> list[str]:
-    """The models asked for. Of the default ones, those that need more of a units table are left out."""
-    names = split_names(models) if models else [name for name in NAMES if name not in ENSEMBLE_NETWORKS]
+def _model_names(models: Sequence[str] | str | None, units: pd.DataFrame | None, types: int) -> list[str]:
+    """The models asked for. Default ones that need more of a units table, or fewer unit `types`, are left out."""
+    names = split_names(models) if models else [name for name in NAMES if name not in ENSEMBLE_PARTS]
     chosen = []
     for name in dict.fromkeys(names):
         choose(name, dict.fromkeys(NAMES))
         try:
-            require_columns(units, PREDICTORS[name].unit_columns if name in PREDICTORS else (), f"the model {name}")
+            check_model(name, units, types)
             chosen.append(name)
         except UserError as error:
             if models:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgce_ray.api.battle.inputs import unit_mask
+from mgce_ray.api.battle.inputs import model_to_ask, read_setting, unit_mask
 from mgce_ray.api.shared_options import in_range
-from mgce_ray.battles.analysis.explanations import Explanation, explain_model
+from mgce_ray.battles.analysis.explanations import explain_model
 from mgce_ray.battles.army_text import Army, parse_matches
 from mgce_ray.battles.battle_arrays import MAX_COUNT
-from mgce_ray.battles.load import load_battle_model
+from mgce_ray.battles.context_columns import Context
+from mgce_ray.battles.explanation import Explanation
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.storage import PathLike, output_folder
@@ -29,6 +30,8 @@ def explain(
     only: Sequence[str] | str | None = None,
     a: Army | None = None,
     b: Army | None = None,
+    side: str | None = None,
+    context: Context | str | None = None,
 ) -> Explanation:
     """What counters what, what works well together, and where more units stop paying.
 
@@ -41,12 +44,14 @@ def explain(
         terrain: where the battles are fought. By default, the mean over all terrains.
         only: the units to show, as a list or separated by commas. By default, the log's 60 most common.
         a: with `b`, one battle to break down by squad. An army is `"pike=20 mage=2"` or `{"pike": 20, "mage": 2}`.
-        b: side B's army.
+        b: its enemy.
+        side: `a` or `b`, the log's side that the first army plays. By default, the mean over both.
+        context: values such as `{"skill": 3}` or `"skill=3"`. By default, a typical one.
 
     Returns:
-        An `Explanation`. `suppression` is [unit, enemy] and `cooperation` is [unit, ally]. `utility` has the columns
-        `unit`, `count`, `utility` and `marginal`. With `a` and `b`, `contributions` has `side`, `unit`, `count`,
-        `chance`, `without` and `contribution`. For MassNE, `learned` holds the network's own terms.
+        An `Explanation`. `suppression` is [unit, enemy] and `cooperation` is [unit, ally]; `pairs` has the same with
+        intervals. `utility` says what a squad adds as it grows. With `a` and `b`, `contributions` has each squad's
+        part in that battle. For MassNE, `learned` holds the network's own terms.
 
     Raises:
         UserError: a unit or terrain is unknown, or only one of `a` and `b` is given.
@@ -64,10 +69,8 @@ def explain(
         1    a   scout      1
         2    b  knight     20
     """
-    from mgce_ray.battles.report.page import explanation_page
-
     folder = None if out is None else output_folder(out, "explanation.html", "explanation")
-    fitted = load_battle_model(model)
+    fitted = model_to_ask(model)
     if (a is None) != (b is None):
         raise UserError(f"give both {argument('a')} and {argument('b')}, or neither.")
     battle = parse_matches([(a or "", b or "", terrain)], fitted.vocabulary)
@@ -76,9 +79,12 @@ def explain(
         in_range(argument("size"), size, 1, MAX_COUNT)
     if units is not None:
         in_range(f"the number of units in {argument('only')}", len(units), 1, MAX_NAMED_UNITS)
-    explanation = explain_model(fitted, size, int(battle.terrain[0]), units, None if a is None else battle)
+    setting = read_setting(fitted, terrain, side, context)
+    explanation = explain_model(fitted, setting, size, units, None if a is None else battle)
     if folder:
-        (folder / "explanation.html").write(explanation_page(explanation, size))
+        from mgce_ray.battles.report.page import explanation_page  # it imports Plotly
+
+        (folder / "explanation.html").write(explanation_page(fitted, explanation, size))
         for name in _OPTIONAL_TABLES:
             (folder / f"{name}.csv").delete()  # an earlier explanation may have left it
         for name, table in explanation.tables().items():

@@ -5,18 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from mgce_ray.battles.analysis.setting import Setting
 from mgce_ray.battles.army_text import army_counts, parse_matches
+from mgce_ray.battles.battle_arrays import ANY_SEAT, SEAT_A, SEAT_B
+from mgce_ray.battles.context_columns import Context
+from mgce_ray.battles.fit_model import check_log
+from mgce_ray.battles.load import load_battle_model
 from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.battles.logs import Log, read_log
 from mgce_ray.battles.massne_files import is_massne_file
-from mgce_ray.battles.models.battle_model import BattleModel, check_log
+from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.battles.units import read_units, units_for
 from mgce_ray.common.argument_names import argument
-from mgce_ray.common.errors import UserError, suggest
+from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.common.log import log
+from mgce_ray.common.storage import PathLike
+from mgce_ray.fitting.model import Model
 from mgce_ray.tables.table_files import TableSource
 
 Logs = TableSource | Sequence[TableSource]
+_SEATS = {None: ANY_SEAT, "a": SEAT_A, "b": SEAT_B}
 
 
 def read_log_and_units(
@@ -36,12 +44,58 @@ def read_log_and_units(
     battle_log = read_log(sources, log_format, read_units(units, unit_column) if names_first else None)
     for line in battle_log.account:
         log.info("%s", line)
-    check_log(battle_log.battles, "the battles table" if isinstance(sources[0], pd.DataFrame) else str(sources[0]))
+    check_log(battle_log.battles, log_name(battles))
     if units is None:
         return battle_log, None
     table = read_units(units, unit_column, battle_log.battles.vocabulary.units)
     units_for(table, battle_log.battles.vocabulary.units)  # refuses a table that lacks one
     return battle_log, table
+
+
+def log_name(battles: Logs) -> str:
+    """What messages call these logs."""
+    first = battles[0] if isinstance(battles, list | tuple) else battles
+    return "the battles table" if isinstance(first, pd.DataFrame) else str(first)
+
+
+def model_to_ask(
+    model: Model | PathLike, units: TableSource | None = None, unit_column: str | None = None
+) -> BattleModel:
+    """The `model`, for the units as the table `units` has them. Its caveats are logged first."""
+    fitted = load_battle_model(model)
+    for message in fitted.caveats():
+        log.warning("%s", message)
+    return with_units_table(fitted, units, unit_column)
+
+
+def with_units_table(model: BattleModel, units: TableSource | None, unit_column: str | None) -> BattleModel:
+    """The `model`, for the units as the table `units` has them."""
+    if units is None:
+        return model
+    fitted_table = model.odds.roster.table
+    key = None if fitted_table is None else fitted_table.attrs.get("key")
+    table = read_units(units, unit_column, model.vocabulary.units, key)
+    known = ["cost", "id", *([] if fitted_table is None else fitted_table.attrs.get("columns", fitted_table))]
+    if ignored := [column for column in table.attrs["columns"] if column not in known]:
+        log.warning(
+            "%s: ignored, since the model was fitted without them: %s.", table.attrs["source"], listing(ignored)
+        )
+    return model.with_units(table)
+
+
+def read_setting(model: BattleModel, terrain: str | None, side: str | None, context: Context | str | None) -> Setting:
+    """From the arguments of these names."""
+    if (seat := _SEATS.get(side and side.lower())) is None:
+        raise UserError(f"{argument('side', side)}: write a or b, for the log's side A or B.")
+    battle = parse_matches([({}, {}, terrain)], model.vocabulary, contexts=[context_values(context)])
+    return Setting(int(battle.terrain[0]), seat, battle.context[0])
+
+
+def context_values(context: Context | str | None) -> Context | None:
+    """Text is `Year=2020,skill=3`. A name alone has no value, so the text that `fit` took may be given again."""
+    if not isinstance(context, str):
+        return context
+    return {name.strip(): value for name, _, value in (part.partition("=") for part in context.split(",") if part)}
 
 
 def unit_mask(model: BattleModel, names: Sequence[str] | str, argument_name: str) -> np.ndarray:
@@ -52,8 +106,3 @@ def unit_mask(model: BattleModel, names: Sequence[str] | str, argument_name: str
         if name not in known:
             raise UserError(f"{argument(argument_name)}: there is no unit {name!r}. {suggest(name, known)}")
     return np.isin(known, listed)
-
-
-def terrain_index(model: BattleModel, terrain: str | None) -> int:
-    """Its index in the model's vocabulary, or `ANY_TERRAIN` for None. An unknown name is refused."""
-    return int(parse_matches([({}, {}, terrain)], model.vocabulary).terrain[0])

@@ -1,4 +1,4 @@
-"""Unit balance: which units win more or less than they should. Squads are judged by their cost, and picks as a tier list."""
+"""Which units win more or less than they should. Squads are judged by their cost, and picks make a tier list."""
 
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ from mgce_ray.battles.armies import Armies
 from mgce_ray.battles.models.battle_model import BattleModel
 
 BUDGET_SHARE = 0.3  # moved to the unit: enough to change a battle, while the army stays like the log's
-MIN_ARMIES, MAX_ARMIES = 40, 400  # of the log, over which a unit's win rate is averaged
-QUERIES = 120_000  # battles for a whole table, which sets that number
+# Battles for a whole table, which sets over how many of the log's armies each unit's win rate is averaged.
+SQUAD_QUERIES, PICK_QUERIES, MIN_ARMIES = 40_000, 200_000, 100
 DISCOUNTS = np.array([1 / 4, 1 / 2, 1 / 1.3, 1, 1.3, 2, 4])  # the cost is divided by each; the middle one is 1
 FAIR_RATIO = 1.2  # a unit is fair if its fair cost is within this factor of its cost
 FAIR_GAIN = 0.03  # a pick is fair if it moves the win rate by less than this
@@ -60,10 +60,12 @@ def unit_gains(model: BattleModel, costs: np.ndarray | None, setting: Setting, d
     hosts = _Hosts(model, armies, armies if model.odds.has_squads else enemies, battles.terrain.repeat(2), setting)
     discounts = discounts if model.odds.has_squads else np.ones(1)
     rated = np.flatnonzero((coverage.largest_squad > model.odds.has_squads) & ~hosts.is_kept)
-    size = int(np.clip(QUERIES / max(len(rated), 1) / len(discounts), MIN_ARMIES, MAX_ARMIES))
+    size = max(
+        (SQUAD_QUERIES // len(DISCOUNTS) if model.odds.has_squads else PICK_QUERIES) // (len(rated) or 1), MIN_ARMIES
+    )
     estimate = np.full((len(coverage.largest_squad), len(discounts), model.odds.columns + 1), np.nan)
     unchanged = hosts.chances(armies, np.arange(len(armies)))
-    for unit in rated:
+    for unit in rated.tolist():
         rows = hosts.rows_for(unit)[:size]
         changed = hosts.swapped(unit, rows) if costs is None else hosts.bought(unit, rows, costs, discounts)
         gains = hosts.chances(changed, rows).reshape(len(discounts), len(rows), -1) - unchanged[rows]
@@ -78,7 +80,13 @@ class _Hosts:
     def __init__(
         self, model: BattleModel, armies: Armies, enemies: Armies, terrain: np.ndarray, setting: Setting
     ) -> None:
-        self._model, self._armies, self._enemies, self._terrain, self._setting = model, armies, enemies, terrain, setting
+        self._model, self._armies, self._enemies, self._terrain, self._setting = (
+            model,
+            armies,
+            enemies,
+            terrain,
+            setting,
+        )
         self._coverage = coverage = model.odds.roster.coverage
         # Armies keep what cannot be bought in bulk, such as a hero, and a unit that only marks a side.
         self.is_kept = coverage.largest_squad == 1 if model.odds.has_squads else self._markers()
@@ -110,7 +118,9 @@ class _Hosts:
     def _markers(self) -> np.ndarray:
         """[unit]: whether every battle has it, on a side that is larger for it."""
         is_marker, sizes = self._coverage.pick_rate > 0.99, self._armies.counts.sum(1) - self._enemies.counts.sum(1)
-        is_marker[is_marker] = [sizes[self._armies.has(unit)].mean() > 0.5 for unit in np.flatnonzero(is_marker)]
+        is_marker[is_marker] = [
+            sizes[self._armies.has(unit)].mean() > 0.5 for unit in np.flatnonzero(is_marker).tolist()
+        ]
         return is_marker
 
 

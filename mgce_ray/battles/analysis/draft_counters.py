@@ -17,7 +17,9 @@ COMPLETIONS = 8  # of an enemy's team that is not yet full
 MAX_ENUMERATED_QUERIES, SEARCH_QUERIES = 600_000, 100_000  # battles
 
 
-def best_drafts(model: BattleModel, rules: DraftRules, problem: CounterProblem, top: int, by_pick: bool) -> pd.DataFrame:
+def best_drafts(
+    model: BattleModel, rules: DraftRules, problem: CounterProblem, top: int, by_pick: bool
+) -> pd.DataFrame:
     """The `top` teams by their mean win rate or, `by_pick`, the best team for each of the `top` next picks."""
     enemy_picks = problem.enemies.units[problem.enemies.counts > 0]
     own, allowed = np.flatnonzero(problem.owned), problem.allowed.copy()
@@ -29,7 +31,9 @@ def best_drafts(model: BattleModel, rules: DraftRules, problem: CounterProblem, 
         # Against a mix of duellists, one that meets itself is a mirror match, and not a stolen pick.
         taken = enemy_picks if rules.size > 1 or len(problem.enemies) == 1 else enemy_picks[:0]
         if len(both := np.intersect1d(own, taken)):
-            raise UserError(f"{argument('own')}: the enemy has {model.vocabulary.units[both[0]]!r}, and only one side can.")
+            raise UserError(
+                f"{argument('own')}: the enemy has {model.vocabulary.units[both[0]]!r}, and only one side can."
+            )
         allowed[taken] = False
     problem = _with_full_enemies(model, rules, problem)
 

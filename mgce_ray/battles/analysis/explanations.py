@@ -4,7 +4,6 @@ A query puts squads into armies of the log, its background, and reads the change
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from mgce_ray.battles.analysis.setting import Setting
 from mgce_ray.battles.analysis.significance import interval, stand_out
 from mgce_ray.battles.armies import Armies
 from mgce_ray.battles.battle_arrays import Battles
+from mgce_ray.battles.explanation import Explanation
 from mgce_ray.battles.models.battle_model import BattleModel
 
 MAX_UNITS_SHOWN = 60  # the most units that a heatmap can label; by default it shows the log's most common
@@ -23,52 +23,6 @@ QUERIES = 30_000  # battles for one term of a heatmap, which sets how many backg
 MIN_BACKGROUND, MAX_BACKGROUND = 8, 100  # armies
 CURVE_POINTS = 12  # enough for a smooth line on a logarithmic axis
 POLISH_ROUNDS = 30
-
-
-@dataclass(frozen=True)
-class Explanation:
-    """What `mgce_ray.battle.explain` finds. Effects are in log odds, and `low` to `high` is a 90% interval.
-
-    Attributes:
-        pairs: the tables `suppression` and `cooperation`, with one row for each pair of units: `unit`, `enemy` or
-            `ally`, `log_odds`, `low`, `high`, and whether it is `clear` of noise, given how many pairs there are.
-        utility: what a squad adds as it grows: `unit`, `count`, `utility`, `low`, `high`, and for one more unit
-            `marginal`, `marginal_low` and `marginal_high`.
-        contributions: for a given battle: `side`, `unit`, `count`, the side's `chance` of winning, its chance `without`
-            the squad, and the difference as `contribution`, with `low` and `high`.
-        learned: MassNE's own `suppression`, `cooperation` and `curves`. It is empty for other models.
-        caveats: the model's.
-    """
-
-    pairs: dict[str, pd.DataFrame]
-    utility: pd.DataFrame
-    contributions: pd.DataFrame | None
-    learned: dict[str, pd.DataFrame]
-    caveats: list[str]
-
-    @property
-    def suppression(self) -> pd.DataFrame:
-        """[unit, enemy]: what a squad gains from facing the enemy's, beyond each one's effect alone."""
-        return as_matrix(self.pairs["suppression"], "log_odds")
-
-    @property
-    def cooperation(self) -> pd.DataFrame:
-        """[unit, ally]: how much better two squads do together than with typical partners. NaN if they never meet."""
-        return as_matrix(self.pairs["cooperation"], "log_odds")
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """Every table by name, with one row for each pair of units in place of a matrix."""
-        tables = {**self.pairs, "utility": self.utility}
-        for name, table in self.learned.items():
-            is_matrix = table.index.name == "unit"
-            tables[f"learned_{name}"] = table.stack().rename("log_odds").reset_index() if is_matrix else table
-        return tables if self.contributions is None else tables | {"contributions": self.contributions}
-
-
-def as_matrix(pairs: pd.DataFrame, column: str) -> pd.DataFrame:
-    """One `column` of a table of `pairs`."""
-    names = pd.Index(pairs["unit"].unique(), name="unit")
-    return pd.DataFrame(pairs[column].to_numpy().reshape(len(names), -1), names, names.rename(pairs.columns[1]))
 
 
 def explain_model(
@@ -96,7 +50,10 @@ def explain_model(
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, pairs).reset_index()
 
     return Explanation(
-        pairs={"suppression": pair_table(suppression[shown], "enemy"), "cooperation": pair_table(cooperation[shown], "ally")},
+        pairs={
+            "suppression": pair_table(suppression[shown], "enemy"),
+            "cooperation": pair_table(cooperation[shown], "ally"),
+        },
         utility=_utility_curves(background, *grid),
         contributions=None if battle is None else _contributions(model, setting, battle),
         learned=learned_terms(model, counts[units], setting.terrain, units, grid),
@@ -163,7 +120,9 @@ def _beyond_typical_partners(together: np.ndarray) -> np.ndarray:
     kept, beyond = np.ix_(has_reference, has_reference), np.full_like(together, np.nan)
     if has_reference.sum() > 1:
         by_mean = _polished(together[kept], lambda pairs: np.ma.masked_invalid(pairs).mean(axis=1).filled(0))
-        by_mean[..., :1] = _polished(by_mean[..., :1], lambda pairs: np.ma.median(np.ma.masked_invalid(pairs), 1).filled(0))
+        by_mean[..., :1] = _polished(
+            by_mean[..., :1], lambda pairs: np.ma.median(np.ma.masked_invalid(pairs), 1).filled(0)
+        )
         beyond[kept] = by_mean
     return beyond
 

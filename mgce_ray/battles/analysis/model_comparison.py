@@ -8,7 +8,7 @@ from functools import partial
 import pandas as pd
 
 from mgce_ray.battles.battle_arrays import Battles
-from mgce_ray.battles.models.battle_model import BattleModel
+from mgce_ray.battles.fit_model import fit_battles
 from mgce_ray.battles.models.folds import random_folds
 from mgce_ray.battles.models.metrics import evaluate
 from mgce_ray.common.mean_std import mean_and_std
@@ -28,7 +28,7 @@ class CrossValidation:
         """Fit one model on the other folds, as `battle fit` would, and evaluate it on this one."""
         held_out = random_folds(len(self.battles), self.folds, self.seed) == fold
         start = time.perf_counter()
-        model = BattleModel.fit(self.battles[~held_out], name, self.units, partial(fit_here, threads=1), self.seed)
+        model = fit_battles(self.battles[~held_out], name, self.units, partial(fit_here, threads=1), self.seed)
         seconds, test = time.perf_counter() - start, self.battles[held_out]
         yield {"model": name, **evaluate(model.odds.logits(test), test), "seconds": seconds}
 

@@ -12,7 +12,7 @@ from scipy.special import expit
 from mgce_ray.battles.armies import Armies, pair_armies
 from mgce_ray.battles.battle_arrays import SEAT_A, Battles
 from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.battles.models.effects import Design
+from mgce_ray.battles.models.effects import Design, Prior
 from mgce_ray.battles.models.patching import LOG_FACTOR_SD, patch_terms
 
 CANDIDATES_PER_BATTLE, MIN_CANDIDATES = 4, 1000
@@ -72,9 +72,9 @@ def _most_informative(
     """Rows of the `candidates`. One comes twice if it is still the best."""
     spreads = patch_terms(model.odds, candidates)
     design = Design.of(candidates, model.odds.scales(changed), list(spreads))
-    deviations = design.prior_deviations(spreads, rng)
+    deviations = design.prior_deviations(Prior(spreads), rng)
     chance = expit(model.odds.logits(candidates) / (2 if model.odds.has_squads else 1))  # the patch blurs those
-    weighted, chosen = deviations * np.sqrt(chance * (1 - chance))[:, None], []
+    weighted, chosen = deviations * np.sqrt(chance * (1 - chance))[:, None], list[int]()
     for _ in range(count):
         information = np.einsum("bd,bd->b", weighted, weighted)
         information[chosen] *= 0.5  # a new battle also shows what no term foresees

@@ -17,8 +17,8 @@ def interval(estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def differs_from_zero(estimate: np.ndarray) -> np.ndarray:
-    """[figure]: Bonferroni's test of all the figures that are not NaN. Without deviations, nothing speaks against one."""
-    tests = max(np.count_nonzero(~np.isnan(estimate[:, 0])), 1)
+    """[figure]: Bonferroni's test of the figures that are not NaN. One without deviations is taken at its word."""
+    tests = max(int(np.isfinite(estimate[:, 0]).sum()), 1)
     margin = stdtrit(DRAWS, 1 - FALSE_VERDICTS / 2 / tests) * np.nan_to_num(standard_deviation(estimate))
     return np.abs(estimate[:, 0]) > margin
 

@@ -1,10 +1,9 @@
 """What each unit costs: from a units table, or estimated from a log of equal budgets."""
 
 import numpy as np
-import pandas as pd
 
 from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.battles.units import require_columns, units_for
+from mgce_ray.battles.units import require_columns
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.log import log

@@ -5,6 +5,8 @@ To add a model, subclass `ArrayPredictor` or `NetworkPredictor` in a new file, a
 
 from typing import NamedTuple
 
+import pandas as pd
+
 from mgce_ray.battles.models import (
     attrition,
     classic_baselines,
@@ -14,6 +16,7 @@ from mgce_ray.battles.models import (
     statistics_predictors,
 )
 from mgce_ray.battles.models.predictor import Predictor, PredictorConfig
+from mgce_ray.battles.models.unit_statistics import UnitStatistics
 from mgce_ray.battles.units import require_columns
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
@@ -42,7 +45,14 @@ PREDICTORS: dict[str, type[Predictor]] = {
 }
 NAMES = [EFFECTS, *PREDICTORS, DEFAULT]
 # Parts of the default, which `compare` leaves out unless asked.
-ENSEMBLE_PARTS = (SQUARE_LAW, "attrition", "deep-attrition", "squad-network", "statistics-boosting", "statistics-network")
+ENSEMBLE_PARTS = (
+    SQUARE_LAW,
+    "attrition",
+    "deep-attrition",
+    "squad-network",
+    "statistics-boosting",
+    "statistics-network",
+)
 
 TINY_LOG = 3000  # battles; below it, one held-out tenth is too little to calibrate on
 SMALL_LOG = 25_000  # battles; below it, the ensemble is cheap enough to train on every fold
@@ -77,7 +87,7 @@ def plan_members(name: str, battles: int, config: PredictorConfig, *, has_squads
     members and to fit the blend. In a large log, all members hold out fold 0.
     """
     if name in PREDICTORS:
-        check_predictor(name, config)
+        check_model(name, config.units, len(config.vocabulary.units))
         return _cross_fitted([name]) if battles < TINY_LOG else Plan(HOLD_OUT_FOLDS, range(1), [PlannedMember(name, 0)])
     types, is_small, names = len(config.vocabulary.units), battles < SMALL_LOG, []
     if name == DEFAULT and is_varied:
@@ -92,11 +102,11 @@ def plan_members(name: str, battles: int, config: PredictorConfig, *, has_squads
     return Plan(max(HOLD_OUT_FOLDS, battles // LARGE_LOG_HELD_OUT), range(1), [PlannedMember(n, 0) for n in names])
 
 
-def check_predictor(name: str, config: PredictorConfig) -> None:
-    """Refuse a predictor that cannot be fitted with these units."""
-    predictor, types = PREDICTORS[name], len(config.vocabulary.units)
-    require_columns(config.units, predictor.unit_columns, f"the model {name}")
-    if predictor.needs_statistics and not config.statistics.columns:
+def check_model(name: str, units: pd.DataFrame | None, types: int) -> None:
+    """Refuse a model that cannot be fitted with this table of `units`, or to so many unit `types`."""
+    predictor = PREDICTORS.get(name, Predictor)
+    require_columns(units, predictor.unit_columns, f"the model {name}")
+    if predictor.needs_statistics and not UnitStatistics.of(units).columns:
         raise UserError(f"the model {name} needs a table of the units' statistics. Give one with {argument('units')}.")
     if predictor.has_pair_tables and types > MAX_PAIRED_UNITS:
         raise UserError(

@@ -1,20 +1,20 @@
 """The effects model: log odds as a sum of terms for units, pairs, rematches, the seat and the context."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mgce_ray.battles.battle_arrays import Battles
 from mgce_ray.battles.models.sparse_regression import DRAWS, Regression
-from mgce_ray.battles.models.terms import Entries, Scales, Terms
+from mgce_ray.battles.models.terms import SIDE, Entries, Scales, Terms
 
 MIN_SIGHTINGS = 2  # a coefficient that one battle has cannot be told from that battle's luck
+FIRST_SPREAD = 0.5  # where tuning starts: from below, the prior would hold a real term down
 OFF = 1e-6  # the σ of a term that is not to move the log odds
-# Deviations for what the log never showed: rows of length 1 that are nearly at right angles, picked by a key's top bits.
+# Deviations for what the log never showed: rows of length 1, nearly at right angles, picked by a key's top bits.
 _PATTERN_BITS = 11
 _PATTERNS = np.random.RandomState(0).standard_normal((2**_PATTERN_BITS, DRAWS)).astype(np.float32)
 _PATTERNS /= np.linalg.norm(_PATTERNS, axis=1, keepdims=True)
@@ -60,8 +60,25 @@ class Effects:
 
 
 @dataclass(frozen=True)
+class Prior:
+    """The terms that move the log odds. A term's *spread* is the standard deviation that it adds to a battle's.
+
+    Attributes:
+        spreads: by term.
+        outliers: the keys of coefficients that are far too large for their term's spread.
+    """
+
+    spreads: Mapping[str, float]
+    outliers: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+
+    def of_the_seat(self) -> "Prior":
+        """Without the terms about units."""
+        return replace(self, spreads={name: value for name, value in self.spreads.items() if name.startswith(SIDE)})
+
+
+@dataclass(frozen=True)
 class Design:
-    """A log's terms as a regression. A term's *spread* is the standard deviation that it adds to a battle's log odds.
+    """A log's terms as a regression.
 
     Attributes:
         names: of the terms that occur in the log.
@@ -99,59 +116,68 @@ class Design:
         shown = np.bincount(regression.matrix.indices, minlength=len(self.keys)) >= MIN_SIGHTINGS
         return replace(self, keys=self.keys[shown], regression=regression.of_columns(shown))
 
-    def tuned(self, medians: Mapping[str, float], seed: int) -> dict[str, float]:
-        """The spread of each term that has a prior median in `medians`."""
-        median = self._sd(medians)
-        start = np.where([name in medians for name in self.names], np.maximum(2 * median, 0.5 / self.size), median)
-        sd = self.regression.tuned(median, start, np.random.default_rng(seed))
-        return {name: float(value) for name, value in zip(self.names, sd * self.size, strict=True) if name in medians}
+    def tuned(self, medians: Mapping[str, float], seed: int) -> Prior:
+        """For the terms that have a median spread in `medians`."""
+        is_on, median = np.isin(self.names, list(medians)), self._term_sd(medians)
+        columns = is_on[self.regression.group]
+        start = np.where(is_on, np.maximum(2 * median, FIRST_SPREAD / self.size), median)
+        sd, is_outlier = self.regression.of_columns(columns).tuned(median, start, np.random.default_rng(seed))
+        spreads = dict(zip(self.names, (sd * self.size).tolist(), strict=True))
+        return Prior({name: spreads[name] for name in self.names if name in medians}, self.keys[columns][is_outlier])
 
-    def mode(self, spreads: Mapping[str, float]) -> np.ndarray:
-        """The coefficients, where terms have these `spreads` and the others are off."""
-        return self.regression.mode(self._sd(spreads))
+    def in_sample(self, prior: Prior) -> np.ndarray:
+        """Each battle's log odds, from all battles."""
+        regression, sd = self._with_terms_of(prior)
+        return regression.logits(regression.mode(sd))
 
-    def out_of_fold(self, spreads: Mapping[str, float], fold: np.ndarray) -> np.ndarray:
+    def out_of_fold(self, prior: Prior, fold: np.ndarray) -> np.ndarray:
         """Each battle's log odds from the other folds' battles. A battle in a negative fold gets NaN."""
-        logits, coefficients = np.full(len(fold), np.nan), None
-        regression = self.regression.of_columns(np.isin(self.names, list(spreads))[self.regression.group])
+        (regression, sd), logits, coefficients = self._with_terms_of(prior), np.full(len(fold), np.nan), None
         for number in np.unique(fold[fold >= 0]):
-            coefficients = regression.of_rows(fold != number).mode(self._sd(spreads), coefficients)
+            coefficients = regression.of_rows(fold != number).mode(sd, coefficients)
             logits[fold == number] = regression.of_rows(fold == number).logits(coefficients)
         return logits
 
     def fitted(
-        self,
-        spreads: Mapping[str, float],
-        seed: int,
-        members: int,
-        offset_deviations: np.ndarray,
-        least_spreads: Mapping[str, float] | None = None,
+        self, prior: Prior, seed: int, members: int, offset_deviations: np.ndarray, least: Prior | None = None
     ) -> Effects:
         """The fitted effects.
 
         Args:
-            spreads: of the terms that move the log odds.
+            prior: of the terms that move the log odds.
             seed: of the deviations.
             members: of the model's blend. The table has a deviation for each, after its own.
             offset_deviations: [battle, deviation]: the offset's last few. The table gets its responses to them, so
                 that an error of the offset that the effects correct is not counted.
-            least_spreads: for the deviations, each term's spread is at least this.
+            least: for the deviations, the prior is at least as wide as this one.
         """
-        sd, table = self._sd(spreads), np.zeros((len(self.keys), 1 + DRAWS + members), np.float32)
+        least, sd = least or prior, self._column_sd(prior)
+        table, wide = (
+            np.zeros((len(self.keys), 1 + DRAWS + members), np.float32),
+            np.maximum(sd, self._column_sd(least)),
+        )
         table[:, 0] = coefficients = self.regression.mode(sd)
-        wide = np.maximum(sd, self._sd(least_spreads or {}))
         table[:, 1 : 1 + DRAWS] = self.regression.draws(coefficients, wide, np.random.default_rng(seed))
         if offset_deviations.any():
             table[:, -offset_deviations.shape[1] :] += self.regression.responses(coefficients, sd, offset_deviations)
         order = np.argsort(self.keys)
-        return Effects(dict(zip(self.names, wide.tolist(), strict=True)), self.keys[order], table[order])
+        unseen_sd = np.maximum(self._term_sd(prior.spreads), self._term_sd(least.spreads))
+        return Effects(dict(zip(self.names, unseen_sd.tolist(), strict=True)), self.keys[order], table[order])
 
-    def prior_deviations(self, spreads: Mapping[str, float], rng: np.random.Generator) -> np.ndarray:
+    def prior_deviations(self, prior: Prior, rng: np.random.Generator) -> np.ndarray:
         """[battle, DRAWS]: of the log odds, before any outcome is known."""
         draws = rng.standard_normal((len(self.keys), DRAWS)) / np.sqrt(DRAWS)
-        return self.regression.matrix @ (self._sd(spreads)[self.regression.group, None] * draws)
+        return self.regression.matrix @ (self._column_sd(prior)[:, None] * draws)
 
-    def _sd(self, spreads: Mapping[str, float]) -> np.ndarray:
+    def _with_terms_of(self, prior: Prior) -> tuple[Regression, np.ndarray]:
+        columns = np.isin(self.names, list(prior.spreads))[self.regression.group]
+        return self.regression.of_columns(columns), self._column_sd(prior)[columns]
+
+    def _column_sd(self, prior: Prior) -> np.ndarray:
+        is_on = np.isin(self.names, list(prior.spreads))[self.regression.group]
+        return self.regression.column_sd(self._term_sd(prior.spreads), is_on & np.isin(self.keys, prior.outliers))
+
+    def _term_sd(self, spreads: Mapping[str, float]) -> np.ndarray:
         return np.array([spreads.get(name, OFF) for name in self.names]) / self.size
 
 

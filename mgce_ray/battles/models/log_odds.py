@@ -21,7 +21,7 @@ from mgce_ray.battles.models.terms import Scales
 
 CHUNK_BATTLES = 16_384  # at once, which bounds the memory of terms and deviations
 FORMAT_1_WIDENING = 1.6  # of the intervals of a model stored in that format, which keeps them
-Transform = Callable[[np.ndarray], np.ndarray]
+Reduction = Callable[[np.ndarray], np.ndarray]
 
 
 class Patch(NamedTuple):
@@ -70,43 +70,34 @@ class LogOdds:
 
     def logits(self, battles: Battles) -> np.ndarray:
         """The log odds that side A wins. For any terrain or seat, they are the mean over those."""
-        return self.estimate(battles, with_deviations=False)[:, 0]
+        settled, copies = self.settled(battles)
+        return mean_of_copies(self._in_chunks(settled, with_deviations=False)[:, 0], copies)
 
-    def estimate(self, battles: Battles, with_deviations: bool = True) -> np.ndarray:
+    def estimate(self, battles: Battles) -> np.ndarray:
         """[battle, 1 + deviation]: as `logits`."""
-        return self._mean_over_settings(battles, lambda estimate: estimate, with_deviations)
+        settled, copies = self.settled(battles)
+        return mean_of_copies(self._in_chunks(settled), copies)
 
-    def chance_estimate(self, battles: Battles, with_deviations: bool = True) -> np.ndarray:
+    def chance_estimate(self, battles: Battles) -> np.ndarray:
         """[battle, 1 + deviation]: side A's chance. Its deviations are linearised, which suits a mean of many."""
+        settled, copies = self.settled(battles)
+        estimate = self._in_chunks(settled)
+        chance = chances_from(estimate, settled, (0,))
+        return mean_of_copies(np.hstack([chance, chance * (1 - chance) * estimate[:, 1:]]), copies)
 
-        def as_advantage(estimate: np.ndarray) -> np.ndarray:
-            chance = expit(estimate[:, :1])
-            return np.hstack([chance - 0.5, chance * (1 - chance) * estimate[:, 1:]])
-
-        estimate = self._mean_over_settings(battles, as_advantage, with_deviations)
-        estimate[:, :1] = _chances(estimate[:, :1], battles)
-        estimate[~battles.contested(), 1:] = 0
-        return estimate
-
-    def chances(self, battles: Battles, deviations: tuple[float, ...] = (0.0,)) -> np.ndarray:
+    def chances(self, battles: Battles, deviations: tuple[float, ...] = (0,)) -> np.ndarray:
         """[deviation, battle]: side A's chance, with its log odds moved by so many standard deviations."""
+        settled, copies = self.settled(battles)
+        estimate = self.value_and_sd(settled) if any(deviations) else self._in_chunks(settled, with_deviations=False)
+        return mean_of_copies(chances_from(estimate, settled, deviations), copies).T
 
-        def as_advantages(estimate: np.ndarray) -> np.ndarray:
-            sd = standard_deviation(estimate)  # which may be NaN
-            return expit(np.column_stack([estimate[:, 0] + z * sd if z else estimate[:, 0] for z in deviations])) - 0.5
+    def value_and_sd(self, settled: Battles) -> np.ndarray:
+        """[battle, 2]: an estimate with all its deviations in one, which saves memory."""
+        return self._in_chunks(settled, reduce=lambda e: np.column_stack([e[:, 0], standard_deviation(e)]))
 
-        return _chances(self._mean_over_settings(battles, as_advantages, any(deviations)), battles).T
-
-    def _mean_over_settings(self, battles: Battles, transform: Transform, with_deviations: bool) -> np.ndarray:
-        """The mean of the transformed estimates over the terrains and seats that each battle leaves open."""
-        means = []
-        for start in range(0, max(len(battles), 1), CHUNK_BATTLES):
-            chunk = battles[start : start + CHUNK_BATTLES]
-            expanded, copies = self.settled(chunk)
-            values = transform(self._estimate(expanded, with_deviations))
-            is_plain = len(expanded) == len(chunk)
-            means.append(values if is_plain else np.add.reduceat(values, np.cumsum(copies) - copies) / copies[:, None])
-        return np.concatenate(means)
+    def _in_chunks(self, settled: Battles, with_deviations: bool = True, reduce: Reduction = np.asarray) -> np.ndarray:
+        chunks = (settled[start : start + CHUNK_BATTLES] for start in range(0, max(len(settled), 1), CHUNK_BATTLES))
+        return np.concatenate([reduce(self._estimate(chunk, with_deviations)) for chunk in chunks])
 
     def settled(self, battles: Battles) -> tuple[Battles, np.ndarray]:
         """Each battle once for every terrain and seat that it leaves open, and how many times that is."""
@@ -146,7 +137,15 @@ def standard_deviation(estimate: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("...d,...d->...", estimate[..., 1:], estimate[..., 1:]))
 
 
-def _chances(advantages: np.ndarray, battles: Battles) -> np.ndarray:
-    """From chances less 0.5, which change only their sign when the armies swap. An empty army always loses."""
-    has_units = np.asarray(battles.counts.any(axis=2))
-    return 0.5 + np.where(has_units.all(axis=1, keepdims=True), advantages, has_units @ [[0.5], [-0.5]])
+def chances_from(estimate: np.ndarray, battles: Battles, deviations: tuple[float, ...]) -> np.ndarray:
+    """[battle, deviation]: from an `estimate` of the log odds. An empty army always loses."""
+    sd, has_units = standard_deviation(estimate), np.asarray(battles.counts.any(axis=2))  # `sd` may be NaN
+    chances = expit(np.column_stack([estimate[:, 0] + z * sd if z else estimate[:, 0] for z in deviations]))
+    return np.where(has_units.all(axis=1, keepdims=True), chances, 0.5 + has_units @ [[0.5], [-0.5]])
+
+
+def mean_of_copies(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    """One row for each battle, from the rows that `LogOdds.settled` made of it."""
+    if len(values) == len(copies):
+        return values
+    return (np.add.reduceat(values, np.cumsum(copies) - copies).T / copies).T

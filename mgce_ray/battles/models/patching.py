@@ -6,13 +6,14 @@ priors on the terms that involve a changed unit and narrow ones on the others.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, ndtri
 
 from mgce_ray.battles.battle_arrays import Battles
-from mgce_ray.battles.models.effects import Design
+from mgce_ray.battles.models.effects import Design, Prior
 from mgce_ray.battles.models.folds import random_folds
 from mgce_ray.battles.models.log_odds import LogOdds, Patch
 from mgce_ray.battles.models.sparse_regression import Regression
@@ -37,20 +38,21 @@ def patch_terms(odds: LogOdds, battles: Battles) -> dict[str, float]:
     return {CHANGED + name: spread for name, spread in CHANGED_SPREADS.items() if name in names}
 
 
-def adapt(odds: LogOdds, battles: Battles, changed: np.ndarray | None, seed: int) -> tuple[LogOdds, HeldOut]:
-    """The model after the patch, and its cross-validation. If the `changed` units are not known, they are looked for."""
+def adapt(odds: LogOdds, battles: Battles, changed: np.ndarray, finds_more: bool, seed: int) -> tuple[LogOdds, HeldOut]:
+    """The model after a patch of the `changed` units, and its cross-validation. `finds_more` looks for others too."""
     seed = derive_seed(seed, "patch", len(odds.patches))
+    adapted = partial(_adapted, odds, known=changed, finds_more=finds_more, seed=seed)
     battles = replace(battles, seat=battles.seat * odds.has_seats)
     fold, logits = random_folds(len(battles), FOLDS, seed), np.full(len(battles), np.nan)
     for number in range(FOLDS if len(battles) <= CROSS_FIT_BATTLES else 1):
-        logits[fold == number] = _adapted(odds, battles[fold != number], changed, seed).logits(battles[fold == number])
+        logits[fold == number] = adapted(battles[fold != number]).logits(battles[fold == number])
     held = ~np.isnan(logits)
-    return _adapted(odds, battles, changed, seed), HeldOut(battles[held], logits[held], np.zeros(held.sum()))
+    return adapted(battles), HeldOut(battles[held], logits[held], np.zeros(held.sum()))
 
 
-def _adapted(odds: LogOdds, battles: Battles, known: np.ndarray | None, seed: int) -> LogOdds:
+def _adapted(odds: LogOdds, battles: Battles, known: np.ndarray, finds_more: bool, seed: int) -> LogOdds:
     sample = battles[np.random.default_rng(seed).permutation(len(battles))[:FACTOR_BATTLES]]
-    changed = _find_changed(odds, sample if odds.has_squads else battles) if known is None else known
+    changed = np.union1d(known, _find_changed(odds, sample if odds.has_squads else battles)) if finds_more else known
     # The patch's own deviations take over from the guess that statistics gave.
     error = np.where(np.isin(np.arange(len(odds.roster.names)), changed), 0, odds.roster.error)
     odds = replace(odds, roster=replace(odds.roster, error=error))
@@ -58,12 +60,12 @@ def _adapted(odds: LogOdds, battles: Battles, known: np.ndarray | None, seed: in
         odds = _with_factors(odds, sample, changed)
     others = [*unit_terms(battles, has_squads=odds.has_squads, has_features=False), SIDE]
     of_changed = patch_terms(odds, battles) if len(changed) else {}
-    medians = dict.fromkeys(others, UNKNOWN_SPREAD if known is None else UNCHANGED_SPREAD) | of_changed
+    medians = dict.fromkeys(others, UNKNOWN_SPREAD if finds_more else UNCHANGED_SPREAD) | of_changed
     estimate = np.nan_to_num(odds.estimate(battles))
     design = Design.of(battles, odds.scales(changed), list(medians), needs_repeats=False).with_offset(estimate[:, 0])
     # The factors have taken up the main effect, so its spread would come out too small for the intervals.
     least = {name: 4 * spread for name, spread in of_changed.items() if name in (f"{CHANGED}unit", f"{CHANGED}share")}
-    effects = design.fitted(design.tuned(medians, seed), seed, len(odds.blend.members), estimate[:, 1:], least)
+    effects = design.fitted(design.tuned(medians, seed), seed, len(odds.blend.members), estimate[:, 1:], Prior(least))
     return replace(odds, patches=(*odds.patches, Patch(effects, changed)))
 
 
@@ -73,7 +75,7 @@ def _with_factors(odds: LogOdds, battles: Battles, changed: np.ndarray) -> LogOd
         slopes = _unit_slopes(odds, battles)[:, changed]
         offset = odds.logits(battles) - slopes @ log_factors
         linearised = Regression(slopes, np.zeros(len(changed), int), battles.outcome, offset)
-        step = linearised.mode(np.array([LOG_FACTOR_SD]), log_factors) - log_factors
+        step = linearised.mode(np.full(len(changed), LOG_FACTOR_SD), log_factors) - log_factors
         log_factors, scale = log_factors + step.clip(-LOG_FACTOR_SD, LOG_FACTOR_SD), start.copy()
         scale[changed] *= np.exp(log_factors)
         odds = replace(odds, roster=replace(odds.roster, scale=scale))
@@ -87,14 +89,16 @@ def _find_changed(odds: LogOdds, battles: Battles) -> np.ndarray:
     while len(found) < MAX_FOUND:
         chance = expit(logits)
         # The larger of two variances, so that a single upset in a sure battle is no evidence.
-        variance = np.maximum(*(slopes.power(2).T @ v for v in (chance * (1 - chance), (battles.outcome - chance) ** 2)))
+        variance = np.maximum(
+            *(slopes.power(2).T @ v for v in (chance * (1 - chance), (battles.outcome - chance) ** 2))
+        )
         scores = np.abs(slopes.T @ (battles.outcome - chance)) / np.sqrt(variance + 1e-9)
         scores[found] = 0
         if scores.max() < ndtri(1 - FALSE_CHANGES / 2 / len(scores)):
             break
         found.append(int(scores.argmax()))
         regression = Regression(slopes[:, found], np.zeros(len(found), int), battles.outcome, old_logits)
-        logits = regression.logits(regression.mode(np.ones(1)))
+        logits = regression.logits(regression.mode(np.ones(len(found))))
     return np.sort(np.array(found, int))
 
 

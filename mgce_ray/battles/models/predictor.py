@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from mgce_ray.battles.battle_arrays import Battles, Vocabulary
-from mgce_ray.battles.models.unit_statistics import UnitStatistics
 from mgce_ray.battles.models.data_coverage import DataCoverage
+from mgce_ray.battles.models.unit_statistics import UnitStatistics
 from mgce_ray.fitting.fit_loop import FitJob, Learner, Weights
 
 BATCHES_PER_EPOCH, MIN_BATCH, MAX_BATCH = 50, 32, 512  # a small log gets small batches, and so enough steps

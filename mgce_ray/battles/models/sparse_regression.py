@@ -1,8 +1,8 @@
 """Bayesian logistic regression on a sparse matrix, by Laplace's approximation.
 
 The columns come in groups, and each group's coefficients are Normal(0, σ²). σ follows from the evidence (MacKay, 1992),
-under a log-normal prior. Traces and posterior draws come from solving with random right-hand sides (Antorán et al., 2023),
-so nothing is inverted.
+under a log-normal prior. A coefficient that is far too large for its group is an outlier, and gets a wide prior of its
+own. Traces and posterior draws come from solving with random right-hand sides (Antorán et al., 2023).
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 DRAWS = 64  # of the posterior; a standard deviation from so many is off by about 9%
 PROBES = 12  # random right-hand sides for the traces; they add a twelfth to the variance of σ²
@@ -19,6 +19,7 @@ TUNING_ROUNDS, NEWTON_STEPS, CG_STEPS = 14, 25, 150
 CG_TOLERANCE = 2e-3  # of the residual's norm, relative to the right-hand side's
 SETTLED_LOG_SD, SETTLED_NATS = 0.05, 0.01
 DAMPING = 0.7  # groups that overlap would otherwise overshoot together
+OUTLIER_SD, FALSE_OUTLIERS = 1.0, 0.02  # its σ at least; the chance that a group without any gets one
 MAX_DENSE_COLUMNS = 2500
 _LOG_SD_STEPS = np.linspace(-1.5, 1.5, 121)[:, None]  # the changes that one round considers
 
@@ -42,8 +43,8 @@ class Regression:
         return self.offset + self.matrix @ coefficients.astype(np.float32)
 
     def mode(self, sd: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
-        """The most probable coefficients, given each group's `sd`."""
-        precision = sd[self.group] ** -2.0
+        """The most probable coefficients, given each column's prior `sd`."""
+        precision = sd**-2.0
         coefficients = np.zeros(len(precision)) if start is None else start
         for _ in range(NEWTON_STEPS):
             curvature, gradient = self._derivatives(coefficients, precision)
@@ -53,12 +54,19 @@ class Regression:
                 break
         return coefficients
 
-    def tuned(self, median: np.ndarray, start: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Each group's σ, given its prior `median`. The search begins at `start`, which should be on the high side."""
-        sd, noise = start, rng.choice(np.float32([-1, 1]), (len(self.outcome), PROBES))
-        coefficients, solved = self.mode(sd), np.zeros((len(self.group), 1 + PROBES), np.float32)
+    def column_sd(self, group_sd: np.ndarray, is_outlier: np.ndarray) -> np.ndarray:
+        return np.maximum(group_sd[self.group], OUTLIER_SD * is_outlier)
+
+    def tuned(self, median: np.ndarray, start: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's σ, given its prior `median`, and which columns are outliers.
+
+        The search begins at `start`, which should be on the high side.
+        """
+        sd, noise = start, rng.choice(np.array([-1, 1], np.float32), (len(self.outcome), PROBES))
+        coefficients, solved = self.mode(sd[self.group]), np.zeros((len(self.group), 1 + PROBES), np.float32)
+        is_outlier = np.zeros(len(self.group), bool)
         for _ in range(TUNING_ROUNDS):
-            precision = sd[self.group] ** -2.0
+            precision = self.column_sd(sd, is_outlier) ** -2.0
             curvature, gradient = self._derivatives(coefficients, precision)
             probes = self.matrix.T @ (np.sqrt(curvature)[:, None] * noise)
             solved[:, 0] = 0
@@ -67,18 +75,26 @@ class Regression:
             information = self._squares.T @ curvature
             shrinkage = information / (information + precision)
             determined, size, first, second = (
-                np.bincount(self.group, values, len(sd))
+                np.bincount(self.group, values * ~is_outlier, len(sd))
                 for values in ((solved[:, 1:] * probes).mean(1), precision * coefficients**2, shrinkage, shrinkage**2)
             )
             step = _log_sd_step(determined, size, second / np.maximum(first, 1e-12), np.log(sd / median))
-            sd = sd * np.exp(DAMPING * step)
-            if np.abs(step).max(initial=0) < SETTLED_LOG_SD:
+            is_new = ~is_outlier & self._is_too_large(coefficients, precision, information)
+            sd, is_outlier = sd * np.exp(DAMPING * step), is_outlier | is_new
+            if np.abs(step).max(initial=0) < SETTLED_LOG_SD and not is_new.any():
                 break
-        return sd
+        return sd, is_outlier
+
+    def _is_too_large(self, coefficients: np.ndarray, precision: np.ndarray, information: np.ndarray) -> np.ndarray:
+        """Bonferroni's test within each group. Residuals count as information too, so that one upset is no evidence."""
+        residuals = (self.outcome - expit(self.logits(coefficients))).astype(np.float32)
+        information = np.maximum(information, self._squares.T @ residuals**2)
+        score = np.abs(coefficients) * np.sqrt(precision * (1 + precision / (information + 1e-12)))
+        return score > ndtri(1 - FALSE_OUTLIERS / 2 / np.bincount(self.group))[self.group]
 
     def draws(self, coefficients: np.ndarray, sd: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """[column, DRAWS]: deviations from the mode, scaled so that their squares add up to the posterior variance."""
-        precision = sd[self.group] ** -2.0
+        precision = sd**-2.0
         curvature = self._derivatives(coefficients, precision)[0]
         from_data = np.sqrt(curvature)[:, None] * rng.standard_normal((len(curvature), DRAWS), np.float32)
         from_prior = np.sqrt(precision)[:, None] * rng.standard_normal((len(precision), DRAWS), np.float32)
@@ -86,7 +102,7 @@ class Regression:
 
     def responses(self, coefficients: np.ndarray, sd: np.ndarray, changes: np.ndarray) -> np.ndarray:
         """[column, change]: how the mode would make up for each of the [row, change] `changes` to the offset."""
-        precision = sd[self.group] ** -2.0
+        precision = sd**-2.0
         curvature = self._derivatives(coefficients, precision)[0]
         return -self._solve(curvature, precision, self.matrix.T @ (curvature[:, None] * changes).astype(np.float32))
 
@@ -114,7 +130,7 @@ class Regression:
     def _solve(
         self, curvature: np.ndarray, precision: np.ndarray, right: np.ndarray, start: np.ndarray | None = None
     ) -> np.ndarray:
-        """The Hessian's inverse times `right`: directly if it is small, and else by preconditioned conjugate gradients."""
+        """The Hessian's inverse times `right`: directly if it is small, and else by conjugate gradients."""
         columns, matrix = len(precision), self.matrix
         if columns <= MAX_DENSE_COLUMNS and columns**2 < matrix.nnz * right.shape[1] / 4 and right.shape[1] > 1:
             weighted = sparse.diags_array(np.sqrt(curvature, dtype=float)) @ matrix

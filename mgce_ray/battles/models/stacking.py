@@ -35,7 +35,9 @@ def out_of_fold_logits(plan: Plan, member_logits: np.ndarray, fold: np.ndarray) 
     """[battle, predictor name]: the mean of those members of each name that held the battle's `fold` out."""
     by_name = np.zeros((len(fold), len(plan.names)))
     for member, logits in zip(plan.members, member_logits, strict=True):
-        by_name[:, plan.names.index(member.name)] += logits * (fold == member.held_out_fold) / plan.members.count(member)
+        by_name[:, plan.names.index(member.name)] += (
+            logits * (fold == member.held_out_fold) / plan.members.count(member)
+        )
     return by_name
 
 

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -58,8 +59,9 @@ class StatisticsPredictor(Predictor):
         return statistics_inputs(battles, self.config.features, self.config)
 
 
-def _both_orders(numbers: Tensor, shares: Tensor, setting: Tensor, with_signs: bool) -> Tensor:
+def _both_orders(inputs: Iterable[Tensor], with_signs: bool) -> Tensor:
     """[order, battle, input]. Much in games turns on who has more of something, such as speed, so leads are inputs."""
+    numbers, shares, setting = inputs
     own = torch.cat([numbers, shares], 2).transpose(0, 1)
     lead = numbers.transpose(0, 1) - numbers.flip(1).transpose(0, 1)
     settings = torch.stack([setting, torch.cat([-setting[:, :1], setting[:, 1:]], 1)])
@@ -93,7 +95,7 @@ class StatisticsBoosting(ArrayPredictor, StatisticsPredictor):
 
 
 def _rows(inputs: Inputs) -> np.ndarray:
-    return _both_orders(*map(torch.from_numpy, inputs), with_signs=False).flatten(0, 1).numpy()
+    return _both_orders(map(torch.from_numpy, inputs), with_signs=False).flatten(0, 1).numpy()
 
 
 class StatisticsNetwork(Learner, StatisticsPredictor):
@@ -106,19 +108,21 @@ class StatisticsNetwork(Learner, StatisticsPredictor):
         self.config = config
         nothing = np.zeros((0, 2, 1), np.int64)
         no_inputs = self._inputs(Battles.of(config.vocabulary, nothing, nothing, nothing[:, 0, 0]))
-        inputs = _both_orders(*map(torch.from_numpy, no_inputs), with_signs=True).shape[-1]
+        inputs = _both_orders(map(torch.from_numpy, no_inputs), with_signs=True).shape[-1]
         self.layers = nn.Sequential(
             nn.Linear(inputs, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU(), nn.Linear(WIDTH, 1)
         )
 
-    def forward(self, numbers: Tensor, shares: Tensor, setting: Tensor) -> Tensor:
-        as_given, swapped = self.layers(_both_orders(numbers, shares, setting, with_signs=True))[..., 0]
+    def forward(self, *inputs: Tensor) -> Tensor:
+        as_given, swapped = self.layers(_both_orders(inputs, with_signs=True))[..., 0]
         return as_given - swapped
 
     def learn(self, battles: Battles, seed: int) -> FitJob:
         rows = *map(torch.from_numpy, self._inputs(battles)), torch.tensor(battles.outcome).float()
         batch_size = int(np.clip(len(battles) // 50, 32, self.batch_size))
-        steps = math.ceil(max(self.epochs * min(len(battles), MAX_REPEATED_BATTLES // 4), 2 * len(battles)) / batch_size)
+        steps = math.ceil(
+            max(self.epochs * min(len(battles), MAX_REPEATED_BATTLES // 4), 2 * len(battles)) / batch_size
+        )
         return FitJob(self, rows, steps, batch_size, self.peak_learning_rate, self.weight_decay, seed, 1.0)
 
     def losses(self, *batch: Tensor) -> Tensor:

@@ -132,7 +132,7 @@ def _from_format_1(
     table = pd.DataFrame(groups["units"])[STANDARD] if "units" in groups else None
     support = groups["support"] | {"common_place": np.arange(types), "pick_rate": pick_rates(examples)}
     rules = draft_rules(examples)
-    added = {
+    added: dict[str, Any] = {
         "effects": None,
         "patches": [],
         "format_1_variance": 4 * types / details["battles"] if name == DEFAULT else None,

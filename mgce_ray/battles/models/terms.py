@@ -16,6 +16,7 @@ import numpy as np
 from mgce_ray.battles.battle_arrays import Battles, mixed
 
 CONTEXT_KNOTS = 8  # of the curve that a number or a date of the context gets
+MAX_CODES = 24  # with up to so many different values, which may be codes of categories, each is a knot
 MAX_PAIRED_SQUADS = 12  # in a typical army; pairs grow with the square
 CHANGED = "changed "  # before the name of a term that is limited to the units of a patch
 SIDE = "side"  # begins the name of each term that depends on the seat and on no unit
@@ -45,7 +46,9 @@ def context_knots(battles: Battles) -> list[list[float]]:
     knots = []
     for kind, values in zip(battles.vocabulary.context.values(), battles.context.T, strict=True):
         known = values[~np.isnan(values)] if isinstance(kind, str) else values[:0]
-        knots.append(np.unique(np.quantile(known, np.linspace(0, 1, CONTEXT_KNOTS))).tolist() if len(known) else [])
+        if len(distinct := np.unique(known)) > MAX_CODES:
+            distinct = np.unique(np.quantile(known, np.linspace(0, 1, CONTEXT_KNOTS)))
+        knots.append(distinct.tolist())
     return knots
 
 
@@ -111,7 +114,9 @@ class Terms:
         if shape == "category":
             return np.nan_to_num(values), is_known
         if shape == "line":  # a lead in skill keeps counting beyond the log's, but a unit's trend is not carried on
-            return np.zeros(values.shape), standardised(values.clip(knots[0], knots[-1]) if is_bounded else values, knots)
+            return np.zeros(values.shape), standardised(
+                values.clip(knots[0], knots[-1]) if is_bounded else values, knots
+            )
         knot, share = np.divmod(np.interp(np.nan_to_num(values), knots, np.arange(len(knots))), 1)
         return np.hstack([knot, knot + 1]), np.hstack([1 - share, share]) * is_known
 

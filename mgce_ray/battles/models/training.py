@@ -13,7 +13,7 @@ from scipy.special import expit, ndtri
 from mgce_ray.battles.battle_arrays import Battles
 from mgce_ray.battles.models.blend import Blend, Member
 from mgce_ray.battles.models.catalog import DEFAULT, SQUARE_LAW, Plan, new_predictor, plan_members
-from mgce_ray.battles.models.effects import Design
+from mgce_ray.battles.models.effects import Design, Prior
 from mgce_ray.battles.models.folds import is_varied, matchups, random_folds
 from mgce_ray.battles.models.log_odds import LogOdds
 from mgce_ray.battles.models.metrics import losses
@@ -27,7 +27,9 @@ from mgce_ray.fitting.fit_loop import Fitter
 MAIN_TERMS = ("unit", "share", "numbers", "statistics")
 MAIN_SPREAD, SIDE_SPREAD, MINOR_SPREAD, CORRECTION_SPREAD = 0.5, 0.3, 0.1, 0.03
 MAX_TUNING_BATTLES = 60_000
-MAX_SQUAD_PAIRS = 30_000_000  # in the battles that the effects learn from, which bounds their memory to about a gigabyte
+MAX_SQUAD_PAIRS = (
+    30_000_000  # in the battles that the effects learn from, which bounds their memory to about a gigabyte
+)
 EDGE_FALSE_ALARMS = 0.01  # the share of logs with no edge for a side in which one is found
 FEW_REMATCHES = 0.05  # of the battles; below it, holding matchups out whole tests the model as it will be used
 
@@ -45,7 +47,7 @@ def side_has_edge(battles: Battles, scales: Scales) -> bool:
     if not battles.seat.any():
         return False
     design = Design.of(battles, scales, ["unit", "numbers"])
-    chance = expit(design.regression.logits(design.mode(dict.fromkeys(design.names, 2 * MAIN_SPREAD))))
+    chance = expit(design.in_sample(Prior(dict.fromkeys(design.names, 2 * MAIN_SPREAD))))
     excess = np.bincount(battles.terrain, battles.seat * (battles.outcome - chance))
     variance = np.bincount(battles.terrain, battles.seat**2 * chance * (1 - chance))
     scores = np.append(excess, excess.sum()) / np.sqrt(np.append(variance, variance.sum()) + 1e-9)
@@ -72,7 +74,9 @@ def train(
     alone = trial.effects_alone(config, is_main=not plan.members)
     chosen = alone
     if plan.members:
-        members = [Member(member.name, predictor, 1.0) for member, predictor in zip(plan.members, predictors, strict=True)]
+        members = [
+            Member(member.name, predictor, 1.0) for member, predictor in zip(plan.members, predictors, strict=True)
+        ]
         blended = trial.corrected_blend(Blend(members), plan, alone, corrects_units=name == DEFAULT)
         if name != DEFAULT or _is_better(blended.logits, alone.logits, battles.outcome, matchup):
             chosen = blended
@@ -82,7 +86,7 @@ def train(
 class _Candidate(NamedTuple):
     blend: Blend
     estimate: np.ndarray  # the blend's, for the log's battles
-    spreads: dict[str, float]  # of the terms that move its log odds
+    prior: Prior
     design: Design  # its offset is the blend's log odds, from other folds where a battle is held out
     logits: np.ndarray  # of held-out battles, from other folds; NaN for the rest
 
@@ -109,7 +113,7 @@ class _Trial:
         """Unless it `corrects_units`, the effects add only the seat's terms, and the members speak for themselves."""
         member_logits, held = unweighted.member_logits(self.battles, self.blank.roster), self.fold >= 0
         by_name = out_of_fold_logits(plan, member_logits[:, held], self.fold[held])
-        seat_logits = self.design.regression.logits(self.design.mode(_of_the_seat(alone.spreads)))[held]
+        seat_logits = self.design.in_sample(alone.prior.of_the_seat())[held]
         weights, held_logits = blend_weights(plan, by_name, seat_logits, self.battles.outcome[held])
         blend = Blend([replace(m, weight=weight) for m, weight in zip(unweighted.members, weights, strict=True)])
         estimate = blend.estimate(member_logits)
@@ -121,7 +125,7 @@ class _Trial:
     def final(self, chosen: _Candidate, alone: _Candidate) -> LogOdds:
         """Whatever predicts, the log leaves each term at least as uncertain as it does in the effects model `alone`."""
         design, members = self.design.with_offset(chosen.estimate[:, 0]), len(chosen.blend.members)
-        effects = design.fitted(chosen.spreads, self.seed, members, chosen.estimate[:, 1:], alone.spreads)
+        effects = design.fitted(chosen.prior, self.seed, members, chosen.estimate[:, 1:], alone.prior)
         return replace(self.blank, blend=chosen.blend, effects=effects)
 
     def held_out(self, chosen: _Candidate, has_rematches: bool) -> HeldOut:
@@ -129,21 +133,17 @@ class _Trial:
         held, fold, logits = self.fold >= 0, self.fold, chosen.logits
         if has_rematches:
             fold = np.where(held, random_folds(len(fold), 5, self.seed), -1)
-            logits = chosen.design.out_of_fold(chosen.spreads, fold)
-        without_units = self.design.out_of_fold(_of_the_seat(chosen.spreads), fold)
+            logits = chosen.design.out_of_fold(chosen.prior, fold)
+        without_units = self.design.out_of_fold(chosen.prior.of_the_seat(), fold)
         return HeldOut(self.battles[held], logits[held], without_units[held])
 
     def _candidate(
         self, blend: Blend, estimate: np.ndarray, offset: np.ndarray, medians: dict[str, float], rows: np.ndarray
     ) -> _Candidate:
         design = self.design.with_offset(offset)
-        medians = medians | _of_the_seat(dict.fromkeys(design.names, SIDE_SPREAD))
-        spreads = design.of_rows(rows).tuned(medians, self.seed)
-        return _Candidate(blend, estimate, spreads, design, design.out_of_fold(spreads, self.fold))
-
-
-def _of_the_seat(spreads: dict[str, float]) -> dict[str, float]:
-    return {name: spread for name, spread in spreads.items() if name.startswith(SIDE)}
+        medians = medians | {name: SIDE_SPREAD for name in design.names if name.startswith(SIDE)}
+        prior = design.of_rows(rows).tuned(medians, self.seed)
+        return _Candidate(blend, estimate, prior, design, design.out_of_fold(prior, self.fold))
 
 
 def _affordable(battles: Battles, seed: int) -> np.ndarray | slice:

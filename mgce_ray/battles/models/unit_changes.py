@@ -37,6 +37,7 @@ def with_units(odds: LogOdds, examples: Battles, table: pd.DataFrame) -> LogOdds
     features, known = before.statistics.features(merged), len(before.names)
     old_features = before.features if before.table is not None else features[:known]
     fought = np.flatnonzero(before.coverage.largest_squad > (1 if odds.has_squads else 0))
+    fought = fought[np.argsort(-before.coverage.pick_rate[fought], kind="stable")]  # of equals, the most common
     like = np.array([fought[np.square(features[fought] - new).sum(1).argmin()] for new in features[known:]], int)
     # How far each unit is from what the log showed: 1 for a new one, and up to that for a changed one.
     novelty = np.append(np.linalg.norm(features[:known] - old_features, axis=1).clip(max=1), np.ones(len(like)))
@@ -91,7 +92,10 @@ def _merged(roster: Roster, table: pd.DataFrame) -> pd.DataFrame:
         raise UserError(f"{source}: the new unit {new[0]!r} needs its {listing(lacking)}. Add the column.")
     merged = merged.reindex(merged.index.append(new))
     for column in merged.columns.intersection(table.columns):
-        cells, is_number = table[column] if column in given else table.loc[new, column], column in roster.statistics.numbers
+        cells, is_number = (
+            table[column] if column in given else table.loc[new, column],
+            column in roster.statistics.numbers,
+        )
         if is_number and not pd.api.types.is_numeric_dtype(cells):
             raise UserError(f"{source}: the column {column!r} held numbers when the model was fitted. Remove its text.")
         # An empty category is a value, as for a creature without a second type. An empty number is not.

@@ -50,5 +50,5 @@ class UnitStatistics:
             for column, (knee, mean, sd) in self.numbers.items()
         ]
         columns += [table[column].isin([name]) for column, names in self.categories.items() for name in names]
-        features = np.array(columns, np.float32).reshape(-1, len(table)).T
+        features = np.array(columns, np.float32).reshape(len(columns), len(table)).T
         return features.clip(-MAX_STANDARD_DEVIATIONS, MAX_STANDARD_DEVIATIONS)
