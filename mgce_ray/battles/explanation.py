@@ -28,7 +28,7 @@ class Explanation:
 
     @property
     def suppression(self) -> pd.DataFrame:
-        """[unit, enemy]: what a squad gains from facing the enemy's, beyond each one's effect alone."""
+        """[unit, enemy]: how much better a squad does against the enemy's than both do against typical ones."""
         return as_matrix(self.pairs["suppression"], "log_odds")
 
     @property

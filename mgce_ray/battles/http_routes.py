@@ -75,7 +75,7 @@ def describe(model: BattleModel) -> schemas.BattleListing:
         **asdict(model.vocabulary),
         layout=asdict(model.layout),
         unit_column=None if table is None else table.attrs.get("key"),
-        draft=model.draft and asdict(model.draft),
+        draft=asdict(model.draft) if model.draft else None,
         caveats=model.caveats(),
         changes=model.changes,
     )

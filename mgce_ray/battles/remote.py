@@ -39,7 +39,7 @@ class RemoteBattleModel(RemoteModel):
         """The chance that side A wins: for each row of `battles`, or for `a` against `b`.
 
         Args:
-            battles: a table or file, laid out as the model's log or with `army_a` and `army_b`. A long one goes in parts.
+            battles: a table or file, laid out as the model's log or with `army_a` and `army_b`, of any length.
             a: side A's army, as `"pike=20 mage=2"` or as counts by unit.
             b: side B's army.
             terrain: of all the battles. Without one, the chance is the mean over the model's terrains.

@@ -18,11 +18,11 @@ from mgce_ray.battles.explanation import Explanation
 from mgce_ray.battles.models.battle_model import BattleModel
 
 MAX_UNITS_SHOWN = 60  # the most units that a heatmap can label; by default it shows the log's most common
-MIN_REFERENCE_UNITS = 12  # a pair's cooperation is measured against that of others, so these many are always queried
+MIN_REFERENCE_UNITS = 12  # a pair is measured against its units' other pairs, so these many are always queried
 QUERIES = 30_000  # battles for one term of a heatmap, which sets how many background armies each cell gets
 MIN_BACKGROUND, MAX_BACKGROUND = 8, 100  # armies
 CURVE_POINTS = 12  # enough for a smooth line on a logarithmic axis
-POLISH_ROUNDS = 30
+POLISH_ROUNDS = 15
 
 
 def explain_model(
@@ -95,42 +95,36 @@ def _interactions(background: Background, units: np.ndarray, counts: np.ndarray)
     logits, squads = background.mean_logits, Armies.squads(units[:, None], counts[:, None])
     hosts, shares = background.hosts(units, room_for=squads)
     with_squad = background.less(hosts, shares) + squads
-    rivals, rivals_with_squad = hosts[:, ::-1], with_squad[:, ::-1]
-    suppression = (
-        logits(with_squad[:, None], rivals_with_squad) - logits(with_squad[:, None], rivals)
-        - logits(hosts[:, None], rivals_with_squad) + logits(hosts[:, None], rivals)
-    )  # fmt: skip
-    suppression = (suppression - suppression.swapaxes(0, 1)) / 2
+    suppression = _beyond_typical(logits(with_squad[:, None], with_squad[:, ::-1]), sign=-1)
     if not background.has_allies:
         return suppression, np.full_like(suppression, np.nan)
     with_both = background.less(hosts[:, None], shares[:, None] + shares) + squads[:, None] + squads
     together = logits(with_both, background.opponents)
     # The log says nothing of how two units cooperate if they are never in one army.
     together[background.coverage.apart(units[:, None], units) | np.eye(len(units), dtype=bool)] = np.nan
-    return suppression, _beyond_typical_partners((together + together.swapaxes(0, 1)) / 2)
+    return suppression, _beyond_typical(together, sign=1)
 
 
-def _beyond_typical_partners(together: np.ndarray) -> np.ndarray:
-    """[unit, unit] estimates, less what each unit brings to any pair.
+def _beyond_typical(pairs: np.ndarray, sign: int) -> np.ndarray:
+    """[unit, unit] estimates, less what each unit brings to any pair. `sign` is 1 for allies, and −1 for enemies.
 
-    That is its median over its partners (Tukey's median polish), so that one true synergy does not make the others
-    negative. Deviations need a linear rule, and get the mean. A unit with fewer than three partners has no reference.
+    That is its median over its pairs (Tukey's median polish), so that one true interaction does not give all the unit's
+    other pairs the opposite one. Deviations need a linear rule, and get the mean. Under three pairs have no median.
     """
-    has_reference = np.count_nonzero(~np.isnan(together[..., 0]), axis=1) >= 3
-    kept, beyond = np.ix_(has_reference, has_reference), np.full_like(together, np.nan)
-    if has_reference.sum() > 1:
-        by_mean = _polished(together[kept], lambda pairs: np.ma.masked_invalid(pairs).mean(axis=1).filled(0))
-        by_mean[..., :1] = _polished(
-            by_mean[..., :1], lambda pairs: np.ma.median(np.ma.masked_invalid(pairs), 1).filled(0)
-        )
-        beyond[kept] = by_mean
+    pairs, beyond = (pairs + sign * pairs.swapaxes(0, 1)) / 2, np.full_like(pairs, np.nan)
+    has_median = np.count_nonzero(~np.isnan(pairs[..., 0]), axis=1) >= 3
+    if has_median.sum() > 1:
+        kept = np.ix_(has_median, has_median)
+        polished = _polished(pairs[kept], sign, np.ma.mean)
+        polished[..., :1] = _polished(polished[..., :1], sign, np.ma.median)
+        beyond[kept] = polished.round(9)
     return beyond
 
 
-def _polished(pairs: np.ndarray, typical: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _polished(pairs: np.ndarray, sign: int, typical: Callable[..., np.ma.MaskedArray]) -> np.ndarray:
     for _ in range(POLISH_ROUNDS):
-        own = typical(pairs) / 2
-        pairs = pairs - own[:, None] - own
+        own = typical(np.ma.masked_invalid(pairs), axis=1).filled(0) / 2
+        pairs = pairs - own[:, None] - sign * own
     return pairs
 
 

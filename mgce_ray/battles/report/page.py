@@ -78,7 +78,7 @@ def _explanation_sections(model: BattleModel, explanation: Explanation, size: in
     squads = (f"squads of up to {size}" if size else "squads worth half an army") if model.odds.has_squads else "picks"
     scale = f"In log odds, for {squads}. Full colour turns an even battle into an 88% one. Grey could be noise."
     for name, meaning in (
-        ("suppression", "the row's unit counters the column's, beyond what each is worth alone"),
+        ("suppression", "the row's unit counters the column's, beyond how each does against a typical one"),
         ("cooperation", "the two do better together than each does with a typical partner"),
     ):
         if (pairs := explanation.pairs[name])["log_odds"].notna().any():
