@@ -1,7 +1,7 @@
 """A weighted sum of predictors' log odds, and how far those disagree."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,11 +23,18 @@ class Member:
     predictor_name: str
     predictor: Predictor
     weight: float  # in the blend's log odds
+    scale: float = 1.0  # makes its log odds as large as the blend's, for measuring how far they disagree
 
 
 @dataclass(frozen=True)
 class Blend:
     members: Sequence[Member]
+
+    def weighted(self, weights: Sequence[float], member_logits: np.ndarray) -> "Blend":
+        """With these `weights`, and the scales that suit the battles of the [member, battle] `member_logits`."""
+        scales = np.linalg.norm(weights @ member_logits) / (np.linalg.norm(member_logits, axis=1) + 1e-9)
+        rows = zip(self.members, weights, scales.tolist(), strict=True)
+        return Blend([replace(member, weight=weight, scale=scale) for member, weight, scale in rows])
 
     def member_logits(self, battles: Battles, roster: Roster) -> np.ndarray:
         """[member, battle]"""
@@ -45,10 +52,10 @@ class Blend:
 
     def estimate(self, member_logits: np.ndarray) -> np.ndarray:
         """[battle, 1 + member]: the log odds, and deviations whose squares add up to the members' weighted variance."""
-        weights = np.array([member.weight for member in self.members])
+        weights, scales = np.reshape([(member.weight, member.scale) for member in self.members], (-1, 2)).T
         blend, shares = weights @ member_logits, weights / weights.sum()
         factors = np.sqrt(shares / max(1 - shares @ shares, 1 / MAX_BESSEL_CORRECTION))
-        return np.vstack([blend, factors[:, None] * (weights.sum() * member_logits - blend)]).T
+        return np.vstack([blend, factors[:, None] * (scales[:, None] * member_logits - blend)]).T
 
     @cached_property
     def _networks(self) -> tuple[list[int], BatchedNetworks]:

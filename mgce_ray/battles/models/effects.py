@@ -157,11 +157,12 @@ class Design:
             np.maximum(sd, self._column_sd(least)),
         )
         table[:, 0] = coefficients = self.regression.mode(sd)
-        table[:, 1 : 1 + DRAWS] = self.regression.draws(coefficients, wide, np.random.default_rng(seed))
+        draws = self.regression.draws(coefficients, wide, np.random.default_rng(seed))
+        table[:, 1 : 1 + DRAWS] = (widening := self.regression.widening(coefficients, draws)) * draws
         if offset_deviations.any():
             table[:, -offset_deviations.shape[1] :] += self.regression.responses(coefficients, sd, offset_deviations)
         order = np.argsort(self.keys)
-        unseen_sd = np.maximum(self._term_sd(prior.spreads), self._term_sd(least.spreads))
+        unseen_sd = widening * np.maximum(self._term_sd(prior.spreads), self._term_sd(least.spreads))
         return Effects(dict(zip(self.names, unseen_sd.tolist(), strict=True)), self.keys[order], table[order])
 
     def prior_deviations(self, prior: Prior, rng: np.random.Generator) -> np.ndarray:

@@ -78,6 +78,7 @@ class Regression:
                 np.bincount(self.group, values * ~is_outlier, len(sd))
                 for values in ((solved[:, 1:] * probes).mean(1), precision * coefficients**2, shrinkage, shrinkage**2)
             )
+            size /= _moderation(determined.sum() / curvature.sum())
             step = _log_sd_step(determined, size, second / np.maximum(first, 1e-12), np.log(sd / median))
             is_new = ~is_outlier & self._is_too_large(coefficients, precision, information)
             sd, is_outlier = sd * np.exp(DAMPING * step), is_outlier | is_new
@@ -99,6 +100,12 @@ class Regression:
         from_data = np.sqrt(curvature)[:, None] * rng.standard_normal((len(curvature), DRAWS), np.float32)
         from_prior = np.sqrt(precision)[:, None] * rng.standard_normal((len(precision), DRAWS), np.float32)
         return self._solve(curvature, precision, self.matrix.T @ from_data + from_prior) / np.sqrt(DRAWS)
+
+    def widening(self, coefficients: np.ndarray, draws: np.ndarray) -> float:
+        """The factor on standard deviations that undoes the moderation of the mode."""
+        curvature = self._derivatives(coefficients, np.zeros(1))[0]
+        variance = np.square(self.matrix @ draws.astype(np.float32)).sum(1)
+        return _moderation(curvature @ variance / curvature.sum()) ** -0.5
 
     def responses(self, coefficients: np.ndarray, sd: np.ndarray, changes: np.ndarray) -> np.ndarray:
         """[column, change]: how the mode would make up for each of the [row, change] `changes` to the offset."""
@@ -157,6 +164,16 @@ class Regression:
             norm = _dot(residual, scaled)
             direction = scaled + norm / np.maximum(before, 1e-30) * direction
         return solution
+
+
+def _moderation(variance: float) -> float:
+    """κ: the mode's log odds as a share of their posterior mean, where Laplace gives a typical row this `variance`.
+
+    A chance that is averaged over a variance v has the log odds κ = (1 + πv/8)^-½ times the mean (MacKay, 1992). With
+    that in the likelihood, the mode is κ times the mean and Laplace's variance is κv. Ignoring it makes σ too small.
+    """
+    half = np.pi * variance / 16
+    return float(np.hypot(1, half) - half)
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ def to_stored(model: "BattleModel") -> StoredModel:
     groups |= {f"patch{n}": patch.effects.arrays() | {"changed": patch.changed} for n, patch in enumerate(odds.patches)}
     details = {
         "vocabulary": asdict(model.vocabulary),
-        "members": [{"kind": member.predictor_name, "weight": member.weight} for member in odds.blend.members],
+        "members": [{"kind": m.predictor_name, "weight": m.weight, "scale": m.scale} for m in odds.blend.members],
         "effects": odds.effects and odds.effects.sd,
         "patches": [patch.effects.sd for patch in odds.patches],
         "format_1_variance": None if np.isnan(odds.format_1_variance) else odds.format_1_variance,
@@ -78,7 +78,7 @@ def stored_fields(stored: StoredModel) -> dict[str, Any]:
     fought_table = None if table is None else table[: len(fought)]
     config = PredictorConfig(replace(vocabulary, units=fought), coverage, fought_table, statistics, details["knots"])
     members = [
-        Member(row["kind"], new_predictor(row["kind"], config, 0).load(groups.get(f"member{n}", {})), row["weight"])
+        Member(row["kind"], new_predictor(row["kind"], config, 0).load(groups.get(f"member{n}", {})), row["weight"], row["scale"])
         for n, row in enumerate(details["members"])
     ]
     odds = LogOdds(
@@ -133,6 +133,7 @@ def _from_format_1(
     support = groups["support"] | {"common_place": np.arange(types), "pick_rate": pick_rates(examples)}
     rules = draft_rules(examples)
     added: dict[str, Any] = {
+        "members": [row | {"scale": sum(m["weight"] for m in details["members"])} for row in details["members"]],
         "effects": None,
         "patches": [],
         "format_1_variance": 4 * types / details["battles"] if name == DEFAULT else None,

@@ -115,7 +115,7 @@ class _Trial:
         by_name = out_of_fold_logits(plan, member_logits[:, held], self.fold[held])
         seat_logits = self.design.in_sample(alone.prior.of_the_seat())[held]
         weights, held_logits = blend_weights(plan, by_name, seat_logits, self.battles.outcome[held])
-        blend = Blend([replace(m, weight=weight) for m, weight in zip(unweighted.members, weights, strict=True)])
+        blend = unweighted.weighted(weights, member_logits)
         estimate = blend.estimate(member_logits)
         offset = estimate[:, 0].copy()
         offset[held] = held_logits
@@ -123,9 +123,14 @@ class _Trial:
         return self._candidate(blend, estimate, offset, medians, held)
 
     def final(self, chosen: _Candidate, alone: _Candidate) -> LogOdds:
-        """Whatever predicts, the log leaves each term at least as uncertain as it does in the effects model `alone`."""
+        """The log leaves each term at least as uncertain as it does in the effects model `alone`.
+
+        Members that see only statistics share what they learn among pairs, so there it holds only for single units.
+        """
         design, members = self.design.with_offset(chosen.estimate[:, 0]), len(chosen.blend.members)
-        effects = design.fitted(chosen.prior, self.seed, members, chosen.estimate[:, 1:], alone.prior)
+        is_by_name = any(not member.predictor.needs_statistics for member in chosen.blend.members)
+        least = alone.prior if is_by_name else Prior({"unit": alone.prior.spreads.get("unit", 0)})
+        effects = design.fitted(chosen.prior, self.seed, members, chosen.estimate[:, 1:], least)
         return replace(self.blank, blend=chosen.blend, effects=effects)
 
     def held_out(self, chosen: _Candidate, has_rematches: bool) -> HeldOut:

@@ -25,6 +25,7 @@ HURTS = ("ground_cooldown", "air_cooldown")
 RIDGE_PER_FEATURE = 0.25  # as if statistics explained four fifths of the variance in worth, all in equal parts
 MIN_WORTH_ERROR = 0.15  # in log worth; a few units can fit a regression by luck
 CHANGE_ERROR = 0.5  # a change in log worth may be off by this share of itself
+PICK_ERROR = 0.25  # the strength that statistics give a new pick may be off by this share of the spread among picks
 
 
 def with_units(odds: LogOdds, examples: Battles, table: pd.DataFrame) -> LogOdds:
@@ -49,9 +50,12 @@ def with_units(odds: LogOdds, examples: Battles, table: pd.DataFrame) -> LogOdds
         log_scale = predicted - np.append(earlier, worth.measured[like])
         unsure = np.append(CHANGE_ERROR * log_scale[:known], np.zeros(len(like)))
         error = worth.elasticity * np.hypot(novelty * worth.error, unsure)
-    elif novelty.any():  # the effects model already gives a unit that it has not seen its prior
+    elif novelty.any():
         team = examples.counts.sum(2).mean()
-        error[:known] = novelty[:known] * team * (odds.effects.sd.get("unit", 1) if odds.effects else 1)
+        among_picks = np.sqrt(np.square(odds.logits(examples)).mean() / (2 * team))
+        own_effect = np.zeros(len(merged))  # the effects model already gives one to a unit that it has not seen
+        own_effect[:known] = odds.effects.sd.get("unit", 1) if odds.effects else 1
+        error = novelty * team * np.hypot(own_effect, PICK_ERROR * among_picks)
     roster = Roster(
         names=list(merged.index),
         table=merged,
