@@ -17,7 +17,7 @@ import pandas as pd
 import mgce_ray
 from mgce_ray.battles.army_text import army_texts
 from mgce_ray.battles.logs import read_log
-from mgce_ray.battles.models.folds import assign_folds
+from mgce_ray.battles.models.folds import matchups
 from mgce_ray.battles.models.metrics import evaluate
 from mgce_ray.workflows.battle_simulation import load_simulation
 
@@ -31,7 +31,7 @@ def timed(*arguments: object) -> float:
 def starcraft(data: Path, folder: Path) -> None:
     """Speed, held-out accuracy and explanations on the StarCraft II log."""
     log = pd.read_csv(data / "sc2/battles.csv")
-    held_out = assign_folds(read_log(log).battles, 10, salt=99) == 0
+    held_out = matchups(read_log(log).battles) % 97 % 10 == 3  # with their rematches, and unrelated to a fit's own folds
     log[~held_out].to_csv(folder / "train.csv", index=False)
     test = read_log(log[held_out]).battles
     winners = test.swapped(test.outcome < 0.5)
@@ -44,7 +44,7 @@ def starcraft(data: Path, folder: Path) -> None:
             f"{name}: fit {fit_seconds:.0f} s; predict {predict_seconds:.1f} s by command, {time.perf_counter() - start:.2f} s by library"
         )
         doubled = replace(winners, counts=winners.counts * np.float32([[2], [1]]))
-        figures = evaluate(model.logits(test), test) | {"doubled winner favoured": np.mean(model.logits(doubled) > 0)}
+        figures = evaluate(model.odds.logits(test), test) | {"doubled winner favoured": np.mean(model.odds.logits(doubled) > 0)}
         print(pd.Series(figures).round(4).to_dict())
         explanation = mgce_ray.battle.explain(model)
         for table in (explanation.suppression, *([explanation.learned["suppression"]] if explanation.learned else [])):
@@ -56,7 +56,7 @@ def starcraft(data: Path, folder: Path) -> None:
 
 
 def counters(run: Path) -> None:
-    """Whether the counters and intervals of a run's model hold in the simulator."""
+    """Whether the counters of a run's model hold in the simulator."""
     model, study = mgce_ray.load_model(run), run / "study.yaml"
     simulation = load_simulation(study)
     fresh = simulation.random_battles(2**40 + np.arange(500))
@@ -98,12 +98,6 @@ def counters(run: Path) -> None:
     )
     print(
         f" the best single army among them wins {max(fought(army, built)['wins'].mean() for army in shortlist[:15]):.3f}"
-    )
-    truth, predicted = mgce_ray.battle.fight(study, pairs, repeats=100), mgce_ray.battle.predict(model, pairs)
-    rate = truth["wins"] + truth["draws"] / 2
-    inside = rate.between(predicted["p_a_low"] - 0.01, predicted["p_a_high"] + 0.01)
-    print(
-        f"win rates within 0.01 of the 90% interval: {inside.mean():.3f}; mean error {(rate - predicted['p_a']).abs().mean():.3f}"
     )
 
 

@@ -57,7 +57,7 @@ def test_a_unit_that_marks_a_side_is_neither_a_counter_nor_a_bargain():
     model = mgce_ray.battle.fit(log, model="massne")
     balance = mgce_ray.battle.balance(model, units=pd.DataFrame({"unit": [*UNITS, "first"], "cost": 10}))
     assert balance.query("verdict == 'unique'")["unit"].tolist() == ["first"]
-    assert "first" not in " ".join(battle_findings(model, balance))
+    assert "first" not in " ".join(battle_findings(model, model.explain(), balance))
 
 
 def test_massne_also_shows_its_learned_terms():

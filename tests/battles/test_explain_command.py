@@ -28,7 +28,7 @@ def test_it_prints_the_counters_and_each_squads_part_and_writes_the_tables(expla
         "\n\n"
     )
     rows = {title: [line.split() for line in lines] for title, _, *lines in map(str.splitlines, sections)}
-    counters = {(unit, enemy) for unit, enemy, _ in rows["The strongest counters:"][: len(UNITS)]}
+    counters = {(unit, enemy) for unit, enemy, *_ in rows["The strongest counters:"][: len(UNITS)]}
     assert counters == {(UNITS[n - 1], UNITS[n]) for n in range(len(UNITS))}
     assert [row[0] for row in rows["The log odds that one more unit adds:"]] == sorted(UNITS)
     squads = [row[:3] for row in rows["Each squad's part in this battle:"]]

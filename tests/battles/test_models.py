@@ -9,12 +9,12 @@ import mgce_ray
 from mgce_ray import UserError
 from mgce_ray.battles.logs import read_log
 from mgce_ray.battles.models.catalog import PREDICTORS
-from mgce_ray.battles.models.folds import assign_folds
+from mgce_ray.battles.models.folds import matchups
 from mgce_ray.battles.models.metrics import evaluate
 from mgce_ray.datasets import UNITS, make_battles
 
 armies = st.dictionaries(st.sampled_from(UNITS), st.integers(1, 60), min_size=1)
-STATS = pd.DataFrame({"unit": UNITS, "hit_points": 10, "ground_damage": 1, "ground_cooldown": 1})
+STATS = pd.DataFrame({"unit": UNITS, "hit_points": 10, "ground_damage": 1, "ground_cooldown": 1}).assign(angle=np.arange(5))
 UNSEEN = make_battles(seed=1)
 
 
@@ -26,7 +26,7 @@ def swapped(log):
     return log.rename(columns={"army_a": "army_b", "army_b": "army_a"})
 
 
-@pytest.mark.parametrize("name", PREDICTORS)
+@pytest.mark.parametrize("name", ["effects", *PREDICTORS])
 def test_every_model_learns_is_antisymmetric_and_reads_back(tmp_path, name):
     model = mgce_ray.battle.fit(make_battles(count=1000), tmp_path, model=name, units=STATS)
     forth = mgce_ray.battle.predict(model, UNSEEN)["p_a"]
@@ -38,7 +38,7 @@ def test_the_default_learns_who_counters_whom_and_is_calibrated(battle_model):
     predictions = mgce_ray.battle.predict(battle_model, UNSEEN)
     pd.testing.assert_frame_equal(predictions[UNSEEN.columns], UNSEEN)
     assert predictions["p_a"].between(predictions["p_a_low"], predictions["p_a_high"]).all()
-    figures = evaluate(battle_model.logits(read_log(UNSEEN).battles), read_log(UNSEEN).battles)
+    figures = evaluate(battle_model.odds.logits(read_log(UNSEEN).battles), read_log(UNSEEN).battles)
     assert figures["auc"] > 0.99 and figures["calibration_error"] < 0.02
     assert all(chance(battle_model, {UNITS[n - 1]: 15}, {UNITS[n]: 15}) > 0.7 for n in range(len(UNITS)))
 
@@ -88,20 +88,19 @@ def test_a_log_of_equal_armies_still_teaches_that_more_is_better():
 
 
 @pytest.mark.slow
-def test_a_log_sorted_by_winner_gives_the_same_model_and_a_caveat(battle_model, tmp_path):
+def test_a_log_sorted_by_winner_gives_the_same_model(battle_model, tmp_path):
     log = make_battles().sample(frac=1, random_state=0)
     lost = log["winner"] == "b"
     log.loc[lost, ["army_a", "army_b"]] = log.loc[lost, ["army_b", "army_a"]].to_numpy()
     mgce_ray.battle.fit(log.assign(winner="a"), tmp_path)
-    assert mgce_ray.load_model(tmp_path).version == battle_model.version
-    assert "Side A won 100% of the log's battles" in mgce_ray.load_model(tmp_path).caveats()[0]
-    assert battle_model.caveats() == []
+    model = mgce_ray.load_model(tmp_path)
+    assert model.version == battle_model.version and model.caveats() == []
 
 
 def test_rematches_are_held_out_together():
     log = make_battles(count=200)
-    fold = assign_folds(read_log(pd.concat([log, swapped(log)])).battles, 10)
-    assert fold[:200].tolist() == fold[200:].tolist() and len(set(fold)) == 10
+    matchup = matchups(read_log(pd.concat([log, swapped(log)])).battles)
+    assert matchup[:200].tolist() == matchup[200:].tolist() and len(set(matchup)) == 200
 
 
 def test_queries_beyond_the_log(battle_model):
@@ -119,7 +118,7 @@ def test_queries_beyond_the_log(battle_model):
     ("log", "options", "message"),
     [
         (make_battles(count=20), {}, "too few"),
-        (make_battles(count=1).loc[[0] * 60], {}, "mostly rematches"),
+        (make_battles(count=100), {"model": "statistics-network"}, "needs a table of the units' statistics"),
         (make_battles(count=100), {"model": "ltd2"}, "needs a units table"),
         (make_battles(count=100), {"model": "ltd2", "units": STATS[1:]}, "no row for the unit 'archer'"),
         (make_battles(count=100), {"model": "masne"}, "Did you mean 'massne'"),

@@ -71,7 +71,7 @@ def test_fights_under_a_patch_make_a_log_to_fit(study, tmp_path):
     pd.testing.assert_frame_equal(means, mgce_ray.battle.fight(study, pairs, shift="buff", repeats=30))
     log = pd.read_csv(tmp_path / "log.csv")
     assert log.groupby("army_a", sort=False)[SURVIVORS].mean().to_numpy() == pytest.approx(means[SURVIVORS].to_numpy())
-    assert log["terrain"].value_counts().tolist() == [20, 20, 20] and len(read_log(tmp_path / "log.csv")) == 60
+    assert log["terrain"].value_counts().tolist() == [20, 20, 20] and len(read_log(tmp_path / "log.csv").battles) == 60
     with pytest.raises(mgce_ray.UserError, match="overwrite an input"):
         mgce_ray.battle.fight(study, tmp_path / "log.csv", out=tmp_path / "log.csv")
     with pytest.raises(mgce_ray.UserError, match="no shift 'buf'. Did you mean 'buff'"):
@@ -151,4 +151,4 @@ def test_shards_without_survivors_are_reused_beside_new_ones(tmp_path):
     log = mgce_ray.battle.simulate(longer, folder / "battles.csv", workers=1)
     assert log["winner"][:520].tolist() == pd.read_csv(RELEASED / "battles.csv")["winner"].tolist()
     assert log["survivors_a"].isna().tolist() == [True] * 500 + [False] * 100
-    assert ".0" not in (folder / "battles.csv").read_text() and len(read_log(folder / "battles.csv")) == 600
+    assert ".0" not in (folder / "battles.csv").read_text() and len(read_log(folder / "battles.csv").battles) == 600

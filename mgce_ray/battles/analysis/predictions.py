@@ -11,7 +11,7 @@ from mgce_ray.battles.context_columns import Context
 from mgce_ray.battles.log_columns import LogFormat
 from mgce_ray.battles.logs import read_queries
 from mgce_ray.battles.models.battle_model import BattleModel
-from mgce_ray.battles.models.log_odds import chances_from, mean_of_copies
+from mgce_ray.battles.models.log_odds import mean_of_copies
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.intervals import Z
@@ -58,7 +58,7 @@ def outcomes(model: BattleModel, battles: Battles) -> dict[str, np.ndarray]:
     odds = model.odds
     settled, copies = odds.settled(battles)
     estimate = odds.value_and_sd(settled)
-    figures = dict(zip(("p_a", "p_a_low", "p_a_high"), chances_from(estimate, settled, (0, -Z, Z)).T, strict=True))
+    figures = dict(zip(("p_a", "p_a_low", "p_a_high"), odds.chances_from(estimate, settled, (0, -Z, Z)).T, strict=True))
     margins = model.margins.predict(settled, estimate[:, 0]) if model.margins else {}
     figures, margins = ({name: mean_of_copies(v, copies) for name, v in part.items()} for part in (figures, margins))
     return figures | {"outside_data": odds.roster.outside(battles)} | margins

@@ -28,13 +28,16 @@ class Member:
 
 @dataclass(frozen=True)
 class Blend:
+    """Its `members` are cross-fitted on so many `folds`, or all learnt from the same battles if that is 1."""
+
     members: Sequence[Member]
+    folds: int = 1
 
     def weighted(self, weights: Sequence[float], member_logits: np.ndarray) -> "Blend":
         """With these `weights`, and the scales that suit the battles of the [member, battle] `member_logits`."""
         scales = np.linalg.norm(weights @ member_logits) / (np.linalg.norm(member_logits, axis=1) + 1e-9)
         rows = zip(self.members, weights, scales.tolist(), strict=True)
-        return Blend([replace(member, weight=weight, scale=scale) for member, weight, scale in rows])
+        return replace(self, members=[replace(member, weight=weight, scale=scale) for member, weight, scale in rows])
 
     def member_logits(self, battles: Battles, roster: Roster) -> np.ndarray:
         """[member, battle]"""
@@ -54,7 +57,8 @@ class Blend:
         """[battle, 1 + member]: the log odds, and deviations whose squares add up to the members' weighted variance."""
         weights, scales = np.reshape([(member.weight, member.scale) for member in self.members], (-1, 2)).T
         blend, shares = weights @ member_logits, weights / weights.sum()
-        factors = np.sqrt(shares / max(1 - shares @ shares, 1 / MAX_BESSEL_CORRECTION))
+        jackknife = max(self.folds - 1, 1)  # folds share most of their battles, so they differ less than new logs would
+        factors = np.sqrt(jackknife * shares / max(1 - shares @ shares, 1 / MAX_BESSEL_CORRECTION))
         return np.vstack([blend, factors[:, None] * (scales[:, None] * member_logits - blend)]).T
 
     @cached_property

@@ -82,14 +82,26 @@ class LogOdds:
         """[battle, 1 + deviation]: side A's chance. Its deviations are linearised, which suits a mean of many."""
         settled, copies = self.settled(battles)
         estimate = self._in_chunks(settled)
-        chance = chances_from(estimate, settled, (0,))
+        chance = self.chances_from(estimate, settled, (0,))
         return mean_of_copies(np.hstack([chance, chance * (1 - chance) * estimate[:, 1:]]), copies)
 
     def chances(self, battles: Battles, deviations: tuple[float, ...] = (0,)) -> np.ndarray:
         """[deviation, battle]: side A's chance, with its log odds moved by so many standard deviations."""
         settled, copies = self.settled(battles)
         estimate = self.value_and_sd(settled) if any(deviations) else self._in_chunks(settled, with_deviations=False)
-        return mean_of_copies(chances_from(estimate, settled, deviations), copies).T
+        return mean_of_copies(self.chances_from(estimate, settled, deviations), copies).T
+
+    def chances_from(self, estimate: np.ndarray, battles: Battles, deviations: tuple[float, ...]) -> np.ndarray:
+        """[battle, deviation]: from an `estimate` of the log odds. An empty army always loses.
+
+        A calibrated chance is a mean over what is not known, so it is nearer a half than the true one tends to be. An
+        interval is centred on the log odds that give that mean (MacKay, 1992), and stretched to hold it if need be.
+        """
+        value, sd = estimate[:, 0], standard_deviation(estimate)  # `sd` may be NaN
+        centre = value * np.sqrt(1 + np.pi / 8 * sd**2) if self.effects else value
+        ends = [value + np.sign(z) * np.maximum(np.sign(z) * (centre + z * sd - value), 0) if z else value for z in deviations]
+        has_units = np.asarray(battles.counts.any(axis=2))
+        return np.where(has_units.all(axis=1, keepdims=True), expit(np.column_stack(ends)), 0.5 + has_units @ [[0.5], [-0.5]])
 
     def value_and_sd(self, settled: Battles) -> np.ndarray:
         """[battle, 2]: an estimate with all its deviations in one, which saves memory."""
@@ -135,13 +147,6 @@ class LogOdds:
 
 def standard_deviation(estimate: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("...d,...d->...", estimate[..., 1:], estimate[..., 1:]))
-
-
-def chances_from(estimate: np.ndarray, battles: Battles, deviations: tuple[float, ...]) -> np.ndarray:
-    """[battle, deviation]: from an `estimate` of the log odds. An empty army always loses."""
-    sd, has_units = standard_deviation(estimate), np.asarray(battles.counts.any(axis=2))  # `sd` may be NaN
-    chances = expit(np.column_stack([estimate[:, 0] + z * sd if z else estimate[:, 0] for z in deviations]))
-    return np.where(has_units.all(axis=1, keepdims=True), chances, 0.5 + has_units @ [[0.5], [-0.5]])
 
 
 def mean_of_copies(values: np.ndarray, copies: np.ndarray) -> np.ndarray:

@@ -78,7 +78,7 @@ class Regression:
                 np.bincount(self.group, values * ~is_outlier, len(sd))
                 for values in ((solved[:, 1:] * probes).mean(1), precision * coefficients**2, shrinkage, shrinkage**2)
             )
-            size /= _moderation(determined.sum() / curvature.sum())
+            size = size / _moderation(determined.sum() / curvature.sum())
             step = _log_sd_step(determined, size, second / np.maximum(first, 1e-12), np.log(sd / median))
             is_new = ~is_outlier & self._is_too_large(coefficients, precision, information)
             sd, is_outlier = sd * np.exp(DAMPING * step), is_outlier | is_new
@@ -91,7 +91,7 @@ class Regression:
         residuals = (self.outcome - expit(self.logits(coefficients))).astype(np.float32)
         information = np.maximum(information, self._squares.T @ residuals**2)
         score = np.abs(coefficients) * np.sqrt(precision * (1 + precision / (information + 1e-12)))
-        return score > ndtri(1 - FALSE_OUTLIERS / 2 / np.bincount(self.group))[self.group]
+        return score > ndtri(1 - FALSE_OUTLIERS / 2 / np.bincount(self.group)[self.group])
 
     def draws(self, coefficients: np.ndarray, sd: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """[column, DRAWS]: deviations from the mode, scaled so that their squares add up to the posterior variance."""

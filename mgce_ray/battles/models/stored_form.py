@@ -50,6 +50,7 @@ def to_stored(model: "BattleModel") -> StoredModel:
     details = {
         "vocabulary": asdict(model.vocabulary),
         "members": [{"kind": m.predictor_name, "weight": m.weight, "scale": m.scale} for m in odds.blend.members],
+        "folds": odds.blend.folds,
         "effects": odds.effects and odds.effects.sd,
         "patches": [patch.effects.sd for patch in odds.patches],
         "format_1_variance": None if np.isnan(odds.format_1_variance) else odds.format_1_variance,
@@ -82,7 +83,7 @@ def stored_fields(stored: StoredModel) -> dict[str, Any]:
         for n, row in enumerate(details["members"])
     ]
     odds = LogOdds(
-        blend=Blend(members),
+        blend=Blend(members, details["folds"]),
         effects=None if details["effects"] is None else Effects(details["effects"], **groups["effects"]),
         roster=Roster(
             list(vocabulary.units), table, statistics, DataCoverage.from_arrays(groups["coverage"]), **groups["roster"]
@@ -134,6 +135,7 @@ def _from_format_1(
     rules = draft_rules(examples)
     added: dict[str, Any] = {
         "members": [row | {"scale": sum(m["weight"] for m in details["members"])} for row in details["members"]],
+        "folds": 1,
         "effects": None,
         "patches": [],
         "format_1_variance": 4 * types / details["battles"] if name == DEFAULT else None,

@@ -77,7 +77,7 @@ def train(
         members = [
             Member(member.name, predictor, 1.0) for member, predictor in zip(plan.members, predictors, strict=True)
         ]
-        blended = trial.corrected_blend(Blend(members), plan, alone, corrects_units=name == DEFAULT)
+        blended = trial.corrected_blend(Blend(members, len(plan.held_out)), plan, alone, corrects_units=name == DEFAULT)
         if name != DEFAULT or _is_better(blended.logits, alone.logits, battles.outcome, matchup):
             chosen = blended
     return trial.final(chosen, alone), trial.held_out(chosen, has_rematches=_rematch_share(matchup) > FEW_REMATCHES)
