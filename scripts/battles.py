@@ -31,7 +31,9 @@ def timed(*arguments: object) -> float:
 def starcraft(data: Path, folder: Path) -> None:
     """Speed, held-out accuracy and explanations on the StarCraft II log."""
     log = pd.read_csv(data / "sc2/battles.csv")
-    held_out = matchups(read_log(log).battles) % 97 % 10 == 3  # with their rematches, and unrelated to a fit's own folds
+    held_out = (
+        matchups(read_log(log).battles) % 97 % 10 == 3
+    )  # with their rematches, and unrelated to a fit's own folds
     log[~held_out].to_csv(folder / "train.csv", index=False)
     test = read_log(log[held_out]).battles
     winners = test.swapped(test.outcome < 0.5)
@@ -44,7 +46,9 @@ def starcraft(data: Path, folder: Path) -> None:
             f"{name}: fit {fit_seconds:.0f} s; predict {predict_seconds:.1f} s by command, {time.perf_counter() - start:.2f} s by library"
         )
         doubled = replace(winners, counts=winners.counts * np.float32([[2], [1]]))
-        figures = evaluate(model.odds.logits(test), test) | {"doubled winner favoured": np.mean(model.odds.logits(doubled) > 0)}
+        figures = evaluate(model.odds.logits(test), test) | {
+            "doubled winner favoured": np.mean(model.odds.logits(doubled) > 0)
+        }
         print(pd.Series(figures).round(4).to_dict())
         explanation = mgce_ray.battle.explain(model)
         for table in (explanation.suppression, *([explanation.learned["suppression"]] if explanation.learned else [])):

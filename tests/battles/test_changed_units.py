@@ -10,7 +10,10 @@ import mgce_ray
 from mgce_ray import UserError, battle
 from mgce_ray.datasets import UNITS, make_drafts
 
-STUDY = {"battles": {"count": 1500, "budget": [600, 1500]}, "shifts": {"buff": {"scale": {"archer": {"hit_points": 2}}}}}
+STUDY = {
+    "battles": {"count": 1500, "budget": [600, 1500]},
+    "shifts": {"buff": {"scale": {"archer": {"hit_points": 2}}}},
+}
 
 
 def width(predictions):
@@ -94,5 +97,5 @@ def test_a_study_with_a_patch_goes_to_a_report_of_who_gains(ray_running, tmp_pat
     fights = battle.fight(STUDY, result.shifts["buff"].plan(changed="archer", count=100, seed=1), shift="buff")
     old, new = ((m.predict(fights)["p_a"] - fights["wins"]).abs().mean() for m in (result.model, result.shifts["buff"]))
     assert new < 0.7 * old
-    survivors = result.model.predict(result.battles.drop(columns=["survivors_a", "survivors_b"]))["survivors_a"]
+    survivors = result.model.predict(result.battles)["expected_survivors_a"]
     assert np.corrcoef(survivors, result.battles["survivors_a"])[0, 1] > 0.8

@@ -14,7 +14,9 @@ from mgce_ray.battles.models.metrics import evaluate
 from mgce_ray.datasets import UNITS, make_battles
 
 armies = st.dictionaries(st.sampled_from(UNITS), st.integers(1, 60), min_size=1)
-STATS = pd.DataFrame({"unit": UNITS, "hit_points": 10, "ground_damage": 1, "ground_cooldown": 1}).assign(angle=np.arange(5))
+STATS = pd.DataFrame({"unit": UNITS, "hit_points": 10, "ground_damage": 1, "ground_cooldown": 1}).assign(
+    angle=np.arange(5)
+)
 UNSEEN = make_battles(seed=1)
 
 

@@ -44,6 +44,12 @@ def test_it_describes_itself_and_runs_behind_haproxy(server, battle_model):
         lambda model: model.predict(a="scout=4 scout=5", b={"archer": 6}),
         lambda model: model.predict(make_battles(count=700).rename(columns={"terrain": "Map"})),
         lambda model: model.counter(["pike=9", {"mage": 3}], costs=COSTS, allow="pike,scout", top=2),
+        lambda model: model.counter("pike=9", costs=COSTS, ban="knight", side="b", top=2),
+        lambda model: model.balance(units=pd.DataFrame({"unit": list(COSTS), "cost": list(COSTS.values())})),
+        lambda model: model.explain(only="pike,scout", terrain="hill").suppression,
+        lambda model: model.explain(only="pike", **BATTLE).contributions,
+        lambda model: model.plan(changed="pike", count=20),
+        lambda model: model.predict(a="lancer=9", b="pike=9", units=pd.DataFrame({"unit": ["lancer"]})),
     ],
 )
 def test_the_client_answers_as_a_loaded_battle_model_does(server, battle_model, ask):

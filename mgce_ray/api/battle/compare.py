@@ -50,7 +50,7 @@ def compare(
             optionally `terrain`. An army is written `pike=20 mage=2`.
         models: their names, as a list or separated by commas. By default, all that `units` allows.
         units: a table with `unit` and its statistics, which `ltd2` and `lanchester` need.
-        folds: how many. Battles are dealt out at random, so rematches are tested as often as the log has them.
+        folds: how many. Rematches stay in one fold, unless they are over 5% of the log and so worth testing.
         seed: of the folds and the fits.
         workers: how many fits run at once. By default, one per CPU.
         address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from mgce_ray.battles.battle_arrays import Battles
 from mgce_ray.battles.fit_model import fit_battles
-from mgce_ray.battles.models.folds import random_folds
+from mgce_ray.battles.models.folds import has_rematches, matchups, random_folds
 from mgce_ray.battles.models.metrics import evaluate
 from mgce_ray.common.mean_std import mean_and_std
 from mgce_ray.fitting.fit_loop import fit_here
@@ -26,7 +27,9 @@ class CrossValidation:
 
     def evaluate_fold(self, name: str, fold: int) -> Iterator[dict[str, object]]:
         """Fit one model on the other folds, as `battle fit` would, and evaluate it on this one."""
-        held_out = random_folds(len(self.battles), self.folds, self.seed) == fold
+        matchup = matchups(self.battles)
+        kept_together = np.arange(len(matchup)) if has_rematches(matchup) else matchup
+        held_out = random_folds(kept_together.max() + 1, self.folds, self.seed)[kept_together] == fold
         start = time.perf_counter()
         model = fit_battles(self.battles[~held_out], name, self.units, partial(fit_here, threads=1), self.seed)
         seconds, test = time.perf_counter() - start, self.battles[held_out]

@@ -5,6 +5,7 @@ import numpy as np
 from mgce_ray.battles.battle_arrays import Battles, mixed
 
 MIN_MATCHUPS = 50  # for a log to say anything of armies that have not met; ten in each of five folds
+FEW_REMATCHES = 0.05  # of the battles; below it, holding matchups out whole tests the model as it will be used
 
 
 def canonical_order(battles: Battles) -> tuple[np.ndarray, np.ndarray]:
@@ -26,6 +27,11 @@ def is_varied(matchup: np.ndarray) -> bool:
     """Whether a log has enough different matchups to hold some out whole."""
     sizes = np.bincount(matchup)
     return len(sizes) >= MIN_MATCHUPS and sizes.max() < len(matchup) / 3
+
+
+def has_rematches(matchup: np.ndarray) -> bool:
+    """Whether armies meet again so often that a model will be asked about rematches."""
+    return len(np.unique(matchup)) < (1 - FEW_REMATCHES) * len(matchup)
 
 
 def random_folds(battles: int, count: int, seed: int) -> np.ndarray:

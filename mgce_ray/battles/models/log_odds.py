@@ -99,9 +99,14 @@ class LogOdds:
         """
         value, sd = estimate[:, 0], standard_deviation(estimate)  # `sd` may be NaN
         centre = value * np.sqrt(1 + np.pi / 8 * sd**2) if self.effects else value
-        ends = [value + np.sign(z) * np.maximum(np.sign(z) * (centre + z * sd - value), 0) if z else value for z in deviations]
+        ends = [
+            value + np.sign(z) * np.maximum(np.sign(z) * (centre + z * sd - value), 0) if z else value
+            for z in deviations
+        ]
         has_units = np.asarray(battles.counts.any(axis=2))
-        return np.where(has_units.all(axis=1, keepdims=True), expit(np.column_stack(ends)), 0.5 + has_units @ [[0.5], [-0.5]])
+        return np.where(
+            has_units.all(axis=1, keepdims=True), expit(np.column_stack(ends)), 0.5 + has_units @ [[0.5], [-0.5]]
+        )
 
     def value_and_sd(self, settled: Battles) -> np.ndarray:
         """[battle, 2]: an estimate with all its deviations in one, which saves memory."""

@@ -78,8 +78,8 @@ class Regression:
                 np.bincount(self.group, values * ~is_outlier, len(sd))
                 for values in ((solved[:, 1:] * probes).mean(1), precision * coefficients**2, shrinkage, shrinkage**2)
             )
-            size = size / _moderation(determined.sum() / curvature.sum())
-            step = _log_sd_step(determined, size, second / np.maximum(first, 1e-12), np.log(sd / median))
+            moderation = _moderation(determined.sum() / curvature.sum())
+            step = _log_sd_step(determined, size / moderation, second / np.maximum(first, 1e-12), np.log(sd / median))
             is_new = ~is_outlier & self._is_too_large(coefficients, precision, information)
             sd, is_outlier = sd * np.exp(DAMPING * step), is_outlier | is_new
             if np.abs(step).max(initial=0) < SETTLED_LOG_SD and not is_new.any():

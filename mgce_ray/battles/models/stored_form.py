@@ -79,7 +79,12 @@ def stored_fields(stored: StoredModel) -> dict[str, Any]:
     fought_table = None if table is None else table[: len(fought)]
     config = PredictorConfig(replace(vocabulary, units=fought), coverage, fought_table, statistics, details["knots"])
     members = [
-        Member(row["kind"], new_predictor(row["kind"], config, 0).load(groups.get(f"member{n}", {})), row["weight"], row["scale"])
+        Member(
+            row["kind"],
+            new_predictor(row["kind"], config, 0).load(groups.get(f"member{n}", {})),
+            row["weight"],
+            row["scale"],
+        )
         for n, row in enumerate(details["members"])
     ]
     odds = LogOdds(

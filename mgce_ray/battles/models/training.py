@@ -14,7 +14,7 @@ from mgce_ray.battles.battle_arrays import Battles
 from mgce_ray.battles.models.blend import Blend, Member
 from mgce_ray.battles.models.catalog import DEFAULT, SQUARE_LAW, Plan, new_predictor, plan_members
 from mgce_ray.battles.models.effects import Design, Prior
-from mgce_ray.battles.models.folds import is_varied, matchups, random_folds
+from mgce_ray.battles.models.folds import has_rematches, is_varied, matchups, random_folds
 from mgce_ray.battles.models.log_odds import LogOdds
 from mgce_ray.battles.models.metrics import losses
 from mgce_ray.battles.models.predictor import PredictorConfig
@@ -27,11 +27,8 @@ from mgce_ray.fitting.fit_loop import Fitter
 MAIN_TERMS = ("unit", "share", "numbers", "statistics")
 MAIN_SPREAD, SIDE_SPREAD, MINOR_SPREAD, CORRECTION_SPREAD = 0.5, 0.3, 0.1, 0.03
 MAX_TUNING_BATTLES = 60_000
-MAX_SQUAD_PAIRS = (
-    30_000_000  # in the battles that the effects learn from, which bounds their memory to about a gigabyte
-)
+MAX_SQUAD_PAIRS = 30_000_000  # in the battles that the effects learn from: about a gigabyte
 EDGE_FALSE_ALARMS = 0.01  # the share of logs with no edge for a side in which one is found
-FEW_REMATCHES = 0.05  # of the battles; below it, holding matchups out whole tests the model as it will be used
 
 
 class HeldOut(NamedTuple):
@@ -80,7 +77,7 @@ def train(
         blended = trial.corrected_blend(Blend(members, len(plan.held_out)), plan, alone, corrects_units=name == DEFAULT)
         if name != DEFAULT or _is_better(blended.logits, alone.logits, battles.outcome, matchup):
             chosen = blended
-    return trial.final(chosen, alone), trial.held_out(chosen, has_rematches=_rematch_share(matchup) > FEW_REMATCHES)
+    return trial.final(chosen, alone), trial.held_out(chosen, has_rematches(matchup))
 
 
 class _Candidate(NamedTuple):
@@ -133,10 +130,10 @@ class _Trial:
         effects = design.fitted(chosen.prior, self.seed, members, chosen.estimate[:, 1:], least)
         return replace(self.blank, blend=chosen.blend, effects=effects)
 
-    def held_out(self, chosen: _Candidate, has_rematches: bool) -> HeldOut:
+    def held_out(self, chosen: _Candidate, on_rematches: bool) -> HeldOut:
         """Where armies meet again and again, the model is tested on rematches too."""
         held, fold, logits = self.fold >= 0, self.fold, chosen.logits
-        if has_rematches:
+        if on_rematches:
             fold = np.where(held, random_folds(len(fold), 5, self.seed), -1)
             logits = chosen.design.out_of_fold(chosen.prior, fold)
         without_units = self.design.out_of_fold(chosen.prior.of_the_seat(), fold)
@@ -157,10 +154,6 @@ def _affordable(battles: Battles, seed: int) -> np.ndarray | slice:
     if pairs <= MAX_SQUAD_PAIRS:
         return slice(None)
     return np.flatnonzero(np.random.default_rng(seed).random(len(battles)) < MAX_SQUAD_PAIRS / pairs)
-
-
-def _rematch_share(matchup: np.ndarray) -> float:
-    return 1 - len(np.unique(matchup)) / len(matchup)
 
 
 def _is_better(logits: np.ndarray, other: np.ndarray, outcome: np.ndarray, matchup: np.ndarray) -> bool:
