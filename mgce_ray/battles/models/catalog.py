@@ -92,7 +92,7 @@ def plan_members(name: str, battles: int, config: PredictorConfig, *, has_squads
     types, is_small, names = len(config.vocabulary.units), battles < SMALL_LOG, []
     if name == DEFAULT and is_varied:
         if has_squads and types <= MAX_PAIRED_UNITS:
-            networks = ["deep-attrition"] * 2 + ["squad-network"] * 2 + ["attrition"] * 4
+            networks = ["deep-attrition"] * 2 + ["squad-network"] * 2 + ["attrition"] * 2
             names += [*(["deep-attrition", "attrition"] if is_small else networks), "logistic"]
         is_known_by_name = has_squads and battles > BATTLES_TO_KNOW_A_SQUAD * types
         if config.statistics.columns and types >= MIN_TYPES_FOR_STATISTICS and not is_known_by_name:
