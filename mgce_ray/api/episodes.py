@@ -6,7 +6,7 @@ from mgce_ray.common.errors import UserError
 from mgce_ray.common.storage import PathLike
 from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.run_folder import RunFolder
-from mgce_ray.tables.score_tables import CELL
+from mgce_ray.workflows.folder_episodes import folder_episodes
 
 
 def episodes(run: PathLike) -> pd.DataFrame:
@@ -16,8 +16,9 @@ def episodes(run: PathLike) -> pd.DataFrame:
         run: a folder that `rollout` or `run` wrote.
 
     Returns:
-        One row per episode: `strategy`, `scenario`, `environment`, the `shard` that it is stored in, its number
-        `episode`, `seed`, `score`, `return`, `steps`, and `success`, which is missing if the game does not report it.
+        One row per episode: `strategy`, its `run` and `step` if the study has any, `scenario`, `environment`, the
+        `shard` that it is stored in, its number `episode`, `seed`, `score`, `return`, `steps`, `success`, which is
+        missing if the game does not report it, and a column for each of the scenarios' `metrics`.
 
     Example:
         >>> import mgce_ray
@@ -32,4 +33,4 @@ def episodes(run: PathLike) -> pd.DataFrame:
     folder = RunFolder.at(run)
     if not folder.exists() or not EpisodeStore(folder / "episodes").has_episodes():
         raise UserError(f"{folder.root}: there are no episodes here. Give a folder that `rollout` or `run` wrote.")
-    return EpisodeStore(folder / "episodes").read([*CELL, "episode"])
+    return folder_episodes(folder)

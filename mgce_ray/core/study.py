@@ -51,10 +51,20 @@ class Perturbations(Spec):
     disabled: str | None = None
 
 
+class Checkpoint(Spec):
+    """Which strategy's training run, and which step of that, an entrant of a resolved study is."""
+
+    strategy: str
+    run: str = ""
+    step: int | None = None
+
+
 class StrategySpec(Spec):
-    """Who plays: one policy, one per game, or one per group of agents."""
+    """Who plays: one policy, one per game, one per group of agents, or one per training run."""
 
     policy: str | dict[str, str] | None = None
+    runs: str | list[str | dict[str, str]] | dict[str | int, str | dict[str, str]] | None = None
+    checkpoint: SkipJsonSchema[Checkpoint | None] = None
     agents: dict[str, str] | None = None
     learn: TrainingSpec | None = None
     sample: bool = False
@@ -75,8 +85,9 @@ class StrategySpec(Spec):
     @model_validator(mode="after")
     def _names_a_policy(self) -> Self:
         # A resolved study has the paths of what `learn` writes as the policy.
-        if bool(self.policy or self.learn) == bool(self.agents) or (self.learn and isinstance(self.policy, str)):
-            raise ValueError("give one of `policy`, `agents` and `learn`.")
+        given = sum(map(bool, (self.policy or self.learn, self.agents, self.runs)))
+        if given != 1 or (self.learn and isinstance(self.policy, str)):
+            raise ValueError("give one of `policy`, `runs`, `agents` and `learn`.")
         return self
 
 
@@ -110,8 +121,8 @@ class Setting(Spec):
 
     @model_validator(mode="after")
     def _others_do_not_learn(self) -> Self:
-        if self.others and self.others.learn:
-            raise ValueError("others: only strategies learn. Name a policy.")
+        if self.others and (self.others.learn or self.others.runs):
+            raise ValueError("others: only strategies learn, or have runs. Name a policy.")
         return self
 
 

@@ -50,9 +50,14 @@ class StudyDict:
 
     def _strategy(self, strategy: Any) -> Any:
         if isinstance(strategy, Mapping) and (strategy.keys() & StrategySpec.model_fields or _is_text(strategy)):
-            converters = {"policy": self._policy, "agents": self._policy}
+            converters = {"policy": self._policy, "agents": self._policy, "runs": self._runs}
             return {key: converters.get(key, _plain)(value) for key, value in strategy.items()}
         return strategy if strategy is None else {"policy": self._policy(strategy)}
+
+    def _runs(self, runs: Any) -> Any:
+        if isinstance(runs, Mapping):
+            return {name: self._policy(policy) for name, policy in runs.items()}
+        return list(map(self._policy, runs)) if isinstance(runs, list | tuple) else _plain(runs)
 
     def _game(self, game: Any) -> Any:
         return self._reference(live) if (live := live_game(game)) else game

@@ -1,6 +1,5 @@
 """Loading a study from its YAML file or a dict, and writing one."""
 
-import glob
 import os
 import re
 from collections.abc import Mapping
@@ -18,6 +17,7 @@ from mgce_ray.core.resources import Resources
 from mgce_ray.core.study import KEYS, StrategySpec, Study
 from mgce_ray.core.study_dict import StudyDict
 from mgce_ray.core.study_yaml import dump_yaml, parse_yaml
+from mgce_ray.core.training_runs import entrants, matching_checkpoints, natural_order
 from mgce_ray.core.training_spec import weights_path
 
 OBJECTS_FOLDER = "objects"  # beside a run's study.yaml
@@ -88,10 +88,11 @@ def _resolved(content: Any, label: str, folder: str, objects: list[LiveObject]) 
     strategies: dict[str, StrategySpec] = {}
     for declared, spec in study.strategies.items():
         with naming(f"{label}: strategies.{declared}"):
-            if spec.learn:
-                paths = {scenario.game: weights_path(declared, scenario.game) for scenario in study.scenarios.values()}
-                spec = spec.model_copy(update={"policy": paths})
-            for name, one in _expand_glob(declared, spec, root):
+            has_runs = spec.runs or (spec.learn and spec.learn.seeds)
+            for name, one in (entrants if has_runs else _expand_glob)(declared, spec, root):
+                if spec.learn:
+                    paths = {scenario.game: weights_path(name, scenario.game) for scenario in study.scenarios.values()}
+                    one = one.model_copy(update={"policy": paths})
                 if name in strategies:
                     raise UserError(f"two strategies would be called {name!r}. Rename one.")
                 strategies[name] = one
@@ -104,11 +105,8 @@ def _expand_glob(name: str, spec: StrategySpec, root: str) -> list[tuple[str, St
     fixed = re.match(r"[^*?[]*", pattern)
     if not fixed or fixed[0] == pattern or os.path.exists(os.path.join(root, pattern)):
         return [(name, spec)]
-    # Statistics and external weights belong to a checkpoint.
-    matches = [m for m in glob.glob(pattern, root_dir=root, recursive=True) if not m.endswith((".pkl", ".data"))]
-    if not matches:
+    if not (matches := sorted(matching_checkpoints(pattern, root), key=natural_order)):
         raise UserError(f"no file in {root} matches {pattern!r}. Check the pattern.")
-    matches.sort(key=lambda match: re.sub(r"\d+", lambda digits: digits[0].zfill(20), match))
     below = [Path(os.path.relpath(match, os.path.dirname(fixed[0]) or ".")) for match in matches]
     labels = [
         path if os.path.isdir(os.path.join(root, m)) else path.with_suffix("")

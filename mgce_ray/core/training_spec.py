@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -54,6 +54,8 @@ class TrainingSpec(Spec):
     learning_rate: float = Field(1e-3, gt=0, le=1)
     discount: float = Field(0.95, ge=0, lt=1)
     exploration: float = Field(0.1, ge=0, le=1)  # what ε, or the action noise, falls to
+    # How many runs to train, or their numbers. It decides no run's weights, so a resolved study leaves it out.
+    seeds: Annotated[int, Field(ge=1, le=1000)] | list[int] | None = Field(None, exclude=True)
 
     @model_validator(mode="before")
     @classmethod

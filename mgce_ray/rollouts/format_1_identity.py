@@ -26,6 +26,7 @@ _SOURCE_HASH = "dc57abb1f8d1bc527d8e49968b60550c"  # of the one release that wro
 # Keys that came later count only where a study sets them.
 _LATER_KEYS = {"frame_stack", "network", "arguments", "weights", "rebuild", "batch"}
 _IGNORED_KEYS = {"keep_wrappers", "deterministic", "start_timeout", "allowed_failures", "untracked", "live_objects"}
+_IGNORED_KEYS |= {"runs", "checkpoint", "seeds"}
 
 
 class Format1Identities:

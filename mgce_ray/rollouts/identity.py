@@ -73,7 +73,7 @@ class Identities:
             with naming(f"strategies.{name}"):
                 files = self._policy_inputs(spec, game)
             self.inputs[f"strategies.{name}"] |= {STUDY: digest(spec.model_dump(exclude_defaults=True)), **files}
-            options = spec.model_dump(exclude={"policy", "agents"}, exclude_defaults=True)
+            options = spec.model_dump(exclude={"policy", "agents", "checkpoint"}, exclude_defaults=True)
             self._strategies[name, game] = digest(list(sources(spec, game).items()), options, files)
         return self._strategies[name, game]
 
