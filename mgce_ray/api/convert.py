@@ -13,6 +13,7 @@ from mgce_ray.tables.marl_eval import marl_eval_json
 from mgce_ray.tables.score_layouts import ScoreLayout
 from mgce_ray.tables.score_tables import BASE, CELL, TRAITS, base_environment, more_is_better, run_means, score_rows
 from mgce_ray.tables.table_files import TableSource, write_table
+from mgce_ray.tables.training_steps import at_step
 
 
 def convert(
@@ -137,7 +138,11 @@ def _read_rows(
 
 def _run_scores(source: str, rows: pd.DataFrame, environment: str | None) -> pd.DataFrame:
     rows = rows[rows["environment"] == base_environment(rows, environment, source)]
-    return run_means(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario").sort_values([*CELL, "run"])
+    return (
+        run_means(at_step(rows))
+        .join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
+        .sort_values([*CELL, "run"])
+    )
 
 
 def _run_matrices(source: str, rows: pd.DataFrame, environment: str | None) -> dict[str, np.ndarray]:

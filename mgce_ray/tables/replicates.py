@@ -40,9 +40,9 @@ def as_replicates(table: Table, cell: pd.DataFrame, score: str, understood: set[
         table = _seeds_as_runs(table, cell["strategy"], score)
     run = _group_numbers(table.cells.filter(["run"]).assign(cell=cell_number))
     for column in filter(PROGRESS.fullmatch, others):
-        problem = "differs within a run, as in a learning curve. Keep each run's last row, or remove the column."
-        _refuse_variation(table, column, run, problem)
-    repeat = _group_numbers(table.cells.filter(["seed", *counters]).assign(run=run))
+        if "step" not in table and (table.cells[column].groupby(run).nunique() > 1).any():
+            table = replace(table, cells=table.cells.assign(step=table.cells[column]))
+    repeat = _group_numbers(table.cells.filter(["seed", "step", *counters]).assign(run=run))
     if settings := [column for column in others if _is_setting(table.cells[column], repeat)]:
         column = settings[0]
         raise UserError(

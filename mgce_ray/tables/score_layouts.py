@@ -1,6 +1,7 @@
 """Score tables in other layouts (wide, pivoted, renamed, exported), as long tables with the usual column names."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -37,14 +38,20 @@ class ScoreLayout:
     run: str | None = None
     environment_column: str | None = None
     wide: str | None = None
+    step_column: str | None = None
+    columns: Sequence[str] | str | None = None  # of a wide table, those that hold scores: names, patterns or a range
 
     @property
     def renames(self) -> dict[str, str]:
-        named = zip((self.strategy, self.scenario, self.run, self.environment_column), _LONG_NAMES, strict=True)
+        named = zip(
+            (self.strategy, self.scenario, self.run, self.environment_column, self.step_column),
+            _LONG_NAMES,
+            strict=True,
+        )
         return {column_key(header): usual for header, usual in named if header}
 
 
-_LONG_NAMES = ("strategy", "scenario", "run", "environment")
+_LONG_NAMES = ("strategy", "scenario", "run", "environment", "step")
 
 
 def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) -> Table:

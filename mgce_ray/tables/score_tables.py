@@ -10,6 +10,7 @@ from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.tables.replicates import as_replicates
 from mgce_ray.tables.score_layouts import ScoreLayout, long_table
 from mgce_ray.tables.table_files import Table, TableSource, column_key, read_table
+from mgce_ray.tables.training_steps import at_step as at_step
 
 MAX_COUNT = 10**12  # episodes in a row of a table; a million such rows still add up in 64 bits
 BASE = "base"
@@ -25,6 +26,7 @@ def read_scores(
     environment: str = BASE,
     kind: str = "scores",
     layout: ScoreLayout | None = None,
+    step: float | None = None,
 ) -> pd.DataFrame:
     """One row per measured cell, with its mean `score`, `episodes`, and `stderr` (NaN if unknown) on
     `freedom` degrees of freedom.
@@ -34,12 +36,13 @@ def read_scores(
     episodes or runs are behind its scores.
     """
     table, rows = score_rows(source, score, environment, kind, layout)
+    rows = at_step(rows, step)
     cells = _pool_replicates(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
     counted = "episodes" in table and (table.cells["episodes"] != "").any()
     cells.attrs = {
         "source": table.source,
         "column": column_key(score),
-        "counted": counted or "run" in table or len(cells) < len(rows),
+        "counted": counted or (rows["run"] != "").any() or len(cells) < len(rows),
     }
     return cells
 
@@ -52,9 +55,10 @@ def score_rows(
     table = long_table(source, score, layout or ScoreLayout(), kind)
     rows = pd.DataFrame({column: table.names(column) for column in ("strategy", "scenario")})
     rows["environment"] = table.names("environment") if "environment" in table else environment
-    understood = {*CELL, *TRAITS[1:], "run", "episodes", "stderr", "paired", "score"}
+    understood = {*CELL, *TRAITS[1:], "run", "step", "episodes", "stderr", "paired", "score"}
     table = as_replicates(table, rows, score, understood)
     rows["run"] = table.cells.get("run", "")
+    rows["step"] = table.numbers("step")
     rows["score"] = table.numbers(score)
     if score != "score" and "score" in table:
         # The table's errors, bounds and direction describe its column `score`, not the one asked for.
@@ -117,8 +121,8 @@ def stated_freedom(freedom: np.ndarray) -> np.ndarray:
 
 
 def run_means(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row per training run of each cell."""
-    return _pool(rows.assign(weight=rows["episodes"], freedom=rows["episodes"] - 1), [*CELL, "run"])
+    """A row per training run and step of each cell."""
+    return _pool(rows.assign(weight=rows["episodes"], freedom=rows["episodes"] - 1), [*CELL, "run", "step"])
 
 
 def _pool_replicates(rows: pd.DataFrame) -> pd.DataFrame:
@@ -136,7 +140,7 @@ def _pool_replicates(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _pool(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """A row per value of the `keys`, with the mean score by `weight` and its standard error."""
-    group = rows.groupby(keys, sort=False).ngroup().to_numpy()
+    group = rows.groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
     count = np.bincount(group)
     share = rows["weight"].to_numpy() / np.bincount(group, rows["weight"])[group]
     mean = np.bincount(group, share * rows["score"])

@@ -29,6 +29,7 @@ def read_sources(
     workers: int | None = None,
     address: str | None = None,
     layout: ScoreLayout | None = None,
+    step: float | None = None,
 ) -> tuple[pd.DataFrame, Callable[[pd.DataFrame], ScoreDataset]]:
     """The measured cells, and a function that builds a dataset from any subset of them.
 
@@ -36,7 +37,7 @@ def read_sources(
     """
     embedding = embedding_spec(embed, endpoint=endpoint, situation_model=situation_model)
     run = RunFolder.given(scores)
-    cells = read_scores(run / "scores.csv" if run else scores, score, environment or BASE, layout=layout)
+    cells = read_scores(run / "scores.csv" if run else scores, score, environment or BASE, layout=layout, step=step)
     if run and tags is None and (run / "tags.csv").is_file():
         tags = run / "tags.csv"
     tag_table = None if tags is None else read_tags(tags)
