@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mgce_ray.api.compare import compare
     from mgce_ray.api.convert import convert, rliable_arrays
     from mgce_ray.api.episodes import episodes
+    from mgce_ray.api.figures import figures
     from mgce_ray.api.fit import fit
     from mgce_ray.api.init import init
     from mgce_ray.api.learn import learn
@@ -43,6 +44,7 @@ __all__ = [
     "convert",
     "datasets",
     "episodes",
+    "figures",
     "fit",
     "init",
     "learn",

@@ -73,11 +73,13 @@ class _Tracker:
                 in_thread(lambda: self._run.finish(exit_code)).result(FINISH_SECONDS)
 
     def _to_wandb(self, name: str, value: Any) -> Any:
-        """A table, model, number or Plotly figure in the form that `log` takes. A model is uploaded as an artifact."""
+        """A table, model, number, HTML or Plotly figure in the form that `log` takes. A model is uploaded as an artifact."""
         import wandb
 
         if isinstance(value, pd.DataFrame):
-            return wandb.Table(dataframe=value.head(MAX_TABLE_ROWS).reset_index(drop=True))
+            return wandb.Table(dataframe=value.head(MAX_TABLE_ROWS).reset_index(drop=True), allow_mixed_types=True)
+        if isinstance(value, str):
+            return wandb.Html(value, data_is_not_path=True)
         if isinstance(value, Model):
             with tempfile.TemporaryDirectory() as folder:
                 value.save(folder)

@@ -15,6 +15,7 @@ from mgce_ray.common.log import log
 from mgce_ray.common.progress_bar import progress_bar
 from mgce_ray.common.storage import Location, locate
 from mgce_ray.core.study_file import StudySource, load_play_study, study_label
+from mgce_ray.core.training_runs import by_run, checkpoints
 from mgce_ray.core.training_spec import weights_path
 from mgce_ray.distributed.parallel_map import stream_tasks
 from mgce_ray.distributed.runtime import ray_session
@@ -42,7 +43,7 @@ def learn(study: StudySource, *, workers: int | None = None, address: str | None
 
     Returns:
         One row per round of training: `strategy`, `game`, `steps` (of the game, so far) and `return` (the mean over
-        that round's exploring episodes).
+        that round's exploring episodes). With `seeds`, each is a `run`.
 
     Raises:
         UserError: if no strategy has `learn`, or an algorithm does not suit its game. Nothing is trained then.
@@ -81,7 +82,7 @@ def learn(study: StudySource, *, workers: int | None = None, address: str | None
             with naming(study_label(study)):
                 list(run_tasks(partial(_check_job, bundle), [(job,) for job in untrained]))
             failures = _train_all(untrained, partial(run_tasks, partial(_train, bundle)))
-    curves = _read_curves([job for job in jobs if _is_learnt(job)])
+    curves = by_run(_read_curves([job for job in jobs if _is_learnt(job)]), checkpoints(loaded))
     (locate(loaded.root) / "learned" / "curves.html").write(learning_page(curves))
     if failures:
         raise CampaignError(pd.DataFrame(failures, columns=[*CELL, "cause"]))

@@ -29,9 +29,11 @@ def rollout(
         wandb: a Weights & Biases project in which to track the job.
 
     Returns:
-        One row per cell: `strategy`, `scenario`, `environment`, the mean `score`, its `stderr`, `episodes`, their
+        One row per cell, or with training runs one per `run` and `step` of it: `strategy`, `scenario`,
+        `environment`, the mean `score`, its `stderr`, `episodes`, their
         mean `steps`, `actions` (`greedy` or `sampled`), and the scenario's `game`, `scale_low`, `scale_high` and
-        `lower_is_better`. If the study allows failures, `failed` counts them.
+        `lower_is_better`. If the study allows failures, `failed` counts them. Each of the scenarios' `metrics` has
+        its mean.
 
     Raises:
         UserError: for a mistake in the study.

@@ -43,7 +43,8 @@ def run(
             callable that returns an environment, and a policy any object that `probe` takes.
         out: the run folder.
         model: `mgce-gp`, or `mgce` for the paper's model.
-        budget: the episodes for each shift's trials. By default as many as one strategy takes in every scenario.
+        budget: the episodes for each shift's trials. By default as many as one strategy takes in every scenario;
+            or, if a strategy has several training runs, all of the shift's.
             In a study of battles, the battles for each patch, in place of its `count`.
         precision: go on with trials until the intervals' mean half-width is this share of the scores' range.
         verify: play the predicted cells too, to check them: the study's number of episodes, or this many.

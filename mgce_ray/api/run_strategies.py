@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from mgce_ray.api.report import report, run_predictions
+from mgce_ray.api.report import report
 from mgce_ray.api.run_results import RunResult
 from mgce_ray.api.shared_options import LONG_FIT_ROWS
+from mgce_ray.capability.analysis.predictions import COLUMNS, measured_cells, predict_cells
 from mgce_ray.capability.analysis.profiles import capability_profile, caveats
 from mgce_ray.capability.catalog import CAPABILITY_MODELS
 from mgce_ray.capability.mgce import Mgce
@@ -23,11 +24,11 @@ from mgce_ray.common.tracking_events import emit
 from mgce_ray.fitting.fit_loop import Fitter, fit_here
 from mgce_ray.fitting.model_kinds import choose, load_model
 from mgce_ray.tables.scenario_descriptions import ScenarioDescription
-from mgce_ray.tables.score_tables import BASE, read_scores, read_tags
+from mgce_ray.tables.score_tables import BASE, CELL, read_scores, read_tags
 from mgce_ray.tables.table_files import write_table
 from mgce_ray.workflows.campaign_job import CampaignJob
 from mgce_ray.workflows.report_replays import record_replays
-from mgce_ray.workflows.shift_trials import Effort, try_shifts, verification
+from mgce_ray.workflows.shift_trials import Effort, final_cells, try_shifts, verification
 
 # Everything that `run` writes besides episodes and the record. If all are as it left them, none need be made again.
 _RESULT_FILES = ("scores.csv", "tags.csv", "scenarios.csv", "predictions.csv", "replays.json", "report.html")
@@ -70,7 +71,7 @@ def conclude(
         log.info("The scores have not changed, so the model and the report stay as they are.")
         job.report(note)
         emit({"scores": (scores := job.scores())})
-        predictions, verified = run_predictions(job.folder, fitted, job.campaign.failures()), None
+        predictions, verified = _predictions(job, fitted, scores), None
     else:
         scores, predictions, verified = _write_results(job, fitted, note, verify)
     for message in caveats(fitted) if fitted else [note]:
@@ -100,13 +101,24 @@ def _write_results(
     scores = job.write_scores(note)
     if model:
         model.save(job.folder / "model")
-    predictions = run_predictions(job.folder, model, job.campaign.failures())
+    predictions = _predictions(job, model, scores)
     write_table(predictions, job.folder / "predictions.csv")
     (job.folder / "verification.csv").delete()
     episodes = job.campaign.study.episodes if verify is True else verify
     verified = verification(job, model, predictions, episodes) if verify else None
-    record_replays(job, scores)
+    record_replays(job, job.campaign.scores())
     return scores, predictions, verified
+
+
+def _predictions(job: CampaignJob, model: Mgce | None, scores: pd.DataFrame) -> pd.DataFrame:
+    """A run's table of cells: its model's predictions or, without a model, the measured scores."""
+    if model:  # a strategy that broke in a cell has no score there, predicted or not
+        failed = job.by_run(job.campaign.failures()[CELL])[CELL].astype("str")
+        unscored = failed.merge(scores[CELL].drop_duplicates(), how="left_anti", on=CELL)
+        return predict_cells(model).merge(unscored, how="left_anti", on=CELL)
+    if scores.empty:  # every cell failed
+        return pd.DataFrame(columns=COLUMNS, dtype="str").astype(dict.fromkeys(["score", "low", "high"], float))
+    return measured_cells(read_scores(job.folder / "scores.csv"))
 
 
 def _fit_and_try(
@@ -116,7 +128,7 @@ def _fit_and_try(
     campaign, scores = job.campaign, job.scores()
     base, tags = scores[scores["environment"] == BASE], campaign.tags()
     if (scored := base["strategy"].nunique()) < MIN_STRATEGIES:
-        campaign.want(cell for cell in campaign.cells if cell.key not in campaign.wanted)
+        campaign.want(cell for cell in final_cells(campaign) if cell.key not in campaign.wanted)
         job.play("Playing the shifts")
         return None, (
             f"No model was fitted: capabilities are relative, so it takes {MIN_STRATEGIES} strategies, "

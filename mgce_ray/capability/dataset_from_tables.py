@@ -16,22 +16,6 @@ OVERALL = "overall"  # the one capability of a table without tags
 VARIANT_NUMBER = r"(?<=.)[/_\-. ]?\d+$"  # a scenario's name without it is the scenario's family
 
 
-def score_scales(
-    cells: pd.DataFrame, bounds: Sequence[float] | None, lower_is_better: bool, source: str
-) -> pd.DataFrame:
-    """By scenario: `low` and `high`, whether they were `declared` or only seen, and `lower_is_better`."""
-    if bounds is not None and not (len(bounds) == 2 and np.isfinite(bounds).all() and bounds[0] < bounds[1]):
-        raise UserError(f"{argument('bounds')} is {listing(bounds)}. Give two numbers, the lower first.")
-    by_scenario = cells.groupby("scenario")
-    low, high = (by_scenario["scale_low"].first(), by_scenario["scale_high"].first()) if bounds is None else bounds
-    scale = pd.DataFrame({"low": low, "high": high}, index=by_scenario.size().index, dtype=float)
-    scale["declared"] = scale.notna().any(axis=1)
-    if len(invalid := scale.index[scale["declared"] & ~(scale["low"] < scale["high"])]):
-        raise UserError(f"{source}: for {invalid[0]!r}, give both scale_low and a greater scale_high, or neither.")
-    scale["lower_is_better"] = (by_scenario["lower_is_better"].first() == 1) | lower_is_better
-    return scale.fillna({"low": by_scenario["score"].min(), "high": by_scenario["score"].max()})
-
-
 def tag_matrix(tags: pd.DataFrame | None, scenarios: list[str]) -> tuple[list[str], np.ndarray]:
     """The capabilities' names, and as [scenario, capability] which each scenario tests."""
     if tags is None:

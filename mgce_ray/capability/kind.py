@@ -7,10 +7,9 @@ from mgce_ray.fitting.model_kinds import ModelKind
 
 def report_page(title: str, model: CapabilityModel) -> str:
     # Imported here, since loading a model should not import Plotly.
-    from mgce_ray.capability.analysis.predictions import predict_cells
-    from mgce_ray.capability.report.page import Results, capability_page
+    from mgce_ray.capability.report.page import model_report
 
-    return capability_page(title, Results(model, predict_cells(model), model.dataset.scale["lower_is_better"]))
+    return model_report(model).page(title)
 
 
 KIND = ModelKind(CapabilityModel, CAPABILITY_MODELS, report_page)

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mgce_ray.capability.dataset_from_tables import describe_scenarios, run_scores, score_scales, tag_matrix
+from mgce_ray.capability.dataset_from_tables import describe_scenarios, run_scores, tag_matrix
 from mgce_ray.capability.score_noise import shared_run_errors, with_borrowed_errors
-from mgce_ray.capability.strategy_overlap import drifts, linked_groups
+from mgce_ray.capability.strategy_overlap import drifts
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.embedding.features import PARAMETERS
+from mgce_ray.statistics.run_scores import linked_groups
+from mgce_ray.statistics.scales import score_scales, spans
 from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 from mgce_ray.tables.score_tables import CELL, base_environment
 
@@ -20,7 +22,6 @@ MIN_STRATEGIES = 3  # capabilities are relative
 UNCOUNTED_EPISODES = 200  # behind each score of a table that gives no counts, as in the bundled studies
 MAX_TABLE = 10_000_000  # strategies × scenarios: the models keep several dense arrays of this size
 _MEASURES = ["score", "stderr", "episodes", "freedom", "paired"]
-_SCALE = ["low", "high", "declared", "lower_is_better"]
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,7 @@ class ScoreDataset:
 
     @cached_property
     def _spans(self) -> np.ndarray:
-        low, high, _, flipped = self.scale[_SCALE].to_numpy(float).T
-        # Where all scored the same there is no range, and the score's own size stands in for one.
-        return np.where(high > low, high - low, np.maximum(np.abs(low), 1)) * (1 - 2 * flipped)
+        return spans(self.scale)
 
     def normalised(self, scores: np.ndarray, j: np.ndarray) -> np.ndarray:
         """0 at the worse bound and 1 at the better."""
@@ -97,7 +96,7 @@ class ScoreDataset:
     @cached_property
     def groups(self) -> np.ndarray:
         """By strategy, its group's number. Different groups share no scenario."""
-        return linked_groups(*self.cells_in(self.base)[["i", "j"]].to_numpy().T)
+        return linked_groups(*self.cells_in(self.base)[["i", "j"]].to_numpy().T)[0]
 
     @cached_property
     def drifts(self) -> list[np.ndarray]:
@@ -210,7 +209,7 @@ def build_dataset(
     if len(strategies) < MIN_STRATEGIES:
         raise UserError(
             f"{source}: {base!r} has only the strategies {listing(strategies)}. "
-            f"Capabilities are relative, so a model needs at least {MIN_STRATEGIES}."
+            f"Capabilities are relative, so a model needs at least {MIN_STRATEGIES}. `mgce stats` needs no model."
         )
     scale = score_scales(base_cells, bounds, lower_is_better, source)
     if len(strategies) * len(scale) > MAX_TABLE:

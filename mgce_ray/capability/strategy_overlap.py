@@ -3,15 +3,10 @@
 import numpy as np
 from scipy import linalg, sparse
 
+from mgce_ray.statistics.run_scores import linked_groups
+
 MIN_DRIFT_SINGULAR_VALUE = 0.8  # the values are near 0 in a full table, and near 1 in a ladder
 MAX_DRIFTS = 6
-
-
-def linked_groups(i: np.ndarray, j: np.ndarray) -> np.ndarray:
-    """Each strategy's group, from 0: the connected components of the graph of measured cells."""
-    count, nodes = i.max() + 1, i.max() + j.max() + 2
-    played = sparse.csr_array((np.ones(len(i)), (i, count + j)), (nodes, nodes))
-    return sparse.csgraph.connected_components(played, directed=False)[1][:count]
 
 
 def drifts(i: np.ndarray, j: np.ndarray) -> list[np.ndarray]:
@@ -25,7 +20,7 @@ def drifts(i: np.ndarray, j: np.ndarray) -> list[np.ndarray]:
     roots = np.sqrt(np.bincount(i)), np.sqrt(np.bincount(j))
     links = sparse.coo_array((1 / (roots[0][i] * roots[1][j]), (i, j))).toarray()
     # Each group has one direction that no cell shows at all.
-    last = links.shape[0] - linked_groups(i, j).max() - 2
+    last = links.shape[0] - linked_groups(i, j)[0].max() - 2
     if last < 0:
         return []
     squares, axes = linalg.eigh(links @ links.T, subset_by_index=[max(last + 1 - MAX_DRIFTS, 0), last])

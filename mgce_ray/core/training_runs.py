@@ -53,24 +53,28 @@ def entrant_name(strategy: str, run: str = "", step: int | None = None) -> str:
     return strategy + f"/{run}" * bool(run) + f"@{step}" * (step is not None)
 
 
-def checkpoints(study: Study) -> pd.DataFrame:
-    """By entrant: its `strategy`, `run` and `step`, and whether it `is_last` in its run."""
-    rows = {name: spec.checkpoint or Checkpoint(strategy=name) for name, spec in study.strategies.items()}
-    table = pd.DataFrame([row.model_dump() for row in rows.values()], list(rows)).astype({"step": "Int64"})
-    last = table.groupby(["strategy", "run"])["step"].transform("max")
-    return table.assign(is_last=(table["step"] == last).fillna(True).astype(bool))
+def checkpoints(study: Study) -> dict[str, Checkpoint | None]:
+    """By entrant. A strategy that is one policy has None."""
+    return {name: spec.checkpoint for name, spec in study.strategies.items()}
 
 
-def by_run(table: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """The `table`, whose `strategy` names entrants, with `run` and `step` columns too if the `study` has any."""
-    known = checkpoints(study)
-    columns = [
-        column for column, is_used in (("run", known["run"] != ""), ("step", known["step"].notna())) if is_used.any()
-    ]
-    if not columns:
+def last_entrants(study: Study) -> dict[str, list[str]]:
+    """By strategy, the entrants at the last step of each of its runs."""
+    last: dict[str, dict[str, str]] = {}
+    for name, checkpoint in checkpoints(study).items():  # they are in order of step
+        checkpoint = checkpoint or Checkpoint(strategy=name)
+        last.setdefault(checkpoint.strategy, {})[checkpoint.run] = name
+    return {strategy: list(by_run.values()) for strategy, by_run in last.items()}
+
+
+def by_run(table: pd.DataFrame, known: dict[str, Checkpoint | None]) -> pd.DataFrame:
+    """The `table`, whose `strategy` names `known` entrants, with `run` and `step` columns too if those have any."""
+    if not any(known.values()):
         return table
-    own = known.reindex(table["strategy"].astype("str")).set_axis(table.index)
-    return pd.concat([own[["strategy", *columns]], table.drop(columns="strategy")], axis=1)
+    rows = [(checkpoint or Checkpoint(strategy=name)).model_dump() for name, checkpoint in known.items()]
+    own = pd.DataFrame(rows, list(known)).astype({"step": "Int64"})
+    own = own.loc[:, [True, (own["run"] != "").any(), own["step"].notna().any()]]
+    return pd.concat([own.reindex(table["strategy"].astype("str")).set_axis(table.index), table.drop(columns="strategy")], axis=1)
 
 
 def _declared(spec: StrategySpec, root: str) -> Iterator[tuple[str, int | None, Policy | None]]:

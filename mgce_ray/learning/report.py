@@ -10,7 +10,7 @@ SMOOTHING_WINDOWS = 20  # the moving average spans one in this many of a curve's
 
 
 def learning_page(curves: pd.DataFrame) -> str:
-    text = ["The mean return of the episodes played while exploring, smoothed."]
+    text = ["The mean return of the episodes played while exploring, smoothed. Each seed has a line."]
     return render(
         "Learning curves", [Section(str(game), text, [_figure(of_game)]) for game, of_game in curves.groupby("game")]
     )
@@ -18,10 +18,10 @@ def learning_page(curves: pd.DataFrame) -> str:
 
 def _figure(curves: pd.DataFrame) -> go.Figure:
     figure = go.Figure(layout={"height": 440, "xaxis_title": "steps", "yaxis_title": "return", "margin": {"t": 20}})
-    for number, (strategy, curve) in enumerate(curves.groupby("strategy")):
-        smooth = curve["return"].rolling(max(len(curve) // SMOOTHING_WINDOWS, 1), min_periods=1).mean()
-        dash = DASHES[number // len(COLOURS) % len(DASHES)]
-        figure.add_scatter(
-            x=list(curve["steps"]), y=list(smooth), name=label(str(strategy)), mode="lines", line_dash=dash
-        )
+    for number, (strategy, runs) in enumerate(curves.groupby("strategy")):
+        line = {"color": COLOURS[number % len(COLOURS)], "dash": DASHES[number // len(COLOURS) % len(DASHES)]}
+        for place, (_, curve) in enumerate(runs.groupby("run" if "run" in runs else "strategy")):
+            smooth = curve["return"].rolling(max(len(curve) // SMOOTHING_WINDOWS, 1), min_periods=1).mean()
+            legend = {"name": label(str(strategy)), "legendgroup": str(number), "showlegend": not place}
+            figure.add_scatter(x=list(curve["steps"]), y=list(smooth), mode="lines", line=line, **legend)
     return figure

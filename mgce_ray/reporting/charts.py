@@ -5,6 +5,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from mgce_ray.reporting.page import COLOURS, label
+from mgce_ray.tables.numbers_as_text import rounded
 
 SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "star", "hexagon", "cross"]
 DASHES = ["solid", "dash", "dot", "dashdot"]
@@ -13,6 +14,13 @@ MAX_ROWS, LAST_ROWS = 30, 5  # of an interval plot, which must fit a screen; a l
 MAX_MARKERS = 6000  # in a figure, beyond which a browser draws slowly
 MAX_LABELS = 80  # on a heatmap's x axis, beyond which they overlap
 BLUE, ORANGE = COLOURS[:2]
+MAX_WRITTEN_COLUMNS, MAX_WRITTEN_CELLS = 24, 600  # of a heatmap whose cells show their values
+Figure = go.Figure
+
+
+def blank_figure(title: str, height: int) -> go.Figure:
+    margin = {"t": 40, "b": 50, "l": 10, "r": 10}
+    return go.Figure(layout={"title": {"text": label(title), "font_size": 15}, "height": height, "margin": margin})
 
 
 def radar(theta: pd.DataFrame) -> go.Figure:
@@ -30,10 +38,10 @@ def radar(theta: pd.DataFrame) -> go.Figure:
     )
 
 
-def intervals(title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axis: str) -> go.Figure:
+def intervals(title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axis: str, neutral: float | None = None) -> go.Figure:
     """A dot and an error bar for each `strategy` of `rows`. `columns` name the value and its low and high ends.
 
-    `rows` may also have `predicted`, which changes the dot's symbol, and `before`, the base value to mark beside it.
+    `rows` may also have `predicted`, which changes the dot's symbol. A dotted line marks the `neutral` value.
     """
     rows = rows.sort_values(columns[0], ascending=False)
     if (count := len(rows)) > MAX_ROWS:
@@ -41,10 +49,9 @@ def intervals(title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axi
         rows = pd.concat([rows[: MAX_ROWS - LAST_ROWS], rows[-LAST_ROWS:]])
     names = list(rows["strategy"].map(label))
     value, low, high = rows[list(columns)].to_numpy(float).T
-    figure = go.Figure(layout={"title": {"text": label(title), "font_size": 15}, "height": 150 + 19 * len(rows)})
-    if "before" in rows:
-        marker = {"symbol": "line-ns", "size": 12, "line": {"width": 2, "color": "black"}}
-        figure.add_scatter(x=list(rows["before"]), y=names, mode="markers", marker=marker, name="base")
+    figure = blank_figure(title, 150 + 19 * len(rows))
+    if neutral is not None:
+        figure.add_shape(x0=neutral, x1=neutral, y0=0, y1=1, yref="paper", type="line", line={"dash": "dot", "color": "gray", "width": 1})
     predicted = rows["predicted"].to_numpy() if "predicted" in rows else np.zeros(len(rows), bool)
     for chosen, name, symbol, colour in (
         (~predicted, "measured", "circle", BLUE),
@@ -57,21 +64,27 @@ def intervals(title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axi
             strategies = np.array(names)[chosen].tolist()
             figure.add_scatter(x=value[chosen], y=strategies, error_x=bars, mode="markers", marker=marker, name=name)
     figure.update_yaxes(type="category", categoryorder="array", categoryarray=names[::-1], dtick=1, ticklabelstandoff=4)
-    return figure.update_layout(
-        xaxis_title=axis, showlegend="predicted" in rows, margin={"t": 40, "b": 50, "l": 10, "r": 10}
-    )
+    return figure.update_layout(xaxis_title=label(axis), showlegend=bool(predicted.any()), margin_b=50 + 30 * predicted.any())
 
 
-def heatmap(title: str, values: pd.DataFrame, predicted: pd.DataFrame | None = None) -> go.Figure:
-    """A heatmap of values from 0 to 1. A dot marks each cell that is true in `predicted`."""
+def heatmap(
+    title: str, values: pd.DataFrame, shades: pd.DataFrame, predicted: pd.DataFrame | None = None, is_change: bool = False
+) -> go.Figure:
+    """A heatmap of `values`, coloured by `shades` from 0 for bad to 1 for good. `predicted` cells are marked."""
     x, y = [label(name) for name in values.columns], [label(name) for name in values.index]
+    is_written = len(x) <= MAX_WRITTEN_COLUMNS and values.size <= MAX_WRITTEN_CELLS
     cells = go.Heatmap(
-        z=values.to_numpy(np.float32), x=x, y=y, colorscale="Viridis", zmin=0, zmax=1, colorbar={"thickness": 10}
-    )
-    figure = go.Figure(cells.update(hovertemplate="%{y}<br>%{x}<br>%{z:.2f}<extra></extra>"))
+        z=shades.to_numpy(np.float32), x=x, y=y, colorscale="RdBu" if is_change else "Viridis", zmin=0, zmax=1,
+        customdata=values.to_numpy(np.float32), hovertemplate="%{y}<br>%{x}<br>%{customdata:.4~r}<extra></extra>",
+        hoverongaps=False, showscale=not is_written, colorbar={"thickness": 10, "tickvals": [0, 1], "ticktext": ["worse", "better"]},
+    )  # fmt: skip
+    if is_written:
+        marks = np.where(False if predicted is None else predicted, "~", "")
+        cells.update(text=(marks + values.map(rounded).to_numpy(str)).tolist(), texttemplate="%{text}")
+    figure = go.Figure(cells)
     if predicted is not None and (count := int(predicted.sum(axis=None))):
-        dotted = count <= MAX_MARKERS
-        title += f": {count / predicted.size:.0%} predicted" + (" (dots)" if dotted else "")
+        dotted = count <= MAX_MARKERS and not is_written
+        title += f": {count / predicted.size:.0%} predicted" + " (dots)" * dotted + " (~)" * is_written
         i, j = np.nonzero(predicted.to_numpy() & dotted)
         dot = {
             "color": "white",
@@ -87,7 +100,7 @@ def heatmap(title: str, values: pd.DataFrame, predicted: pd.DataFrame | None = N
     figure.update_yaxes(type="category", range=[len(y) - 0.5, -0.5], showgrid=False)
     return figure.update_layout(
         title={"text": label(title), "font_size": 15},
-        height=min(130 + 22 * len(y), 850) + (min(6 * longest, 220) if named else 0),
+        height=min(130 + 22 * len(y), 850) + (min(6 * longest, 240) if named else 0),
         margin={"t": 40, "l": 10, "r": 10},
     )
 

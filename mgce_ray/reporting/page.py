@@ -22,7 +22,7 @@ _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("mgce_ray.reporting"
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, and under it paragraphs, figures, replays and a table, in that order."""
+    """A heading, and under it paragraphs, panels, replays, figures and a table, in that order."""
 
     title: str
     text: list[str]
@@ -39,8 +39,13 @@ def label(name: str) -> str:
 
 
 def render(title: str, sections: list[Section], findings: list[str] | None = None) -> str:
-    """The page's HTML, with `findings` as a list at the top. Its figures also go to the tracker, if there is one."""
-    emit({f"figures/{s.title} {n}": figure for s in sections for n, figure in enumerate(s.figures + s.panels, 1)})
+    """The page's HTML, with `findings` as a list at the top. All on it also goes to the tracker, if there is one."""
+    emit(
+        {"findings": pd.DataFrame({"finding": findings}) if findings else None}
+        | {f"figures/{s.title} {n}": figure for s in sections for n, figure in enumerate(s.panels + s.figures, 1)}
+        | {f"tables/{s.title}": s.table for s in sections}
+        | {f"films/{n}": f'<img src="{r["film"]}">' for s in sections for n, r in enumerate(s.replays) if "film" in r}
+    )
     return _TEMPLATES.get_template("page.html.j2").render(
         title=title,
         sections=sections,
@@ -52,10 +57,14 @@ def render(title: str, sections: list[Section], findings: list[str] | None = Non
     )
 
 
-def _figure_html(figure: go.Figure) -> str:
-    figure.update_layout(colorway=COLOURS, font={"family": "system-ui, sans-serif"})
+def styled(figure: go.Figure) -> go.Figure:
     # The legend goes under the plot, so that on a narrow screen the plot keeps the whole width.
-    figure.update_layout(legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"})
+    legend = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
+    return figure.update_layout(colorway=COLOURS, font={"family": "system-ui, sans-serif"}, legend=legend)
+
+
+def _figure_html(figure: go.Figure) -> str:
+    figure = styled(figure)
     options = {"displayModeBar": False, "responsive": True}  # that bar has a button which uploads to Plotly's cloud
     plain, height = figure.to_dict(), figure.layout.height
     plain["layout"]["template"] = _theme()

@@ -22,6 +22,7 @@ from mgce_ray.core.study_file import (
     pickle_name,
     study_label,
 )
+from mgce_ray.core.training_runs import by_run, checkpoints
 from mgce_ray.distributed.actor_pool import Usage
 from mgce_ray.distributed.workers import CampaignWorkers
 from mgce_ray.games.describe_scenarios import describe_scenario
@@ -34,6 +35,7 @@ from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.tables.scenario_descriptions import description_table
 from mgce_ray.tables.score_tables import BASE, CELL
 from mgce_ray.tables.table_files import write_table
+from mgce_ray.workflows.kept_scales import keep_scales
 from mgce_ray.workflows.time_estimate import checked_pairings
 
 
@@ -113,28 +115,33 @@ class CampaignJob(ExitStack):
             other.play(partial(self.workers.run, "play", store=store), "Verifying")
         store.keep_only({shard.name for shard in other.shards})
         log.info("To verify: %s", reuse_log.account(other))
-        return other.scores()
+        return self.by_run(other.scores())
 
     def stored_shards(self) -> set[str]:
         """The names of the shards that are now current in the folder."""
         return self._store.current()
 
     def scores(self) -> pd.DataFrame:
-        """A trial's `paired` is what the strategy scored from the same starts in the base environment."""
+        """By strategy, run and step. A trial's `paired` is its score from the same starts in the base environment."""
         self._open()
         self._has_given_scores = True
         scores, trials = self.campaign.scores(), self.campaign.trials()
-        if not trials:
-            return scores
-        rows = pd.DataFrame(
-            [(*key, block.start, block.stop) for key, block in trials.items()], columns=[*CELL, "start", "stop"]
-        )
-        rows = rows.merge(scores.loc[scores["environment"] == BASE, ["strategy", "scenario", "score"]])
-        return scores.merge(rows[CELL].assign(paired=self._store.means(rows.assign(environment=BASE))), how="left")
+        if trials:
+            rows = pd.DataFrame(
+                [(*key, block.start, block.stop) for key, block in trials.items()], columns=[*CELL, "start", "stop"]
+            )
+            rows = rows.merge(scores.loc[scores["environment"] == BASE, ["strategy", "scenario", "score"]])
+            scores = scores.merge(rows[CELL].assign(paired=self._store.means(rows.assign(environment=BASE))), how="left")
+        return self.by_run(scores)
+
+    def by_run(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A `table` of the campaign's cells, with each entrant as its strategy, run and step."""
+        return by_run(table, checkpoints(self.campaign.study))
 
     def write_scores(self, note: str | None = None) -> pd.DataFrame:
         scores = self.scores()
         self._store.keep_only({shard.name for shard in self.campaign.shards})
+        scores = self._with_metrics(scores)
         write_table(scores, self.folder / "scores.csv")
         descriptions = [describe_scenario(scenario) for scenario in scenarios_of(self.campaign.cells)]
         write_table(description_table(descriptions), self.folder / "scenarios.csv")
@@ -142,10 +149,21 @@ class CampaignJob(ExitStack):
             (self.folder / "tags.csv").delete()
         else:
             write_table(tags, self.folder / "tags.csv")
+        if scores["scale_low"].isna().any():
+            keep_scales(self.folder, scores)
         self.report(note)
         emit({"scores": scores})
         self.check_bounds(scores)
         return scores
+
+    def _with_metrics(self, scores: pd.DataFrame) -> pd.DataFrame:
+        """Each metric's mean. `steps` is there already."""
+        listed = [name for spec in self.campaign.study.scenarios.values() for name in getattr(spec, "metrics", [])]
+        if scores.empty or not (metrics := [name for name in dict.fromkeys(listed) if name not in scores]):
+            return scores
+        episodes = self._store.read(CELL).reindex(columns=[*CELL, *metrics]).astype(dict.fromkeys(metrics, "Float64"))
+        means = episodes.astype(dict.fromkeys(CELL, "str")).groupby(CELL).mean().astype(float)
+        return scores.merge(self.by_run(means.reset_index()), how="left")
 
     def episodes_of(self, cell: Key) -> pd.DataFrame:
         return self._store.of_shards([shard.name for shard in self.campaign.wanted[cell]])

@@ -11,6 +11,7 @@ from mgce_ray.tables.scenario_descriptions import read_descriptions
 from mgce_ray.tables.score_layouts import ScoreLayout
 from mgce_ray.tables.score_tables import BASE, read_scores, read_tags
 from mgce_ray.tables.table_files import TableSource
+from mgce_ray.workflows.folder_episodes import folder_scores
 from mgce_ray.workflows.scenario_embeddings import Embed, embedding_spec, study_descriptions, with_embeddings
 
 
@@ -37,7 +38,7 @@ def read_sources(
     """
     embedding = embedding_spec(embed, endpoint=endpoint, situation_model=situation_model)
     run = RunFolder.given(scores)
-    cells = read_scores(run / "scores.csv" if run else scores, score, environment or BASE, layout=layout, step=step)
+    cells = read_scores(folder_scores(run, score) if run else scores, score, environment or BASE, layout=layout, step=step)
     if run and tags is None and (run / "tags.csv").is_file():
         tags = run / "tags.csv"
     tag_table = None if tags is None else read_tags(tags)

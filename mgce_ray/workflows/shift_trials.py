@@ -1,5 +1,6 @@
 """A run's shifts: playing planned trials, and checking the predictions against fresh episodes."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from mgce_ray.capability.analysis.predictions import predict_cells
 from mgce_ray.capability.mgce import Mgce
 from mgce_ray.common.intervals import Z
 from mgce_ray.common.log import log
+from mgce_ray.core.cells import Cell
+from mgce_ray.core.training_runs import last_entrants
 from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.tables.score_tables import CELL, read_scores
 from mgce_ray.tables.table_files import write_table
@@ -44,22 +47,35 @@ def try_shifts(job: CampaignJob, model: Mgce, effort: Effort) -> Mgce:
     return model
 
 
+def final_cells(campaign: Campaign, environment: str | None = None) -> list[Cell]:
+    """Those of each run's last checkpoint, in one `environment` or in all."""
+    last = {name for names in last_entrants(campaign.study).values() for name in names}
+    return [c for c in campaign.cells if c.strategy in last and environment in (None, c.scenario.environment)]
+
+
 def _want_trials(campaign: Campaign, model: Mgce, name: str, step: int, spent: int) -> None:
-    cells = [cell for cell in campaign.cells if cell.scenario.environment == name]
+    """A strategy's runs share its trials, and take turns at the odd episodes."""
+    cells = {cell.key[:2]: cell for cell in final_cells(campaign, name)}
     if spent >= len(cells) * campaign.study.episodes:
-        campaign.want(cells)
+        campaign.want(cells.values())
         return
-    plan = trial_plan(model, step, name).set_index(["strategy", "scenario"]).to_dict("index")
-    for cell in cells:
-        if trial := plan.get(cell.key[:2]):
-            campaign.want_more(cell, trial["first_episode"], trial["episodes"])
+    entrants, turns = last_entrants(campaign.study), Counter[str]()
+    for trial in trial_plan(model, step, name).to_dict("records"):
+        runs, first = entrants[trial["strategy"]], turns[trial["strategy"]]
+        turns[trial["strategy"]] += trial["episodes"]
+        for run, count in Counter(np.arange(first, first + trial["episodes"]) % len(runs)).items():
+            if cell := cells.get((runs[run], trial["scenario"])):
+                campaign.want_more(cell, trial["first_episode"] // len(runs), count)
 
 
 def _next_step(job: CampaignJob, model: Mgce, name: str, spent: int, effort: Effort) -> int:
-    wanted, episodes = model.dataset.wanted(name), job.campaign.study.episodes
-    if job.campaign.is_measured(name) or not wanted.any():
+    wanted, episodes, cells = model.dataset.wanted(name), job.campaign.study.episodes, final_cells(job.campaign, name)
+    is_partial = job.campaign.trials()
+    if all(cell.key in job.campaign.wanted and cell.key not in is_partial for cell in cells) or not wanted.any():
         return 0
-    scenarios, everything = int(wanted[0].sum()), len(job.campaign.study.strategies) * int(wanted[0].sum()) * episodes
+    scenarios, everything = int(wanted[0].sum()), len(cells) * episodes
+    if effort == Effort(None, None) and any(len(runs) > 1 for runs in last_entrants(job.campaign.study).values()):
+        return everything - spent  # conclusions rest on the runs, so each plays every cell
     if effort.precision is None:  # by default, what one strategy's full evaluation costs
         return min(effort.budget or scenarios * episodes, everything) - spent
     if spent and _mean_half_width(model, name) <= effort.precision:
@@ -98,10 +114,10 @@ def verification(job: CampaignJob, model: Mgce | None, predictions: pd.DataFrame
         episodes: how many to play in each predicted cell.
     """
     predicted = predictions[predictions["source"] == "predicted"]
-    fresh = job.play_apart(
-        set(predicted[CELL].itertuples(index=False, name=None)),
-        range(FIRST_FRESH_EPISODE, FIRST_FRESH_EPISODE + episodes),
-    )
+    entrants = last_entrants(job.campaign.study)
+    keys = {(run, *place) for strategy, *place in predicted[CELL].itertuples(index=False) for run in entrants[strategy]}
+    fresh = job.play_apart(keys, range(FIRST_FRESH_EPISODE, FIRST_FRESH_EPISODE + episodes))
+    fresh = read_scores(fresh) if len(fresh) else fresh
     compared = predicted.merge(fresh.rename(columns={"score": "measured"})[[*CELL, "measured", "stderr", "episodes"]])
     ranges = dict(zip(model.dataset.scenarios, np.abs(model.dataset.span(slice(None))), strict=True)) if model else {}
     error, noise = compared["measured"] - compared["score"], compared["stderr"].fillna(0)

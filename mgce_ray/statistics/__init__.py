@@ -1,0 +1,1 @@
+"""Statistics of measured scores, which need no model. Their unit of evidence is the training run."""

@@ -1,0 +1,95 @@
+"""Performance profiles, learning curves, and what each shift changes."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from mgce_ray.statistics.means import GroupedMeans, clipped, mean_table, paired_changes
+from mgce_ray.statistics.run_scores import RunScores
+
+THRESHOLDS, MAX_STEPS = 41, 60  # points of a profile, and of a learning curve
+OVERALL = "overall"
+
+
+def cell_scores(scores: RunScores, environment: str | None = None) -> pd.DataFrame:
+    """Each cell's mean and interval in its own units; by default in every environment."""
+    rows = scores.rows if environment is None else scores.rows_in(environment)
+    return within_bounds(scores, mean_table(rows, ["strategy", "scenario", "environment"], scores.confidence))
+
+
+def within_bounds(scores: RunScores, table: pd.DataFrame) -> pd.DataFrame:
+    """A `table` by scenario, with intervals that keep to the declared bounds."""
+    bounds = scores.scale[["low", "high"]].where(scores.scale["declared"], axis=0)
+    return clipped(table, *(table["scenario"].map(bounds[end]) for end in bounds))
+
+
+def performance_profiles(scores: RunScores, environment: str | None = None) -> pd.DataFrame:
+    """The share of runs and scenarios whose normalised score is better than each threshold."""
+    rows = scores.normalised(scores.comparable_rows(environment))
+    if rows.empty:
+        return rows
+    values, errors, means = rows["score"].to_numpy(), rows["error"].to_numpy(), GroupedMeans(rows, ["strategy"])
+    ends = scores.limits if np.isfinite(scores.limits).all() else np.quantile(values, [0, 0.98] if len(rows) > 100 else [0, 1])
+    tables = []
+    for threshold in np.unique(np.linspace(*ends, THRESHOLDS).round(12)):
+        chance, is_better = ndtr((values - threshold) / (errors + 1e-300)), scores.sign * (values - threshold) > 0
+        noise = np.sqrt(chance * (1 - chance)) * (errors != 0)
+        tables.append(means.table(scores.confidence, is_better * 1.0, noise).assign(threshold=threshold))
+    table = clipped(pd.concat(tables), 0, 1).rename(columns={"score": "share"})
+    return table.sort_values(["strategy", "threshold"], ignore_index=True)[["strategy", "threshold", "share", "low", "high"]]
+
+
+def learning_curves(scores: RunScores, environment: str | None = None) -> pd.DataFrame:
+    """The mean score at each step, over all scenarios and over each capability's."""
+    columns = ["strategy", "capability", "step", "score", "low", "high", "runs"]
+    if scores.history is None:
+        return pd.DataFrame(columns=columns)
+    scores = scores.in_common_units()
+    rows = scores.history.merge(scores.comparable_rows(environment)[["strategy", "scenario", "environment"]].drop_duplicates())
+    parts = [_on_common_steps(of_strategy) for _, of_strategy in rows.dropna(subset="step").groupby("strategy")]
+    if not parts:
+        return pd.DataFrame(columns=columns)
+    rows = scores.normalised(pd.concat(parts))
+    tagged = [] if scores.tags is None or scores.tags["capability"].nunique() < 2 else [rows.merge(scores.tags)]
+    table = mean_table(pd.concat([rows.assign(capability=OVERALL), *tagged]), columns[:3], scores.confidence)
+    return clipped(table, *scores.limits)[columns]
+
+
+def _on_common_steps(rows: pd.DataFrame) -> pd.DataFrame:
+    """One strategy's rows, interpolated to the same steps in all runs and scenarios, and only as far as all go.
+
+    A run that stopped early would otherwise bend the curve by leaving it.
+    """
+    curves = rows.sort_values("step").groupby(["scenario", "run"])
+    steps = np.unique(rows["step"][rows["step"].between(curves["step"].min().max(), curves["step"].max().min())])
+    steps = steps[np.unique(np.linspace(0, len(steps) - 1, min(len(steps), MAX_STEPS)).round().astype(int))]
+    known, wanted = rows[["step", "score", "error"]].to_numpy(float), []
+    for places in curves.groups.values():
+        step, *figures = known[rows.index.get_indexer(places)].T
+        wanted.append([np.interp(steps, step, values) for values in figures])
+    score, error = np.moveaxis(wanted, 1, 0).reshape(2, -1)
+    last = curves.last().reset_index()
+    return last.loc[last.index.repeat(len(steps))].assign(step=np.tile(steps, len(last)), score=score, error=error)
+
+
+def shift_changes(scores: RunScores, by: tuple[str, ...] = ()) -> pd.DataFrame:
+    """Each strategy's mean score `before` and `after` each shift, and the `change` of the same runs, with intervals.
+
+    `by` may hold `scenario`, for changes in its own units, or `capability`.
+    """
+    keys, is_raw = ["environment", "strategy", *by], "scenario" in by
+    scores = scores.in_common_units()
+    rows = scores.rows if is_raw else scores.normalised(scores.rows)
+    rows = rows.merge(scores.tags) if "capability" in by else rows
+    is_base, cell = rows["environment"] == scores.base, list(dict.fromkeys(["strategy", "scenario", *by]))
+    both = paired_changes(rows[is_base], rows[~is_base], cell) if (~is_base).any() else rows[:0]
+    columns = [*keys, "before", "after", "after_low", "after_high", "change", "low", "high", "scenarios", "predicted"]
+    if both.empty:
+        return pd.DataFrame(columns=columns)
+    means, after_errors = GroupedMeans(both, keys), np.sqrt(np.maximum(both["error"] ** 2 - both["error_before"] ** 2, 0))
+    table = means.table(scores.confidence).rename(columns={"score": "change"})
+    after = means.table(scores.confidence, (both["score"] + both["score_before"]).to_numpy(), after_errors.to_numpy())
+    after = within_bounds(scores, after) if is_raw else clipped(after, *scores.limits)
+    counts = both.groupby(keys, sort=False)["scenario"].nunique().to_numpy()
+    table = table.assign(after=after["score"], after_low=after["low"], after_high=after["high"], scenarios=counts)
+    return table.assign(before=table["after"] - table["change"])[columns]

@@ -1,0 +1,106 @@
+"""The score against each parameter that varies among a family's variants."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mgce_ray.statistics.means import clipped, mean_table
+from mgce_ray.statistics.run_scores import RunScores
+
+MAX_VALUES, BINS, SURFACE_BINS = 16, 8, 5  # a drawn parameter with more values is binned, if others vary too
+_NOT_PARAMETERS = ["game", "scored_by", "family", "like"]
+
+
+class Sweep(NamedTuple):
+    """A family's variants in one environment."""
+
+    family: str
+    environment: str
+    values: pd.DataFrame  # by scenario, the parameters that vary
+    rows: pd.DataFrame  # the measured ones
+
+    def rows_along(self, *parameters: str) -> pd.DataFrame:
+        """The rows, with these parameters' values as columns."""
+        others, bins = len(self.values.columns) > 1, BINS if len(parameters) == 1 else SURFACE_BINS
+        columns = {name: _binned(self.values[name], bins) if others else self.values[name] for name in parameters}
+        return self.rows.join(pd.DataFrame(columns).add_prefix("at "), on="scenario").dropna(subset=[f"at {p}" for p in parameters])
+
+    def means(self, scores: RunScores, *parameters: str) -> pd.DataFrame:
+        """By strategy and by the values of these parameters, as `at NAME`, the mean over the other parameters."""
+        keys, scale = ["strategy", *(f"at {name}" for name in parameters)], scores.scale.loc[self.rows["scenario"].unique()]
+        table = mean_table(self.rows_along(*parameters), keys, scores.confidence).sort_values(keys, ignore_index=True)
+        return clipped(table, scale["low"].min(), scale["high"].max()) if scale["declared"].all() else table
+
+
+def sweeps(scores: RunScores, environment: str | None = None) -> Iterator[Sweep]:
+    """Those in which a parameter varies; by default in every environment."""
+    described: dict[str, dict[str, dict]] = defaultdict(dict)
+    for description in scores.descriptions:
+        described[description.environment or scores.base][description.scenario] = description.parameters
+    measured = scores.rows[~scores.rows["predicted"]]
+    for name, rows in measured.groupby("environment", sort=False):
+        parameters = described[scores.base] | described[str(name)]
+        families = {scenario: _family(scenario, values) for scenario, values in parameters.items()}
+        for family, of_family in rows.groupby(rows["scenario"].map(families)) if environment in (None, name) else ():
+            values = pd.DataFrame.from_dict({s: parameters[s] for s in of_family["scenario"].unique()}, orient="index")
+            values = values.drop(columns=_NOT_PARAMETERS, errors="ignore").loc[:, lambda table: table.nunique() > 1]
+            if len(values.columns):
+                values = values.apply(lambda column: column.map(_text, "ignore") if column.dtype == object else column)
+                yield Sweep(str(family), str(name), values, of_family)
+
+
+def parameter_curves(scores: RunScores, environment: str | None = None) -> pd.DataFrame:
+    """A row per family, environment, parameter, value and strategy, with the mean score in its own units."""
+    tables = [
+        sweep.means(scores, name)
+        .rename(columns={f"at {name}": "value"})
+        .assign(family=sweep.family, environment=sweep.environment, parameter=name)
+        for sweep in sweeps(scores, environment)
+        for name in sweep.values
+    ]
+    columns = ["family", "environment", "parameter", "value", "strategy", "score", "low", "high", "runs"]
+    return pd.concat(tables, ignore_index=True)[columns] if tables else pd.DataFrame(columns=columns)
+
+
+def axis_name(parameter: str) -> str:
+    """As in `model.body_mass ×`, for `scale.model.body_mass`."""
+    return re.sub(r"^(scale|set|perturb|params|wrappers)\.", "", parameter) + " ×" * parameter.startswith("scale.")
+
+
+def value_name(parameter: str, value: object) -> str:
+    """As in `model.body_mass × 1.4` or `action_delay = 2`."""
+    return f"{axis_name(parameter)}{'' if parameter.startswith('scale.') else ' ='} {_text(value)}"
+
+
+def scenario_names(scores: RunScores) -> dict[str, str]:
+    """For each variant of the base environment, its family and the values that set it apart."""
+    names = {}
+    for sweep in sweeps(scores, scores.base):
+        for scenario, values in sweep.values.iterrows():
+            shown = ", ".join(value_name(str(name), value) for name, value in values.dropna().head(2).items())
+            names[str(scenario)] = f"{sweep.family}: {shown}"
+    repeats = pd.Series(names, dtype="str").duplicated(keep=False)
+    return {scenario: f"{name} ({scenario})" if repeats[scenario] else name for scenario, name in names.items()}
+
+
+def _family(scenario: str, parameters: dict) -> str:
+    """A study names variants `family/N`. A table may have a column for it, or else its games are the families."""
+    variant = re.fullmatch(r"(.+)/\d+", scenario)
+    default = scenario if "scored_by" in parameters else parameters.get("game") or "all scenarios"
+    return _text(parameters.get("family") or (variant[1] if variant else default))
+
+
+def _text(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else f"{value:.0f}" if isinstance(value, float) else str(value)
+
+
+def _binned(values: pd.Series, bins: int) -> pd.Series:
+    """Each value becomes the mean of its bin, unless a grid repeats few of them."""
+    distinct = values.nunique()
+    if not pd.api.types.is_numeric_dtype(values) or (distinct <= MAX_VALUES and distinct <= len(values) / 2):
+        return values
+    return values.groupby(pd.qcut(values, int(np.clip(len(values) // 3, 2, bins)), duplicates="drop")).transform("mean")

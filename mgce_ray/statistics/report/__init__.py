@@ -1,0 +1,1 @@
+"""The findings and sections of a report that need no model."""
