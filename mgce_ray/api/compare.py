@@ -47,6 +47,9 @@ def compare(
     run: str | None = None,
     environment_column: str | None = None,
     wide: str | None = None,
+    columns: Sequence[str] | str | None = None,
+    step_column: str | None = None,
+    step: float | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> pd.DataFrame:
@@ -74,9 +77,15 @@ def compare(
         situation_model: the name of the model that describes situations.
         strategy: the column that names the strategy, if it is not called `strategy`.
         scenario: the column that names the scenario, if it is not called `scenario`.
-        run: the column that names the training run, if it is not called `run`.
+        run: the column that names the training run, if it is not called `run`. By default a `seed` column does,
+            unless each seed has a single episode. "none" reads every row as an episode.
         environment_column: the column that names the shift, if it is not called `environment`.
         wide: for a table with a column per strategy or per scenario, what its rows are: "scenario" or "strategy".
+        columns: those of a wide table that hold scores, in a list or separated by commas: names, patterns such as
+            "ppo*", or a range "FIRST:LAST". By default all but text, summaries, and facts such as a model's size.
+        step_column: the column of training steps. By default `step`, or one such as `timesteps` or `epoch` that
+            varies within a run. "none" averages a run's rows.
+        step: use each run's last training step at or before this one. By default its final score.
         workers: how many fits to run at once. By default one per CPU.
         address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
 
@@ -104,11 +113,11 @@ def compare(
             choose(name, CAPABILITY_MODELS)
     folder = None if out is None else output_folder(out, TABLE_FILE, "comparison")
     repeats = range(in_range(argument("seeds"), seeds, 1, MAX_SEEDS))
-    layout = ScoreLayout(strategy, scenario, run, environment_column, wide)
+    layout = ScoreLayout(strategy, scenario, run, environment_column, wide, step_column, columns)
     cells, to_dataset = read_sources(
         scores, tags=tags, scenarios=scenarios, score=score, environment=environment, bounds=bounds,
         lower_is_better=lower_is_better, embed=embed, endpoint=endpoint, situation_model=situation_model,
-        layout=layout, workers=workers, address=address,
+        layout=layout, step=step, workers=workers, address=address,
     )  # fmt: skip
     dataset = to_dataset(cells)
     if ablation and not set(PRETRAINED) <= set(dataset.modalities):

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,9 @@ def convert(
     run: str | None = None,
     environment_column: str | None = None,
     wide: str | None = None,
+    columns: Sequence[str] | str | None = None,
+    step_column: str | None = None,
+    step: float | None = None,
 ) -> pd.DataFrame:
     """Any score table as a long one, with the usual column names.
 
@@ -38,16 +42,23 @@ def convert(
         environment: keep only this environment. It also names the environment of a table that has none.
         strategy: the column that names the strategy, if it is not called `strategy`.
         scenario: the column that names the scenario, if it is not called `scenario`.
-        run: the column that names the training run, if it is not called `run`.
+        run: the column that names the training run, if it is not called `run`. By default a `seed` column does,
+            unless each seed has a single episode. "none" reads every row as an episode.
         environment_column: the column that names the shift, if it is not called `environment`.
         wide: for a table with a column per strategy or per scenario, what its rows are: "scenario" or "strategy".
+        columns: those of a wide table that hold scores, in a list or separated by commas: names, patterns such as
+            "ppo*", or a range "FIRST:LAST". By default all but text, summaries, and facts such as a model's size.
+        step_column: the column of training steps. By default `step`, or one such as `timesteps` or `epoch` that
+            varies within a run. "none" averages a run's rows.
+        step: keep only each run's last training step at or before this one. By default a table and marl-eval get
+            every step, and rliable the final scores.
 
     Returns:
-        A row per score, with `strategy`, `scenario`, `environment` and `score`; and those of `run`, `paired`,
-        `episodes`, `stderr`, `scale_low`, `scale_high`, `lower_is_better` and `game` that the table has.
+        A row per score, with `strategy`, `scenario`, `environment` and `score`; and those of `run`, `step`,
+        `paired`, `episodes`, `stderr`, `scale_low`, `scale_high`, `lower_is_better` and `game` that the table has.
 
     Raises:
-        UserError: if the table's layout is ambiguous, or a score is not a number.
+        UserError: if the table's layout is ambiguous, a score is not a number, or .json or .npz would lack runs.
 
     Example:
         >>> import pandas as pd
@@ -59,18 +70,19 @@ def convert(
         1      ppo     pong        base   20.5
     """
     target = None if out is None else output_file(out, scores)
-    layout = ScoreLayout(strategy, scenario, run, environment_column, wide)
-    source, rows = _read_rows(scores, score, environment, layout)
+    layout = ScoreLayout(strategy, scenario, run, environment_column, wide, step_column, columns)
+    source, rows = _read_rows(scores, score, environment, layout, step)
     if target and target.name.lower().endswith(".json"):
         runs = _run_scores(source, rows, environment)
         runs = runs.assign(score=more_is_better(runs["score"], runs["lower_is_better"]))
-        target.write(marl_eval_json(runs, runs["environment"].iloc[0]))
+        target.write(marl_eval_json(runs, _finals(runs, step), runs["environment"].iloc[0], source))
     elif target and target.name.lower().endswith(".npz"):
-        target.write(_npz(_run_matrices(source, rows, environment)))
+        target.write(_npz(_run_matrices(source, rows, environment, step)))
     if environment is not None:
         rows = rows[rows["environment"] == base_environment(rows, environment, source)]
     table = rows.replace("", np.nan).dropna(axis=1, how="all").reset_index(drop=True)
     table = table.astype({"lower_is_better": "boolean"} if "lower_is_better" in table else {})
+    table = table.astype({"step": int} if ((rows["step"] % 1 == 0) & (rows["step"] < 2**53)).all() else {})
     table = table.drop(columns=[] if rows.attrs["episodes"] else "episodes")
     if target and not target.name.lower().endswith((".json", ".npz")):
         write_table(table, target)
@@ -87,6 +99,9 @@ def rliable_arrays(
     run: str | None = None,
     environment_column: str | None = None,
     wide: str | None = None,
+    columns: Sequence[str] | str | None = None,
+    step_column: str | None = None,
+    step: float | None = None,
 ) -> dict[str, np.ndarray]:
     """One environment of a score table, as the arrays that rliable takes.
 
@@ -96,9 +111,15 @@ def rliable_arrays(
         environment: which to take. By default "base", or the table's only one.
         strategy: the column that names the strategy, if it is not called `strategy`.
         scenario: the column that names the scenario, if it is not called `scenario`.
-        run: the column that names the training run, if it is not called `run`.
+        run: the column that names the training run, if it is not called `run`. By default a `seed` column does,
+            unless each seed has a single episode. "none" reads every row as an episode.
         environment_column: the column that names the shift, if it is not called `environment`.
         wide: for a table with a column per strategy or per scenario, what its rows are: "scenario" or "strategy".
+        columns: those of a wide table that hold scores, in a list or separated by commas: names, patterns such as
+            "ppo*", or a range "FIRST:LAST". By default all but text, summaries, and facts such as a model's size.
+        step_column: the column of training steps. By default `step`, or one such as `timesteps` or `epoch` that
+            varies within a run. "none" averages a run's rows.
+        step: use each run's last training step at or before this one. By default its final score.
 
     Returns:
         By strategy, an array [run, scenario], with the scenarios sorted by name. Higher is better, and a scenario
@@ -113,8 +134,8 @@ def rliable_arrays(
         >>> mgce_ray.rliable_arrays(scores)["s00"].shape
         (1, 6)
     """
-    layout = ScoreLayout(strategy, scenario, run, environment_column, wide)
-    return _run_matrices(*_read_rows(scores, score, environment, layout), environment)
+    layout = ScoreLayout(strategy, scenario, run, environment_column, wide, step_column, columns)
+    return _run_matrices(*_read_rows(scores, score, environment, layout, step), environment, step)
 
 
 def _npz(arrays: dict[str, np.ndarray]) -> bytes:
@@ -127,26 +148,31 @@ def _npz(arrays: dict[str, np.ndarray]) -> bytes:
 
 
 def _read_rows(
-    scores: TableSource, score: str, environment: str | None, layout: ScoreLayout
+    scores: TableSource, score: str, environment: str | None, layout: ScoreLayout, step: float | None
 ) -> tuple[str, pd.DataFrame]:
     if run := RunFolder.given(scores):
         scores = run / "scores.csv"
     table, rows = score_rows(scores, score, environment or BASE, layout=layout)
+    if step is not None:
+        rows = at_step(rows, step)
     rows.attrs["episodes"] = "episodes" in table
     return table.source, rows.astype({"episodes": int})
 
 
 def _run_scores(source: str, rows: pd.DataFrame, environment: str | None) -> pd.DataFrame:
     rows = rows[rows["environment"] == base_environment(rows, environment, source)]
-    return (
-        run_means(at_step(rows))
-        .join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
-        .sort_values([*CELL, "run"])
-    )
+    return run_means(rows).join(rows.groupby("scenario")[TRAITS].first(), on="scenario").sort_values([*CELL, "run"])
 
 
-def _run_matrices(source: str, rows: pd.DataFrame, environment: str | None) -> dict[str, np.ndarray]:
-    runs = _run_scores(source, rows, environment)
+def _finals(runs: pd.DataFrame, step: float | None) -> pd.DataFrame:
+    """A row per run. With a `step`, `_read_rows` has chosen it already."""
+    return at_step(runs) if step is None else runs
+
+
+def _run_matrices(
+    source: str, rows: pd.DataFrame, environment: str | None, step: float | None
+) -> dict[str, np.ndarray]:
+    runs = _finals(_run_scores(source, rows, environment), step)
     bounded = (runs["score"] - runs["scale_low"]) / (runs["scale_high"] - runs["scale_low"])
     flipped = runs["lower_is_better"] == 1
     better = bounded.mask(flipped, 1 - bounded).fillna(more_is_better(runs["score"], flipped))

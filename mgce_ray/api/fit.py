@@ -38,6 +38,9 @@ def fit(
     run: str | None = None,
     environment_column: str | None = None,
     wide: str | None = None,
+    columns: Sequence[str] | str | None = None,
+    step_column: str | None = None,
+    step: float | None = None,
     seed: int = 0,
     workers: int | None = None,
     address: str | None = None,
@@ -64,9 +67,15 @@ def fit(
         situation_model: the name of the model that describes situations.
         strategy: the column that names the strategy, if it is not called `strategy`.
         scenario: the column that names the scenario, if it is not called `scenario`.
-        run: the column that names the training run, if it is not called `run`.
+        run: the column that names the training run, if it is not called `run`. By default a `seed` column does,
+            unless each seed has a single episode. "none" reads every row as an episode.
         environment_column: the column that names the shift, if it is not called `environment`.
         wide: for a table with a column per strategy or per scenario, what its rows are: "scenario" or "strategy".
+        columns: those of a wide table that hold scores, in a list or separated by commas: names, patterns such as
+            "ppo*", or a range "FIRST:LAST". By default all but text, summaries, and facts such as a model's size.
+        step_column: the column of training steps. By default `step`, or one such as `timesteps` or `epoch` that
+            varies within a run. "none" averages a run's rows.
+        step: use each run's last training step at or before this one. By default its final score.
         seed: of the fit.
         workers: fit on this many Ray Train workers. By default the fit runs in this process.
         address: a Ray cluster to join, by default `RAY_ADDRESS`. A Ray that this process already has is used instead.
@@ -89,11 +98,11 @@ def fit(
         ['cells', 'mae', 'rmse', 'error_90']
     """
     model_class, destination = choose(model, CAPABILITY_MODELS), None if out is None else model_destination(out)
-    layout = ScoreLayout(strategy, scenario, run, environment_column, wide)
+    layout = ScoreLayout(strategy, scenario, run, environment_column, wide, step_column, columns)
     cells, to_dataset = read_sources(
         scores, tags=tags, scenarios=scenarios, score=score, environment=environment, bounds=bounds,
         lower_is_better=lower_is_better, embed=embed, endpoint=endpoint, situation_model=situation_model,
-        layout=layout, workers=workers, address=address,
+        layout=layout, step=step, workers=workers, address=address,
     )  # fmt: skip
     dataset = to_dataset(cells)
     if tags is None and dataset.tags.shape[1] == 1:

@@ -10,6 +10,7 @@ import mgce_ray
 from mgce_ray.cli.options import (
     Actors,
     Address,
+    Columns,
     CsvOut,
     EnvironmentColumn,
     Json,
@@ -21,6 +22,8 @@ from mgce_ray.cli.options import (
     ScoreColumn,
     Scores,
     Seed,
+    Step,
+    StepColumn,
     StrategyColumn,
     TrainWorkers,
     Wandb,
@@ -48,6 +51,7 @@ def fit(
     lower_is_better: LowerIsBetter = False, embed: Embed = None, endpoint: Endpoint = None,
     situation_model: SituationModel = None, strategy: StrategyColumn = None, scenario: ScenarioColumn = None,
     run: RunColumn = None, environment_column: EnvironmentColumn = None, wide: Wide = None,
+    columns: Columns = None, step_column: StepColumn = None, step: Step = None,
     seed: Seed = 0, workers: TrainWorkers = None, address: Address = None, wandb: Wandb = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Fit a capability model to a table of scores."""
@@ -104,6 +108,7 @@ def compare(
     bounds: Bounds = None, lower_is_better: LowerIsBetter = False, embed: Embed = None, endpoint: Endpoint = None,
     strategy: StrategyColumn = None, scenario: ScenarioColumn = None, run: RunColumn = None,
     environment_column: EnvironmentColumn = None, wide: Wide = None,
+    columns: Columns = None, step_column: StepColumn = None, step: Step = None,
     situation_model: SituationModel = None, workers: Actors = None, address: Address = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Judge all capability models and baselines on cells that they do not see."""

@@ -7,12 +7,15 @@ from typer import Argument, Option
 
 import mgce_ray
 from mgce_ray.cli.options import (
+    Columns,
     EnvironmentColumn,
     Json,
     RunColumn,
     ScenarioColumn,
     ScoreColumn,
     Scores,
+    Step,
+    StepColumn,
     StrategyColumn,
     Wide,
     given,
@@ -41,7 +44,8 @@ def convert(
     score: ScoreColumn = "score",
     environment: Annotated[str | None, Option(metavar="NAME", help="Keep only this one.")] = None,
     strategy: StrategyColumn = None, scenario: ScenarioColumn = None, run: RunColumn = None,
-    environment_column: EnvironmentColumn = None, wide: Wide = None, as_json: Json = False,
+    environment_column: EnvironmentColumn = None, wide: Wide = None,
+    columns: Columns = None, step_column: StepColumn = None, step: Step = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Write a score table in another form."""
     show_table(mgce_ray.convert(**given(locals())), as_json, out)

@@ -17,9 +17,16 @@ ScoreColumn = Annotated[str, typer.Option(metavar="COLUMN", help="The column tha
 Scores = Annotated[str, typer.Argument(help="A table with the columns strategy, scenario and score; or a run folder.")]
 StrategyColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names the strategy.")]
 ScenarioColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names the scenario.")]
-RunColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names the training run.")]
+RunColumn = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of training runs, such as seed; or none.")
+]
 EnvironmentColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names the shift.")]
 Wide = Annotated[str | None, typer.Option(metavar="ROWS", help="What a wide table's rows are: scenario or strategy.")]
+Columns = Annotated[
+    str | None, typer.Option(metavar="NAMES", help="A wide table's columns of scores: names, patterns or FIRST:LAST.")
+]
+StepColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of training steps; or none.")]
+Step = Annotated[float | None, typer.Option(metavar="N", help="Use each run's last training step at or before N.")]
 Actors = Annotated[int | None, typer.Option(metavar="N", help="Rollout actors. Default: one per CPU.")]
 TrainWorkers = Annotated[int | None, typer.Option(metavar="N", help="Fit on this many Ray Train workers.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The seed of the fit.")]

@@ -5,9 +5,7 @@ import io
 import itertools
 import re
 import statistics
-import unicodedata
 from collections.abc import Callable
-from functools import partial
 
 import pandas as pd
 
@@ -19,12 +17,15 @@ NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 # What a spreadsheet would run as a formula. Apostrophes before it count too, so that escaping is reversible.
 FORMULA = r"'*[=+\-@\t\r]"
 SNIFFED_ROWS = 1000  # enough to see whether numbers have decimal commas
+SPARE_FIELDS = 16  # so many separators may trail a row
 
 HeaderScore = Callable[[list[str]], tuple[int, bool]]
 
 
 def text_lines(file: Location) -> io.StringIO:
-    return io.StringIO(unicodedata.normalize("NFC", file.read_text()), newline=None)
+    """Unless it is what ends the file's lines, a lone carriage return is kept, so that a name with one is refused."""
+    text = file.read_text()
+    return io.StringIO(text.replace("\r\n" if "\n" in text else "\r", "\n"), newline="")
 
 
 def read_rows(file: Location, header_score: HeaderScore, top: int) -> tuple[pd.DataFrame, bool]:
@@ -37,20 +38,22 @@ def read_rows(file: Location, header_score: HeaderScore, top: int) -> tuple[pd.D
     if not any(line.strip() for line in lines):
         raise UserError(f"{file}: the file is empty. It needs a header, and rows under it.")
     above, separator = _find_header(lines, header_score)
-    stream.seek(0)
-    for _ in range(above):
-        stream.readline()
+    header, *body = [_split(line, separator) for line in lines[above:] if line.strip()]
     try:
-        rows = pd.read_csv(
-            stream, sep=separator, header=None, dtype="str", na_filter=False, skip_blank_lines=False,
-            skipinitialspace=True,
-        )  # fmt: skip
+        try:
+            rows = _parse(stream, above, separator)
+        except pd.errors.ParserError:
+            rows = _parse(stream, above, separator, len(header) + SPARE_FIELDS)
+            is_always_wider = all(len(row) > len(header) for row in body)
+            is_quoted = lines[above].startswith('"')
+            rows = _within_header(rows, len(header), is_always_wider, is_quoted or separator != ",")
     except pd.errors.ParserError as error:  # its line numbers count from the header
         if "EOF inside string" in str(error):
             line = int(str(error).split()[-1]) + above + 1
             raise UserError(f"{file}, line {line}: a quote is never closed. Close it or remove it.") from error
         cause = re.sub(r"(?<=line )\d+", lambda n: str(int(n[0]) + above), str(error).split("error: ")[-1])
-        raise UserError(f"{file}: {cause.strip()}. Put quotes around cells that hold {separator!r}.") from error
+        cause = re.sub(r"Expected \d+", f"Expected {len(header)}", cause.strip())
+        raise UserError(f"{file}: {cause}. Put quotes around cells that hold {separator!r}.") from error
     rows = rows.apply(_unescape).set_axis(rows.index + above + 1)
     if separator in ",;":
         return rows, separator == ";"
@@ -63,17 +66,67 @@ def to_text(frame: pd.DataFrame, separator: str) -> str:
     return escaped.to_csv(index=False, header=list(_escape(frame.columns.to_series())), sep=separator)
 
 
+def _split(line: str, separator: str) -> list[str]:
+    line = line[: csv.field_size_limit()]
+    return next(csv.reader([line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True))
+
+
+def _parse(stream: io.StringIO, above: int, separator: str, width: int | None = None) -> pd.DataFrame:
+    stream.seek(0)
+    for _ in range(above):
+        stream.readline()
+    return pd.read_csv(
+        stream, sep=r"\s+" if separator == " " else separator, header=None, names=width and range(width), dtype="str",
+        na_filter=False, skip_blank_lines=False, skipinitialspace=True,
+    )  # fmt: skip
+
+
+def _within_header(rows: pd.DataFrame, width: int, is_always_wider: bool, may_be_from_r: bool) -> pd.DataFrame:
+    """Rows that are wider than their header's `width`, by trailing separators or by R's row names.
+
+    A stray separator inside a row widens it too, and shifts its cells. So what could be one is refused.
+    """
+    filled = rows != ""
+    body = rows[filled.any(axis=1)].iloc[1:]
+    overflows = filled.iloc[:, width:].any(axis=1)
+    if not overflows.any() and (is_always_wider or (body[width - 1] != "").all()):
+        return rows.iloc[:, :width]
+    is_numbered = body[0].tolist() == [str(n + 1) for n in range(len(body))]
+    has_row_names = is_always_wider and body[0].is_unique and (may_be_from_r or is_numbered)
+    if has_row_names and not filled.iloc[:, width + 1 :].any(axis=None):
+        rows.iloc[0] = ["", *rows.iloc[0, :-1]]
+        return rows.iloc[:, : width + 1]
+    raise pd.errors.ParserError(
+        f"Expected {width} fields in line {overflows.argmax() + 1}, saw more"
+        if overflows.any()
+        else "only some lines end in a spare separator, so their cells may be shifted"
+    )
+
+
 def _find_header(lines: list[str], header_score: HeaderScore) -> tuple[int, str]:
     """The line and the separator with the best score. Ties go to the first that is full width and has no number."""
+    filled = {n: line for n, line in enumerate(lines) if line.strip()}
+    if _is_spaced(list(filled.values()), header_score):
+        return min(filled), " "
     scores: dict[tuple[int, str], tuple] = {}
     for separator in SEPARATORS:
-        split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-        rows = {n: next(split([line[: csv.field_size_limit()]])) for n, line in enumerate(lines) if line.strip()}
-        width = statistics.median_high(map(len, rows.values()))
+        rows = {n: _split(line, separator) for n, line in filled.items()}
+        width = statistics.median_high(len(row) - (row[-1] == "") for row in rows.values())
         for n, row in rows.items():
             plausible = len(row) >= width and not any(re.fullmatch(NUMBER, cell.replace(",", ".")) for cell in row)
             scores[n, separator] = header_score(row), plausible
     return max(sorted(scores, key=lambda candidate: candidate[0]), key=scores.__getitem__)
+
+
+def _is_spaced(lines: list[str], header_score: HeaderScore) -> bool:
+    """Whether spaces separate the fields, as R's `write.table` has them: nothing else does, and the rows are even."""
+    if any(re.search(f"[{SEPARATORS}]", re.sub(r'"[^"]*"', "", line)) for line in lines):
+        return False
+    header, *body = [_split(line, " ") for line in lines]
+    is_even = {len(row) - len(header) for row in body} in ({0}, {1})
+    # A table of one column, such as of armies, may have spaces in its header and its cells.
+    has_fields = lines[0].startswith('"') or any(re.fullmatch(NUMBER, cell) for row in body for cell in row)
+    return is_even and has_fields and len(header) > 1 and not any(header_score([line])[0] for line in lines)
 
 
 def _escape(column: pd.Series) -> pd.Series:

@@ -1,84 +1,139 @@
-"""Checks that the several rows of one cell in a score table are replicates, which may be pooled."""
+"""What the several rows of one cell in a long score table are: training runs, steps or episodes."""
 
-import re
-from dataclasses import replace
+from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
 
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing
-from mgce_ray.common.log import log
+from mgce_ray.tables.column_names import COUNTER, METRIC, PROGRESS, UNDERSTOOD
 from mgce_ray.tables.table_files import Table
+from mgce_ray.tables.training_steps import step_numbers
 
-# Names of columns that number the replicates, that follow a learning curve, and that name a metric.
-COUNTER = re.compile(
-    r"(eval_|test_)?(episode|trial|repeat|repetition|rep|replicate|sample|match|attempt)(_?(id|no|num|number|idx|index))?"
-)
-PROGRESS = re.compile(r"(.*[_/])?(step|timesteps?|epoch|iteration|checkpoint)|(total|env|global|training)_steps")
-METRIC = re.compile(r"metric(_name)?|measure|variable|statistic")
-MAX_RUNS = 20  # more seeds than this must be those of episodes
-MAX_OUTCOMES = 3  # so few distinct scores are single episodes' wins, draws and losses
+OUTCOMES = [-1, 0, 0.5, 1]  # the scores of single losses, draws and wins
 SETTING_SHARE = 0.8  # of the cells: a column that splits this many evenly is a setting
 
 
-def as_replicates(table: Table, cell: pd.DataFrame, score: str, understood: set[str]) -> Table:
-    """The table, with its seeds as runs if they seem to be. Refuses one whose rows should not be pooled.
+def with_runs_and_steps(table: Table, score: str, stated: Collection[str]) -> Table:
+    """The table with its columns `run` and `step` found, unless they are `stated`.
 
-    `cell` holds each row's strategy, scenario and environment, and `understood` names the columns that have a meaning.
+    Refuses a table in which the rows of one run at one step should not be averaged.
     """
-    others = [column for column in table.cells if column not in (score, *understood)]
-    if not others or not (cell_number := _group_numbers(cell)).duplicated().any():
-        return table
-    if "environment" not in table:
-        problem = "differs from an earlier row of the same cell. Name the column environment, or remove it."
-        for column in {"env", "envs", "environments", "shift"} & set(others):
-            _refuse_variation(table, column, cell_number, problem)
-    for column in filter(METRIC.fullmatch, others):
-        _refuse_variation(table, column, cell_number, "is a second metric for the same cell. Keep the rows of one.")
-    counters = list(filter(COUNTER.fullmatch, others))
-    if "seed" in others and "run" not in table and cell.join(table.cells[counters]).duplicated().any():
-        table = _seeds_as_runs(table, cell["strategy"], score)
-    run = _group_numbers(table.cells.filter(["run"]).assign(cell=cell_number))
-    for column in filter(PROGRESS.fullmatch, others):
-        if "step" not in table and (table.cells[column].groupby(run).nunique() > 1).any():
-            table = replace(table, cells=table.cells.assign(step=table.cells[column]))
-    repeat = _group_numbers(table.cells.filter(["seed", "step", *counters]).assign(run=run))
-    if settings := [column for column in others if _is_setting(table.cells[column], repeat)]:
-        column = settings[0]
-        raise UserError(
-            f"{table.source}: a cell has rows for {column!r} = {listing(table.cells[column].unique(), 4):.200}, which "
-            f"would be averaged. Keep the rows of one, or say what the column is with {argument('run')} or "
-            f"{argument('environment_column')}, or remove it if they are repeats."
-        )
+    others = [column for column in table.cells if column not in (score, *UNDERSTOOD)]
+    cell = _group_numbers(table, ["strategy", "scenario", "environment"])
+    if cell.duplicated().any():
+        _refuse_other_cells(table, others, cell, stated)
+        counters = list(filter(COUNTER.fullmatch, others))
+        progress = _progress_columns(table, score)
+        has_runs = "run" in stated or ("run" in table and (table.cells["run"] != "").any())
+        if "seed" in others and not has_runs and _seeds_are_runs(table, score, cell, counters, progress):
+            table = table.renamed({"seed": "run"})
+        run = _group_numbers(table, ["run"], cell)
+        episode = [column for column in (*counters, "seed") if column in table]
+        if "step" not in stated and (varying := [column for column in progress if _varies(table, column, run).any()]):
+            table = table.renamed({varying[0]: "step"})
+            _refuse_doubtful_steps(table, varying[1:], run, episode)
+            stated = [*stated, "step"]
+        explained = episode if "step" in table else [*episode, *progress]
+        unexplained = [column for column in others if column in table and column not in explained]
+        _refuse_settings(table, unexplained, run, episode)
+    # Where it tells no rows apart, a column called step may hold anything.
+    if "step" in table and "step" not in (score, *stated) and not _holds_steps(table):
+        return table.without(["step"])
     return table
 
 
-def _group_numbers(keys: pd.DataFrame) -> pd.Series:
+def _group_numbers(table: Table, columns: list[str], within: pd.Series | None = None) -> pd.Series:
+    """Numbers the rows' distinct values in those of the `columns` that the table has, `within` other groups."""
+    keys = table.cells.filter(columns)
+    if within is not None:
+        keys = keys.assign(**{"": within})
     return keys.groupby(list(keys), sort=False).ngroup()
 
 
-def _refuse_variation(table: Table, column: str, group: pd.Series, problem: str) -> None:
-    table.reject(table.cells[column] != table.cells[column].groupby(group).transform("first"), column, problem)
+def _varies(table: Table, column: str, group: pd.Series) -> pd.Series:
+    """Whether each row differs from the first of its group."""
+    return table.cells[column] != table.cells[column].groupby(group).transform("first")
 
 
-def _seeds_as_runs(table: Table, strategies: pd.Series, score: str) -> Table:
-    seeds = table.cells["seed"].groupby(strategies).nunique().max()
-    if seeds == 1:
-        return table
-    if seeds > MAX_RUNS or table.numbers(score).nunique() <= MAX_OUTCOMES:
-        log.info(
-            f"%s: each seed is taken for an episode. If it is a training run, add {argument('run', 'seed')}.",
-            table.source,
+def _refuse_other_cells(table: Table, others: list[str], cell: pd.Series, stated: Collection[str]) -> None:
+    if "environment" not in table and "environment" not in stated:
+        problem = "differs from an earlier row of the same cell. Name the column environment, or remove it."
+        for column in {"env", "envs", "environments", "shift"} & set(others):
+            table.reject(_varies(table, column, cell), column, problem)
+    for column in filter(METRIC.fullmatch, others):
+        table.reject(
+            _varies(table, column, cell), column, "is a second metric for the same cell. Keep the rows of one."
         )
-        return table
-    log.info("%s: each seed is taken for a training run. If it is an episode, call the column episode.", table.source)
-    return replace(table, cells=table.cells.assign(run=table.cells["seed"]))
+
+
+def _progress_columns(table: Table, score: str) -> list[str]:
+    """The likeliest first. Weights & Biases' own `_step` counts the calls to its logger."""
+    columns = [column for column in table.cells if PROGRESS.fullmatch(column) and column != score]
+    return sorted(columns, key=lambda column: (column != "step", column == "_step", "step" not in column))
+
+
+def _seeds_are_runs(table: Table, score: str, cell: pd.Series, counters: list[str], progress: list[str]) -> bool:
+    """A seed is a training run's, unless the table shows that each has a single episode.
+
+    It shows that by numbering the episodes across seeds, or by scores that are single wins and losses.
+    """
+    if not _varies(table, "seed", cell).any():
+        return False
+    seed = _group_numbers(table, ["seed"], cell)
+    episodes = _group_numbers(table, counters, seed).groupby(seed).nunique() if counters else seed.value_counts()
+    if episodes.median() > 1:  # not the maximum, since episodes' random seeds may coincide
+        return True
+    moment = _group_numbers(table, progress, cell)
+    if counters and moment.duplicated().any() and not _group_numbers(table, counters, moment).duplicated().any():
+        return False
+    return "episodes" in table or not table.scores(score).dropna().isin(OUTCOMES).all()
+
+
+def _refuse_doubtful_steps(table: Table, rivals: list[str], run: pd.Series, episode: list[str]) -> None:
+    remedy = (
+        f"Name the column of training steps with {argument('step_column')}, "
+        f"or average the rows with {argument('step_column', 'none')}."
+    )
+    header = table.header("step")
+    for column in rivals:
+        varies = _varies(table, column, _group_numbers(table, ["step"], run))
+        table.reject(varies, column, f"differs within a run, at the same {header!r}. {remedy}")
+    if not episode or _group_numbers(table, episode[:1], run).duplicated().any():
+        return
+    # Training steps never fall from one episode of a run to the next, and the episodes' lengths do.
+    number = pd.to_numeric(table.cells[episode[0]], errors="coerce").to_numpy(float)
+    order = np.lexsort((number, run))
+    is_same_run = np.diff(run.to_numpy()[order]) == 0
+    if (is_same_run & (np.diff(step_numbers(table).to_numpy()[order]) < 0)).any():
+        raise UserError(f"{table.source}: {header!r} may be the training step or each episode's length. {remedy}")
+
+
+def _holds_steps(table: Table) -> bool:
+    try:
+        step_numbers(table)
+    except UserError:
+        return False
+    return True
+
+
+def _refuse_settings(table: Table, columns: list[str], run: pd.Series, episode: list[str]) -> None:
+    if not columns:
+        return
+    repeat = _group_numbers(table, ["step", *episode], run)
+    several = repeat.duplicated(keep=False)
+    for column in columns:
+        if _is_setting(table.cells[column][several], repeat[several]):
+            raise UserError(
+                f"{table.source}: a cell has rows for {column!r} = {listing(table.cells[column].unique(), 4):.200}, "
+                f"which would be averaged. Keep the rows of one, or say what the column is with {argument('run')}, "
+                f"{argument('step_column')} or {argument('environment_column')}, or remove it if they are repeats."
+            )
 
 
 def _is_setting(values: pd.Series, group: pd.Series) -> bool:
     """Whether the column splits most groups into equal parts, as a setting does and an outcome does not."""
-    several = group.duplicated(keep=False)
-    values, group = values[several], group[several]
     if not 1 < values.nunique() <= group.value_counts().max():
         return False
     counts = values.groupby(group).value_counts().groupby(level=0).agg(["size", "min", "max"])

@@ -1,6 +1,5 @@
-"""Score tables in other layouts (wide, pivoted, renamed, exported), as long tables with the usual column names."""
+"""Score tables in any layout (long, wide, renamed, exported), as long tables with the usual column names."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,28 +9,22 @@ from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.common.log import log
 from mgce_ray.common.storage import locate
+from mgce_ray.tables.column_names import ANY_AXIS_NAME, AXIS_NAMES, axis_column
 from mgce_ray.tables.marl_eval import read_marl_eval
+from mgce_ray.tables.replicates import with_runs_and_steps
+from mgce_ray.tables.resolved_layout import ResolvedLayout
 from mgce_ray.tables.table_files import Table, TableSource, column_key, read_table
+from mgce_ray.tables.wide_tables import find_wide_layout, melted, without_pivot_row
 
-# What the first column of a wide table is called, by what its rows are.
-ROW_NAMES = {
-    "scenario": {"scenario", "game", "task", "env", "environment", "map", "level", "benchmark", "dataset"},
-    "strategy": {"strategy", "algorithm", "algo", "agent", "method", "model", "policy"},
-}
-_ANY_ROW_NAME = ROW_NAMES["scenario"] | ROW_NAMES["strategy"]
-# Names of rows and columns that sum up the others.
-SUMMARIES = {"sum", "all", "rank", "max", "min", "best", "worst", "gesamtergebnis"}
-# So does a name whose first or last word is one of these.
-_STATISTICS = {"mean", "geomean", "median", "average", "avg", "iqm", "std", "sd", "stderr", "total", "overall"}
-# Columns of a wide table that hold no scores.
-_NOT_SCORES = ("environment", "run", "game", "episodes", "scale_low", "scale_high", "lower_is_better")
-# Columns that show that a table is long.
-_LONG_TABLE_COLUMNS = {"seed", "episode", "step", "steps", "return", "reward", "value", "year"}
+NO_COLUMN = "none"  # in place of a column's name: the table has no such column, whatever it seems
 
 
 @dataclass(frozen=True)
 class ScoreLayout:
-    """The table's own names for its columns. For a wide table, `wide` says what its rows are."""
+    """What the user says of a table: its own names for its columns, and if it is `wide`, what its rows are.
+
+    Whatever is left out is guessed.
+    """
 
     strategy: str | None = None
     scenario: str | None = None
@@ -42,36 +35,36 @@ class ScoreLayout:
     columns: Sequence[str] | str | None = None  # of a wide table, those that hold scores: names, patterns or a range
 
     @property
-    def renames(self) -> dict[str, str]:
-        named = zip(
-            (self.strategy, self.scenario, self.run, self.environment_column, self.step_column),
-            _LONG_NAMES,
-            strict=True,
-        )
-        return {column_key(header): usual for header, usual in named if header}
+    def stated(self) -> dict[str, str]:
+        """The table's columns by their usual names."""
+        headers = {
+            "strategy": self.strategy, "scenario": self.scenario, "run": self.run,
+            "environment": self.environment_column, "step": self.step_column,
+        }  # fmt: skip
+        return {usual: column_key(header) for usual, header in headers.items() if header}
 
 
-_LONG_NAMES = ("strategy", "scenario", "run", "environment", "step")
-
-
-def long_table(source: TableSource, score: str, layout: ScoreLayout, kind: str) -> Table:
-    if layout.wide not in (None, *ROW_NAMES):
+def resolve_layout(source: TableSource, score: str, layout: ScoreLayout, kind: str) -> ResolvedLayout:
+    """The table as a long one, and how it was read."""
+    if layout.wide not in (None, *AXIS_NAMES):
         raise UserError(
-            f"{argument('wide', layout.wide)}: say what the table's rows are. {suggest(layout.wide, ROW_NAMES)}"
+            f"{argument('wide', layout.wide)}: say what the table's rows are. {suggest(layout.wide, AXIS_NAMES)}"
         )
-    if not isinstance(source, pd.DataFrame | pd.Series) and (file := locate(source)).name.lower().endswith(".json"):
-        return replace(read_table(read_marl_eval(file, score), [], kind), source=str(file), unit="value")
-    hints = [*layout.renames, *_LONG_NAMES, score, *_ANY_ROW_NAME]
-    table = _renamed(_finished_runs(read_table(source, [], kind, hints)), layout.renames)
-    if layout.wide or not (score in table or {"strategy", "scenario"} <= set(table.cells)):
-        table = _melted(table if layout.wide else _without_pivot_row(table), score, layout.wide)
-    if missing := [column for column in ("strategy", "scenario", score) if column not in table]:
-        raise UserError(
-            f"{table.source}: no column {missing[0]!r}; it has {listing(map(repr, table.cells), 12):.300}. Name its "
-            f"columns with {argument('strategy')}, {argument('scenario')} and {argument('score')}; "
-            f"or for a wide table, say what its rows are with {argument('wide')}."
-        )
-    return table
+    is_json = not isinstance(source, pd.DataFrame | pd.Series) and locate(source).name.lower().endswith(".json")
+    if is_json:
+        file = locate(source)
+        written = replace(read_table(read_marl_eval(file, score), [], kind), source=str(file), unit="value")
+    else:
+        written = read_table(source, [], kind, [*layout.stated.values(), "run", score, *ANY_AXIS_NAME])
+    table, wide = _as_stated(_finished_runs(written), layout.stated), None
+    is_long = score in table or {"strategy", "scenario"} <= set(table.cells)
+    if layout.wide or layout.columns or not is_long:
+        if not layout.wide:
+            table = without_pivot_row(table)
+        wide = find_wide_layout(table, layout.wide, layout.columns)
+    long = melted(table, wide, score) if wide else _with_axes(table, score)
+    long = with_runs_and_steps(long, score, layout.stated)
+    return ResolvedLayout(written, long, score, wide, is_json, tuple(layout.stated))
 
 
 def _finished_runs(table: Table) -> Table:
@@ -83,65 +76,37 @@ def _finished_runs(table: Table) -> Table:
         log.warning(
             "%s: left out, since they did not finish: %s.", table.source, listing(table.cells["name"][~finished])
         )
-    cells = table.cells if "run" in table else table.cells.assign(run=table.cells.index.astype("str"))
+    if "run" not in table:
+        cells = table.cells.assign(run=table.cells.index.astype("str"))
+        table = replace(table, cells=cells, headers=(*table.headers, ""))
     # In such an export, these columns are settings of the training, and say nothing of the scores.
-    return replace(table, cells=cells[finished].drop(columns=["episodes", "stderr", "paired"], errors="ignore"))
+    return replace(table, cells=table.cells[finished]).without(["episodes", "stderr", "paired"])
 
 
-def _renamed(table: Table, renames: dict[str, str]) -> Table:
-    if missing := [column for column in renames if column not in table]:
-        raise UserError(f"{table.source}: no column {missing[0]!r}. {suggest(missing[0], table.cells)}")
-    written = dict(zip(table.cells, table.headers, strict=False))
-    cells = table.cells.drop(columns=list(set(renames.values()) - set(renames)), errors="ignore")
-    return replace(table, cells=cells.rename(columns=renames), headers=tuple(written.get(key, key) for key in cells))
-
-
-def _is_summary(name: str) -> bool:
-    words = [word.removesuffix("s") for word in re.findall(r"[a-z]+", name.lower())] or [""]
-    return name.lower() in SUMMARIES or not _STATISTICS.isdisjoint([words[0], words[-1]])
-
-
-def _without_pivot_row(table: Table) -> Table:
-    """Under several header rows, pandas gives the rows' name a row of its own, and the corner names the columns."""
-    name, *rest = table.cells.iloc[0]
-    if table.cells.index[0] <= 2 or any(rest) or column_key(name) in table or len(table.cells) == 1:
-        return table
-    if column_key(name) not in _ANY_ROW_NAME:
-        problem = (
-            "stands alone in its row, and may be what a pivot table calls its rows. "
-            f"Say what they are with {argument('wide')}."
-        )
-        table.reject_row(0, table.cells.columns[0], problem)
-    cells = table.cells.iloc[1:].rename(columns={table.cells.columns[0]: column_key(name)})
-    return replace(table, cells=cells)
-
-
-def _melted(table: Table, score: str, rows: str | None) -> Table:
-    """One row per score, if the table is wide; otherwise the table as it is."""
-    cells, labelling = table.cells, ROW_NAMES[rows] if rows else _ANY_ROW_NAME
-    label_columns = [column for column in cells if column in labelling]
-    first = min(label_columns, key=lambda column: column in _NOT_SCORES) if label_columns else cells.columns[0]
-    not_scores = (*_NOT_SCORES, "seed") if rows else _NOT_SCORES
-    beside = [column for column in not_scores if column in table and column != first]
-    columns = {key: name for key, name in zip(cells, table.headers, strict=True) if key not in (first, *beside)}
-    if rows is None:
-        rows = next((axis for axis, names in ROW_NAMES.items() if first in names), None)
-        known = _LONG_TABLE_COLUMNS | _ANY_ROW_NAME
-        if rows is None or len(columns) < 2 or known & set(columns) or cells.duplicated([first, *beside]).any():
-            return table
-    labels = table.names(first)
-    table.reject(labels.map(_is_summary), first, f"looks like a summary, not a {rows}. Remove the row or rename it.")
-    for key, header in columns.items():
-        if _is_summary(header) or key in _LONG_TABLE_COLUMNS or re.fullmatch(r"column_\d+", key):
+def _as_stated(table: Table, stated: dict[str, str]) -> Table:
+    absent = [usual for usual, column in stated.items() if column == NO_COLUMN and column not in table]
+    renames: dict[str, str] = {}
+    for usual, column in stated.items():
+        if usual in absent:
+            continue
+        if column not in table:
+            raise UserError(f"{table.source}: no column {column!r}. {suggest(column, table.cells)}")
+        if renames.setdefault(column, usual) != usual:
             raise UserError(
-                f"{table.source}: the column {key!r} does not look like one of scores. Remove it or rename it."
+                f"{table.source}: the column {column!r} cannot be both the {renames[column]} and the {usual}."
             )
-    other = next(axis for axis in ROW_NAMES if axis != rows)
-    log.info(
-        "%s: each row is read as a %s, and each of %s as a %s.", table.source, rows, listing(columns.values()), other
-    )
-    parts = [
-        cells[beside].assign(**{rows: labels, other: name, score: table.numbers(key).astype("str").fillna("")})
-        for key, name in columns.items()
-    ]
-    return replace(table, cells=pd.concat(parts or [cells]).reset_index(drop=True), decimal_comma=False)
+    return table.without(set(absent) - set(renames)).renamed(renames)
+
+
+def _with_axes(table: Table, score: str) -> Table:
+    """A long table, with its columns of strategies and scenarios found."""
+    candidates = [column for column in table.cells if column not in (score, "environment")]
+    found = {axis: axis_column(axis, candidates) for axis in ("strategy", "scenario")}
+    missing = [axis for axis, column in found.items() if not column] + [score] * (score not in table)
+    if missing:
+        raise UserError(
+            f"{table.source}: no column {missing[0]!r}; it has {listing(map(repr, table.cells), 12):.300}. Name its "
+            f"columns with {argument('strategy')}, {argument('scenario')} and {argument('score')}; "
+            f"or for a wide table, say what its rows are with {argument('wide')}."
+        )
+    return table.renamed({column: axis for axis, column in found.items() if column})

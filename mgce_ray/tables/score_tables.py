@@ -7,16 +7,17 @@ import pandas as pd
 
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
-from mgce_ray.tables.replicates import as_replicates
-from mgce_ray.tables.score_layouts import ScoreLayout, long_table
+from mgce_ray.common.storage import locate
+from mgce_ray.tables.column_names import TRAITS as TRAITS
+from mgce_ray.tables.names import CONTROL, HAS_CONTROL, composed
+from mgce_ray.tables.score_layouts import ScoreLayout, resolve_layout
 from mgce_ray.tables.table_files import Table, TableSource, column_key, read_table
 from mgce_ray.tables.training_steps import at_step as at_step
+from mgce_ray.tables.training_steps import has_final_rows, step_numbers
 
 MAX_COUNT = 10**12  # episodes in a row of a table; a million such rows still add up in 64 bits
 BASE = "base"
 CELL = ["strategy", "scenario", "environment"]
-# Optional columns that describe a scenario, not a cell.
-TRAITS = ["game", "scale_low", "scale_high", "lower_is_better"]
 UNCOUNTED_FREEDOM = 1000  # so many degrees of freedom make the interval all but the normal one
 
 
@@ -31,6 +32,7 @@ def read_scores(
     """One row per measured cell, with its mean `score`, `episodes`, and `stderr` (NaN if unknown) on
     `freedom` degrees of freedom.
 
+    Each run counts with its last step, or its last at or before `step`.
     `runs` holds each training run's number and mean, where there are several. Rows that name no environment belong to
     `environment`. `attrs["source"]` names the table for messages, and `attrs["counted"]` is whether it says how many
     episodes or runs are behind its scores.
@@ -50,24 +52,37 @@ def read_scores(
 def score_rows(
     source: TableSource, score: str, environment: str = BASE, kind: str = "scores", layout: ScoreLayout | None = None
 ) -> tuple[Table, pd.DataFrame]:
-    """The rows that have a score, checked but not pooled."""
+    """The rows that have a score, checked but not pooled, with their `run` ("" if none) and `step` (NaN if none).
+
+    A command that takes a `layout` tells the user how the table was read. Others do so only if that took a guess.
+    """
     score = column_key(score)
-    table = long_table(source, score, layout or ScoreLayout(), kind)
+    resolved = resolve_layout(source, score, layout or ScoreLayout(), kind)
+    table = resolved.table
     rows = pd.DataFrame({column: table.names(column) for column in ("strategy", "scenario")})
-    rows["environment"] = table.names("environment") if "environment" in table else environment
-    understood = {*CELL, *TRAITS[1:], "run", "step", "episodes", "stderr", "paired", "score"}
-    table = as_replicates(table, rows, score, understood)
+    rows["environment"] = table.names("environment") if "environment" in table else composed(environment)
     rows["run"] = table.cells.get("run", "")
-    rows["step"] = table.numbers("step")
-    rows["score"] = table.numbers(score)
+    table.reject(rows["run"].str.contains(CONTROL), "run", HAS_CONTROL)
+    rows["step"] = np.nan if score == "step" else step_numbers(table)
+    rows["score"] = table.scores(score)
     if score != "score" and "score" in table:
         # The table's errors, bounds and direction describe its column `score`, not the one asked for.
-        table = replace(table, cells=table.cells.drop(columns=["stderr", "paired", *TRAITS[1:]], errors="ignore"))
+        table = table.without(["stderr", "paired", *TRAITS[1:]])
     rows["paired"] = table.numbers("paired")
-    rows = rows.assign(**_episodes_and_errors(table), **_traits(table, rows)).dropna(subset="score")
+    rows = rows.assign(**_episodes_and_errors(table), **_traits(table, rows))
+    rows = rows.dropna(subset="score").reset_index(drop=True)
     if rows.empty:
         raise UserError(f"{table.source}: the column {score!r} holds no number. Name another with {argument('score')}.")
+    if (layout or not resolved.is_plain) and not _is_run_folders(source):
+        replace(resolved, table=table).tell(has_final_rows(rows))
     return table, rows
+
+
+def _is_run_folders(source: TableSource) -> bool:
+    """Whether it is the table that we wrote in a run folder."""
+    if isinstance(source, pd.DataFrame | pd.Series):
+        return False
+    return (file := locate(source)).name == "scores.csv" and (file.parent / "run.json").is_file()
 
 
 def more_is_better(scores: pd.Series, lower_is_better: pd.Series) -> pd.Series:
@@ -84,7 +99,7 @@ def read_tags(source: TableSource) -> pd.DataFrame:
 
 def base_environment(cells: pd.DataFrame, named: str | None, source: str) -> str:
     """The unshifted environment: the `named` one, or else "base", or else the only one."""
-    environments = list(cells["environment"].unique())
+    environments, named = list(cells["environment"].unique()), named and composed(named)
     if named is not None and named not in environments:
         raise UserError(f"{source}: there is no environment {named!r}. {suggest(named, environments)}")
     if named is None and len(environments) > 1 and BASE not in environments:

@@ -6,7 +6,7 @@ Every cell is read as text, so names such as `007` and `NA` survive. Columns bec
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NoReturn, TypeAlias
@@ -21,12 +21,14 @@ from mgce_ray.common.log import log
 from mgce_ray.common.storage import Location, PathLike, locate
 from mgce_ray.tables import delimited_text, spreadsheets
 from mgce_ray.tables.delimited_text import NUMBER
+from mgce_ray.tables.names import CONTROL, HAS_CONTROL, composed
 
 TableSource: TypeAlias = PathLike | pd.DataFrame
 
 HEADER_SEARCH_LINES = 30  # titles and notes may stand above the header
 MAX_BYTES, MAX_ROWS = 2**31, 100_000_000  # a table is held in memory, as text
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-"]
+TRUTH = {"true": "1", "false": "0"}  # as scores
 # A point that cannot separate thousands, as in 0.123, 1234.567 or 1.5.
 SURELY_DECIMAL_POINT = r"^[+-]?0?\.|\d{4}\.|\.(?:\d{0,2}|\d{4,})$"
 
@@ -43,6 +45,18 @@ class Table:
 
     def __contains__(self, column: str) -> bool:
         return column in self.cells
+
+    def header(self, column: str) -> str:
+        return self.headers[self.cells.columns.get_loc(column)]
+
+    def without(self, columns: Collection[str]) -> "Table":
+        kept = [column for column in self.cells if column not in columns]
+        return replace(self, cells=self.cells[kept], headers=tuple(map(self.header, kept)))
+
+    def renamed(self, renames: Mapping[str, str]) -> "Table":
+        """The headers stay as the user wrote them. A column whose name is taken by another is dropped."""
+        table = self.without(set(renames.values()) - set(renames))
+        return replace(table, cells=table.cells.rename(columns=renames))
 
     def as_written(self) -> pd.DataFrame:
         return self.cells.reset_index(drop=True).set_axis(self.headers, axis=1)
@@ -62,10 +76,20 @@ class Table:
         names = self.cells[column]
         self.reject(names == "", column, "is empty, or merged with another. Fill it in, or remove the row.")
         distinct = pd.Series(names.unique())
+        if len(broken := distinct[distinct.str.contains(CONTROL)]):
+            self.reject(names.isin(broken), column, HAS_CONTROL)
         if len(clashes := distinct[distinct.str.casefold().duplicated()]):
             name = clashes.iloc[0]
             log.warning("%s: in column %r, %r differs from another name only in case.", self.source, column, name)
         return names
+
+    def scores(self, column: str) -> pd.Series:
+        """As `numbers`, with True as 1 and False as 0."""
+        text = self.cells[column]
+        lowered = text.str.lower()
+        for word, number in TRUTH.items():
+            text = text.mask(lowered == word, number)
+        return replace(self, cells=text.to_frame()).numbers(column)
 
     def numbers(self, column: str) -> pd.Series:
         """Finite floats, with NaN for an empty cell or an absent column."""
@@ -94,7 +118,7 @@ class Table:
 
 def column_key(header: object) -> str:
     """Headers match whatever their case and spacing."""
-    return re.sub(r"\s+", "_", str(header).strip().lower())
+    return re.sub(r"\s+", "_", composed(str(header)).strip().lower())
 
 
 def read_table(source: TableSource, required: Sequence[str], kind: str, likely: Sequence[str] = ()) -> Table:
@@ -185,6 +209,14 @@ def _header_score(names: set[str], cells: list[str]) -> tuple[int, bool]:
     return len(names.intersection(keys)), len(keys) > 1
 
 
+def _tidy_cells(column: pd.Series) -> pd.Series:
+    column = column.str.strip()
+    accented = column[~column.str.isascii()].unique()
+    if changes := {text: composed(text) for text in accented if composed(text) != text}:
+        return column.map(changes).fillna(column)
+    return column
+
+
 def _tidy(table: Table, required: Sequence[str]) -> Table:
     """The table with its headers as keys, stripped cells and no empty rows. It must have the `required` columns."""
     keys = [column_key(header) for header in table.cells.columns]
@@ -196,11 +228,11 @@ def _tidy(table: Table, required: Sequence[str]) -> Table:
     if repeated := [key for key, count in Counter(keys).items() if key and count > 1]:
         raise UserError(f"{table.source}: the column {repeated[0]!r} appears twice. Rename one.")
     cells = table.cells.set_axis([key or f"column_{n}" for n, key in enumerate(keys, 1)], axis=1)
-    cells = cells.apply(lambda column: column.str.strip())
+    cells = cells.apply(_tidy_cells)
     filled = cells != ""
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0).to_numpy() | np.array([key != "" for key in keys])]
     if cells.empty:
         raise UserError(f"{table.source}: there are no rows under the header. Add some.")
     written = dict(zip(keys, table.cells.columns, strict=True))
-    headers = tuple(key if key in required else str(written.get(key, key)).strip() for key in cells)
+    headers = tuple(key if key in required else composed(str(written.get(key, key))).strip() for key in cells)
     return Table(cells, table.source, table.unit, table.decimal_comma, headers)

@@ -1,4 +1,6 @@
-"""Choosing one checkpoint of each training run from scores at several steps."""
+"""The training steps of a score table, and choosing one checkpoint of each run."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -6,10 +8,34 @@ import pandas as pd
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.common.log import log
+from mgce_ray.tables.table_files import Table
 
 _CURVE = ["strategy", "scenario", "environment", "run"]
 # Runs of one length log their last evaluation a little apart, since episodes end when they do.
 SAME_LENGTH = 0.9
+
+
+def step_numbers(table: Table) -> pd.Series:
+    """The column `step` as floats, with NaN for none or "final". A name such as `model_5000.zip` gives its number."""
+    if "step" not in table:
+        return table.numbers("step")
+    text = table.cells["step"].str.replace(r"(?i)^(?:final|last)$|^[a-z]\D*(\d+)(?:[_.]\D*)?$", r"\1", regex=True)
+    try:
+        steps = replace(table, cells=text.to_frame()).numbers("step")
+    except UserError as error:
+        raise UserError(
+            f"{error} If {table.header('step')!r} is not the training step, add {argument('step_column', 'none')}."
+        ) from error
+    table.reject(steps < 0, "step", "is negative. A training step is 0 or more.")
+    return steps
+
+
+def has_final_rows(rows: pd.DataFrame) -> bool:
+    """Whether any run has rows both with and without a step."""
+    known = rows["step"].notna()
+    if known.all() or not known.any():
+        return False
+    return bool((rows.assign(known=known).groupby(_CURVE, sort=False)["known"].nunique() > 1).any())
 
 
 def at_step(rows: pd.DataFrame, step: float | None = None) -> pd.DataFrame:

@@ -1,7 +1,5 @@
 """Score tables as people have them, and as other tools want them."""
 
-import json
-
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -28,6 +26,13 @@ def rows(source, **layout):
         ("Game,007,DQN (noop)\npong,1.5,30\n1e3,-2,4\n", {}),
         ("Table 3, final\n\nGame;007;DQN (noop)\r\npong;1,5;30\r\n1e3;-2;4\r\n", {}),
         ("Algorithm\tpong\t1e3\n007\t1.5\t-2\nDQN (noop)\t30\t4\n", {}),
+        (
+            '"strategy" "scenario" "score"\n' + "".join(f'"{n}" "{a}" "{b}" {c}\n' for n, (a, b, c) in enumerate(ROWS)),
+            {},
+        ),
+        ('"007" "DQN (noop)"\n"pong" 1.5 30\n"1e3" -2 4\n', {"wide": "scenario"}),
+        ("007\tDQN (noop)\npong\t1.5\t30\n1e3\t-2\t4\n", {"wide": "scenario"}),
+        ("game,007,DQN (noop)\npong,1.5,30,\n1e3,-2,4,\n", {}),
         (",007,DQN (noop)\npong,1.5,30\n1e3,-2,4\n", {"wide": "scenario"}),
         ("Table 3\ngame,007,DQN (noop)\nEasy games,,\npong,1.5,30\n1e3,-2,4\n", {"wide": "scenario"}),
         ("game,seed,007,DQN (noop)\npong,1,1.5,30\n1e3,1,-2,4\n", {"wide": "scenario"}),
@@ -55,15 +60,10 @@ def test_other_layouts_give_the_long_table(tmp_path, text, layout):
         ("name,a,b\nx,1,2\n", "say what its rows are with `wide`"),
         ("algorithm,seed,reward\nx,1,2\n", "Name its columns"),
         ("game,a,b\nx,1,2\nMean,1,2\n", "line 3.* looks like a summary"),
-        ("game,a,b,Average\nx,1,2,1.5\n", "'average' does not look"),
-        ("game,a,b,Grand Total\nx,1,2,3\n", "'grand_total' does not look"),
         (LONG.pivot_table("score", "scenario", "strategy", margins=True).to_csv(), "'All' looks like a summary"),
         ("strategy,scenario,metric,score\na,b,wins,1\na,b,deaths,5\n", "'deaths' is a second metric"),
         ("strategy,scenario,match_type,score\na,b,x,1\na,b,y,5\na,c,x,1\n", "'match_type' = x, y"),
-        ("strategy,scenario,global_step,score\na,b,1,0\na,b,2,5\n", "learning curve"),
         (",r,r\nalgorithm,a,b\narena,,\nx,1,2\n", "'arena' stands alone"),
-        ("game,a,a_std\nx,1,2\n", "'a_std' does not look"),
-        ("strategy,scenario,step,score\na,b,1,0\na,b,2,5\n", "line 3, column 'step'"),
         ("game,a,b\nx,1,2 ± 1\n", "line 2, column 'b'"),
     ],
 )
@@ -90,15 +90,37 @@ def test_a_narrow_first_line_is_a_title_only_above_a_header(tmp_path):
         rows(file, wide="scenario")
 
 
-def test_seeds_are_training_runs_unless_episodes_are_counted_and_an_outcome_is_no_setting():
-    rng = np.random.default_rng(0)
-    table = pd.concat(LONG.assign(seed=n, score=rng.random(4), won=rng.random(4) > 0.5) for n in range(3))
-    table = table.reset_index(drop=True)
-    pd.testing.assert_frame_equal(read_scores(table), read_scores(table.rename(columns={"seed": "run"})))
-    assert read_scores(table)["runs"].notna().all()
-    for counter in ("episode", "episode_number"):
-        assert read_scores(table.assign(**{counter: table["seed"]}))["runs"].isna().all()
-    assert read_scores(table.assign(score=table["won"] * 1))["runs"].isna().all()
+def test_the_layout_is_told_once_and_not_for_a_run_folder(tmp_path, caplog):
+    caplog.set_level("INFO", "mgce_ray")
+    (file := tmp_path / "scores.csv").write_text(
+        "Algo,Env,Seed,timesteps,Return,host\n" + "".join(f"a,x,{n // 2},{n % 2},{n},h\n" for n in range(4))
+    )
+    mgce_ray.convert(file, score="return")
+    assert caplog.messages == [
+        f"{file}: a row per score. 'Algo' is the strategy, 'Env' the scenario and 'Return' the score. 'Seed' is the "
+        "training run (if not, add `run='none'`). 'timesteps' is the training step (if not, add `step_column='none'`)."
+        "\nIgnored: host."
+    ]
+    caplog.clear()
+    (tmp_path / "run.json").write_text("{}")
+    mgce_ray.convert(file, score="return")
+    read_scores(LONG.assign(note="as the product's own tables are read"))
+    assert not caplog.messages
+
+
+def test_two_columns_that_could_name_the_scenario_are_not_chosen_from():
+    table = LONG.rename(columns={"scenario": "task"}).assign(env="x")
+    with pytest.raises(UserError, match="no column 'scenario'"):
+        rows(table)
+    assert rows(table, scenario="task") == rows(table.rename(columns={"env": "game"})) == sorted(ROWS)
+
+
+def test_true_and_false_are_scores(tmp_path):
+    table = LONG.assign(score=[True, False, False, True])
+    expected = sorted(table.astype({"score": float}).to_numpy().tolist())
+    table.to_excel(tmp_path / "in.xlsx", index=False)
+    assert rows(table) == rows(tmp_path / "in.xlsx") == expected
+    assert rows(table.pivot(index="scenario", columns="strategy", values="score")) == expected
 
 
 @pytest.mark.parametrize("engine", ["openpyxl", "xlsxwriter"])
@@ -137,15 +159,6 @@ def test_a_workbook_is_searched_for_its_table(tmp_path):
         LONG.to_excel(book, sheet_name="Old", index=False)
     with pytest.raises(UserError, match="sheets Results, Old"):
         rows(tmp_path / "in.xlsx")
-
-
-@pytest.mark.parametrize("step", ["step_{}", "STEP_{}"])
-def test_marl_eval_gives_the_last_step_by_number(tmp_path, step):
-    run = {step.format(n): {"step_count": n, "return": [n, n + 1], "win_rate": [0.5]} for n in (10, 2, 9)}
-    (tmp_path / "in.json").write_text(json.dumps({"smac": {"3m": {"qmix": {"0": run, "1": run}}}}))
-    [cell] = read_scores(tmp_path / "in.json").itertuples()
-    assert (cell.strategy, cell.scenario, cell.game, cell.score, len(cell.runs)) == ("qmix", "3m", "smac", 10.5, 2)
-    assert read_scores(tmp_path / "in.json", "win_rate")["score"].item() == 0.5
 
 
 def test_public_files_in_other_forms(public_data):
