@@ -73,7 +73,7 @@ class _Tracker:
                 in_thread(lambda: self._run.finish(exit_code)).result(FINISH_SECONDS)
 
     def _to_wandb(self, name: str, value: Any) -> Any:
-        """A table, model, number, HTML or Plotly figure in the form that `log` takes. A model is uploaded as an artifact."""
+        """A table, model, number, HTML or Plotly figure, as `log` takes it. A model is uploaded as an artifact."""
         import wandb
 
         if isinstance(value, pd.DataFrame):

@@ -29,7 +29,9 @@ def figures(source: TableSource | Model, out: PathLike | None = None, *, format:
         312
     """
     if format not in FORMATS:
-        raise UserError(f"{argument('format', format)}: figures are not written in this form. {suggest(format, FORMATS)}")
+        raise UserError(
+            f"{argument('format', format)}: figures are not written in this form. {suggest(format, FORMATS)}"
+        )
     drawn = printed(report_of(source).sections)
     if out is not None:
         write_figures(drawn, locate(out), format)

@@ -32,7 +32,7 @@ def report(folder: PathLike | pd.DataFrame, out: PathLike | None = None) -> str:
         '...skills/report.html'
     """
     run = None if isinstance(folder, pd.DataFrame) or locate(folder).is_file() else RunFolder.at(folder)
-    if (path := out or (run and run / "report.html")) is None:
+    if (path := out or (run / "report.html" if run else None)) is None:
         raise UserError(f"a table has no folder for its report. Name a file with {argument('out')}.")
     if not (destination := output_file(path)).name.lower().endswith((".html", ".htm")):
         raise UserError(f"{destination}: a report is a web page. Give {argument('out')} a name that ends in .html.")

@@ -104,7 +104,9 @@ def stats(
         raise UserError(f"{argument('table', name)}: give one table. {suggest(name, TABLES)}")
     in_range(argument("confidence"), confidence, 0.5, 0.9999)
     is_file = out is not None and locate(out).name.lower().endswith(_TABLE_SUFFIXES)
-    target = out and (output_file(out, model, reference) if is_file else output_folder(out, "aggregates.csv", "statistics"))
+    target = out and (
+        output_file(out, model, reference) if is_file else output_folder(out, "aggregates.csv", "statistics")
+    )
     if is_model(model):
         layout = strategy, scenario, run, environment_column, wide, step_column, columns
         if score != "score" or any(option is not None for option in (step, tags, scenarios, *layout)):
@@ -112,7 +114,7 @@ def stats(
         scores = _model_scores(model)
     else:
         read_as = ScoreLayout(strategy, scenario, run, environment_column, wide, step_column, columns)
-        scores = read_run_scores(model, score, step, environment, read_as, tags, scenarios)  # type: ignore[arg-type]
+        scores = read_run_scores(model, score, step, environment, read_as, tags, scenarios)
     scores = replace(Scaling(bounds, reference, raw, lower_is_better).applied(scores), confidence=confidence)
     asked = Question(environment, against, threshold)
     for message in scores.caveats(environment) if name in ("aggregates", "profiles", "learning") else ():
@@ -147,7 +149,9 @@ def _write_all(scores: RunScores, asked: Question, folder: Location) -> None:
     for name, kind in TABLES.items():
         table = kind.of(scores, asked)
         for suffix in (".csv", *FORMATS.values()):
-            is_wanted = name == "aggregates" or 0 < len(table) <= (float("inf") if suffix == ".csv" else MAX_PUBLISHED_ROWS)
+            is_wanted = name == "aggregates" or 0 < len(table) <= (
+                float("inf") if suffix == ".csv" else MAX_PUBLISHED_ROWS
+            )
             _write(table, folder / f"{name}{suffix}") if is_wanted else (folder / f"{name}{suffix}").delete()
     (folder / "report.html").write(score_report(scores, asked.threshold, asked.environment).page(folder.name))
     log.info("Report: %s", folder / "report.html")

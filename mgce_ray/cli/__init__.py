@@ -4,7 +4,7 @@ import gc
 import logging
 import sys
 
-from mgce_ray.cli import battle_commands, capability_commands, file_commands, study_commands
+from mgce_ray.cli import battle_commands, capability_commands, file_commands, report_commands, study_commands
 from mgce_ray.cli.options import command_group
 from mgce_ray.common.argument_names import as_flag, spell_arguments
 from mgce_ray.common.errors import CampaignError, UserError
@@ -21,14 +21,13 @@ app = command_group(
             study_commands.replay,
             study_commands.learn,
         ),
+        *(report_commands.stats, report_commands.report, report_commands.figures),
         *(
             capability_commands.fit,
             capability_commands.profile,
-            capability_commands.stats,
             capability_commands.plan,
             capability_commands.predict,
             capability_commands.compare,
-            capability_commands.report,
         ),
         *(capability_commands.serve, study_commands.submit, file_commands.convert, file_commands.schema),
     ],

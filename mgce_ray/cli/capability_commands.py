@@ -1,4 +1,4 @@
-"""The commands that fit, ask, report on and serve models."""
+"""The commands that fit, ask and serve models."""
 
 import json
 import signal
@@ -65,16 +65,6 @@ def profile(
     show_table(mgce_ray.profile(**given(locals())), as_json, out)
 
 
-def stats(
-    model: ModelFolder,
-    pairs: Annotated[bool, Option("--pairs", help="The probability of improvement, for pairs of strategies.")] = False,
-    against: Annotated[str | None, Option(metavar="NAME", help="The same, for each against this one.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Give IQM, mean, median and optimality gap, with bootstrap intervals."""
-    show_table(mgce_ray.stats(**given(locals())), as_json)
-
-
 def plan(
     model: ModelFolder,
     budget: Annotated[int | None, Option(metavar="EPISODES", help="How many to spend.")] = None,
@@ -113,16 +103,6 @@ def compare(
 ) -> None:  # fmt: skip
     """Judge all capability models and baselines on cells that they do not see."""
     show_comparison(mgce_ray.compare(**given(locals())), as_json)
-
-
-def report(
-    folder: ModelFolder,
-    out: Annotated[str | None, Option(metavar="HTML", help="Default: report.html in the folder.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Write one self-contained HTML page for a run or a model."""
-    path = mgce_ray.report(folder, out)
-    print(json.dumps({"report": path}) if as_json else f"Report: {path}")
 
 
 def serve(

@@ -74,7 +74,9 @@ def by_run(table: pd.DataFrame, known: dict[str, Checkpoint | None]) -> pd.DataF
     rows = [(checkpoint or Checkpoint(strategy=name)).model_dump() for name, checkpoint in known.items()]
     own = pd.DataFrame(rows, list(known)).astype({"step": "Int64"})
     own = own.loc[:, [True, (own["run"] != "").any(), own["step"].notna().any()]]
-    return pd.concat([own.reindex(table["strategy"].astype("str")).set_axis(table.index), table.drop(columns="strategy")], axis=1)
+    return pd.concat(
+        [own.reindex(table["strategy"].astype("str")).set_axis(table.index), table.drop(columns="strategy")], axis=1
+    )
 
 
 def _declared(spec: StrategySpec, root: str) -> Iterator[tuple[str, int | None, Policy | None]]:

@@ -38,7 +38,9 @@ def radar(theta: pd.DataFrame) -> go.Figure:
     )
 
 
-def intervals(title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axis: str, neutral: float | None = None) -> go.Figure:
+def intervals(
+    title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axis: str, neutral: float | None = None
+) -> go.Figure:
     """A dot and an error bar for each `strategy` of `rows`. `columns` name the value and its low and high ends.
 
     `rows` may also have `predicted`, which changes the dot's symbol. A dotted line marks the `neutral` value.
@@ -51,7 +53,15 @@ def intervals(title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axi
     value, low, high = rows[list(columns)].to_numpy(float).T
     figure = blank_figure(title, 150 + 19 * len(rows))
     if neutral is not None:
-        figure.add_shape(x0=neutral, x1=neutral, y0=0, y1=1, yref="paper", type="line", line={"dash": "dot", "color": "gray", "width": 1})
+        figure.add_shape(
+            x0=neutral,
+            x1=neutral,
+            y0=0,
+            y1=1,
+            yref="paper",
+            type="line",
+            line={"dash": "dot", "color": "gray", "width": 1},
+        )
     predicted = rows["predicted"].to_numpy() if "predicted" in rows else np.zeros(len(rows), bool)
     for chosen, name, symbol, colour in (
         (~predicted, "measured", "circle", BLUE),
@@ -64,19 +74,26 @@ def intervals(title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axi
             strategies = np.array(names)[chosen].tolist()
             figure.add_scatter(x=value[chosen], y=strategies, error_x=bars, mode="markers", marker=marker, name=name)
     figure.update_yaxes(type="category", categoryorder="array", categoryarray=names[::-1], dtick=1, ticklabelstandoff=4)
-    return figure.update_layout(xaxis_title=label(axis), showlegend=bool(predicted.any()), margin_b=50 + 30 * predicted.any())
+    return figure.update_layout(
+        xaxis_title=label(axis), showlegend=bool(predicted.any()), margin_b=50 + 30 * predicted.any()
+    )
 
 
 def heatmap(
-    title: str, values: pd.DataFrame, shades: pd.DataFrame, predicted: pd.DataFrame | None = None, is_change: bool = False
+    title: str,
+    values: pd.DataFrame,
+    shades: pd.DataFrame,
+    predicted: pd.DataFrame | None = None,
+    colours: str = "Viridis",
 ) -> go.Figure:
     """A heatmap of `values`, coloured by `shades` from 0 for bad to 1 for good. `predicted` cells are marked."""
     x, y = [label(name) for name in values.columns], [label(name) for name in values.index]
     is_written = len(x) <= MAX_WRITTEN_COLUMNS and values.size <= MAX_WRITTEN_CELLS
     cells = go.Heatmap(
-        z=shades.to_numpy(np.float32), x=x, y=y, colorscale="RdBu" if is_change else "Viridis", zmin=0, zmax=1,
+        z=shades.to_numpy(np.float32), x=x, y=y, colorscale=colours, zmin=0, zmax=1,
         customdata=values.to_numpy(np.float32), hovertemplate="%{y}<br>%{x}<br>%{customdata:.4~r}<extra></extra>",
-        hoverongaps=False, showscale=not is_written, colorbar={"thickness": 10, "tickvals": [0, 1], "ticktext": ["worse", "better"]},
+        hoverongaps=False, showscale=not is_written,
+        colorbar={"thickness": 10, "tickvals": [0, 1], "ticktext": ["worse", "better"]},
     )  # fmt: skip
     if is_written:
         marks = np.where(False if predicted is None else predicted, "~", "")

@@ -13,7 +13,9 @@ MAX_CURVES, MAX_MARKED_POINTS = len(COLOURS), 15
 LOG_RANGE = 20  # an axis whose ends differ by this factor is logarithmic, if its values are spaced that way
 
 
-def bands(title: str, rows: pd.DataFrame, columns: tuple[str, str], axes: tuple[str, str], order: list[str]) -> go.Figure:
+def bands(
+    title: str, rows: pd.DataFrame, columns: tuple[str, str], axes: tuple[str, str], order: list[str]
+) -> go.Figure:
     """A line for each `strategy` of `rows`, in a band from `low` to `high`. Its style follows its place in `order`."""
     (x, y), curves = columns, dict(iter(rows.groupby("strategy")))
     shown = [name for name in order if name in curves][:MAX_CURVES]
@@ -29,7 +31,10 @@ def bands(title: str, rows: pd.DataFrame, columns: tuple[str, str], axes: tuple[
         }  # fmt: skip
         if not is_numeric:
             above, below = curve["high"] - curve[y], curve[y] - curve["low"]
-            line |= {"error_y": {"array": above.tolist(), "arrayminus": below.tolist(), "width": 0}, "offsetgroup": str(n)}
+            line |= {
+                "error_y": {"array": above.tolist(), "arrayminus": below.tolist(), "width": 0},
+                "offsetgroup": str(n),
+            }
         elif curve["low"].notna().any():
             figure.add_scatter(
                 x=along + along[::-1], y=[*curve["high"].fillna(curve[y]), *curve["low"].fillna(curve[y])[::-1]],
@@ -44,7 +49,9 @@ def bands(title: str, rows: pd.DataFrame, columns: tuple[str, str], axes: tuple[
 
 def surface(title: str, grid: pd.DataFrame, ends: list[float], name: str) -> go.Figure:
     """A heatmap of the score `name` over two parameters, which are the `grid`'s axes. Colours span `ends`."""
-    x, y = ([rounded(v) if isinstance(v, float) else label(str(v)) for v in axis] for axis in (grid.columns, grid.index))
+    x, y = (
+        [rounded(v) if isinstance(v, float) else label(str(v)) for v in axis] for axis in (grid.columns, grid.index)
+    )
     figure = blank_figure(title, 380).add_heatmap(
         z=grid.to_numpy(float).tolist(), x=x, y=y, zmin=ends[0], zmax=ends[1], colorscale="Viridis",
         texttemplate="%{z:.3~r}" if grid.size <= 100 else None, colorbar={"thickness": 10, "title": label(name)},

@@ -5,7 +5,6 @@ import tempfile
 from pathlib import Path
 
 import plotly.graph_objects as go
-import plotly.io
 
 from mgce_ray.common.errors import UserError
 from mgce_ray.common.storage import Location
@@ -35,7 +34,9 @@ def write_figures(figures: dict[str, go.Figure], folder: Location, form: str) ->
     try:
         import kaleido
     except ImportError as error:
-        raise UserError('figures are drawn by Kaleido. In a clone of mgce-ray, run: pip install ".[figures]"') from error
+        raise UserError(
+            'figures are drawn by Kaleido. In a clone of mgce-ray, run: pip install ".[figures]"'
+        ) from error
     scale = PNG_DPI / PIXELS_PER_INCH if form == "png" else 1
     with tempfile.TemporaryDirectory() as scratch:
         jobs = [

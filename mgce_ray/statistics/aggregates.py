@@ -40,7 +40,7 @@ def _group_table(scores: RunScores, rows: pd.DataFrame, draws: int) -> pd.DataFr
     matrices = run_matrices(rows)
     estimates = [_estimate(matrix, draws) for matrix in matrices.values()]
     values, names = np.array([estimate.values for estimate in estimates]), np.array(list(matrices), object)
-    variance = Variance(*np.moveaxis([estimate.variance for estimate in estimates], 1, 0))
+    variance = Variance(*np.array([estimate.variance for estimate in estimates]).swapaxes(0, 1))
     redrawn, scenarios = np.array([estimate.redrawn for estimate in estimates]), rows["scenario"].nunique()
     margins = variance.plus(Variance.of(np.square(redrawn).mean(1), scenarios - 1)).margin(scores.confidence)
     table = pd.DataFrame({"strategy": names, "measured": [1 - m.predicted.mean() for m in matrices.values()]})
@@ -50,7 +50,9 @@ def _group_table(scores: RunScores, rows: pd.DataFrame, draws: int) -> pd.DataFr
         table = table.assign(**{name: value, f"{name}_low": low, f"{name}_high": high})
     merit = scores.sign * values[:, 0]
     lead = np.where(np.isclose(merit[:, None], merit, EQUAL, 0), 0, merit[:, None] - merit)
-    is_tied = ~_differ(lead, Variance(*(part[:, 0] for part in variance)), redrawn[..., 0], scenarios, scores.confidence)
+    is_tied = ~_differ(
+        lead, Variance(*(part[:, 0] for part in variance)), redrawn[..., 0], scenarios, scores.confidence
+    )
     order = np.argsort(-merit, kind="stable")
 
     def named(is_named: np.ndarray) -> list[str]:
@@ -86,13 +88,15 @@ def _is_worse_somewhere(rows: pd.DataFrame, names: np.ndarray, confidence: float
     wide = cells.keys.assign(mean=mean, margin=np.nan_to_num(variance.margin(confidence)))
     wide = wide.pivot(index="strategy", columns="scenario").loc[names]
     means, squares = wide["mean"].to_numpy(), np.square(wide["margin"].to_numpy())
-    return np.array([(means - own > np.sqrt(squares + square) + EQUAL).any(1) for own, square in zip(means, squares, strict=True)])
+    return np.array(
+        [(means - own > np.sqrt(squares + square) + EQUAL).any(1) for own, square in zip(means, squares, strict=True)]
+    )
 
 
 def _estimate(matrix: RunMatrix, draws: int) -> _Estimate:
     present, scenarios = matrix.present, len(matrix.scenarios)
     scores, cut = np.nan_to_num(matrix.scores)[None], present.sum() // 4 / present.sum()
-    shares, evenly = (present / present.sum(1, keepdims=True))[None], np.full((1, scenarios), 1 / scenarios)
+    shares, evenly = matrix.shares[None], np.full((1, scenarios), 1 / scenarios)
     values, redrawn = _statistics(scores, shares, evenly, cut)[0], np.zeros((draws, len(STATISTICS)))
     variance, rng = Variance.of(0 * values, 1), np.random.default_rng(0)
     if matrix.unit == "scenarios":

@@ -21,8 +21,8 @@ def improvement(scores: RunScores, environment: str | None = None, against: str 
     matrices = run_matrices(rows.assign(score=rows["score"] * rows["scenario"].map(scores.signs)))
     for first, second in _pairs(scores, rows, against):
         if len(both := matrices[first].scenarios.intersection(matrices[second].scenarios)):
-            figures = _improvement(*(matrices[name].of_scenarios(both) for name in (first, second)), scores.confidence)
-            table.append((first, second, *figures, len(both)))
+            a, b = (matrices[name].of_scenarios(both) for name in (first, second))
+            table.append((first, second, *_improvement(a, b, scores.confidence), len(both)))
     return pd.DataFrame(table, columns=["strategy", "against", "probability", "low", "high", "scenarios"])
 
 
@@ -77,30 +77,38 @@ def _improvement(a: RunMatrix, b: RunMatrix, confidence: float) -> np.ndarray:
     With few runs, all of one strategy's may beat all of the other's by luck, and ranks then show no variance. So the
     interval also holds what the probability would be if the lead were at either end of its own interval.
     """
-    lead = np.nan_to_num(a.scores[:, :, None] - b.scores[:, None])
-    shares = [matrix.present / matrix.present.sum(1, keepdims=True) for matrix in (a, b)]
-    weights = shares[0][:, :, None] * shares[1][:, None]
+    lead, scenarios = np.nan_to_num(a.scores[:, :, None] - b.scores[:, None]), len(a.scenarios)
 
     def by_scenario(wins: np.ndarray) -> np.ndarray:
-        return (wins * weights).sum((1, 2))
+        return np.einsum("jab,ja,jb->j", wins, a.shares, b.shares)
 
-    wins, scenarios = (1 + np.sign(lead)) / 2, len(a.scenarios)
-    chance = by_scenario(wins).mean()
+    chance = by_scenario(wins := _wins(lead)).mean()
     if "scenarios" in (a.unit, b.unit):
         variance = Variance.of(by_scenario(wins).var(ddof=1) / scenarios if scenarios > 1 else np.nan, scenarios - 1)
-        return np.clip(chance + variance.margin(confidence) * np.array([0, -1, 1]), 0, 1)
+        margin = variance.margin(confidence)
+        return np.clip([chance, chance - margin, chance + margin], 0, 1)
+    # The episodes' own noise turns a close scenario's result.
     errors = np.hypot(a.errors, b.errors)[:, None, None]
-    noisy = by_scenario(ndtr(lead / (errors + 1e-300)))
-    variance = Variance.of((noisy * (1 - noisy))[errors.ravel() > 0].sum() / scenarios**2 / weights[0].size, 1e6)
-    residuals = [np.nan_to_num(m.scores - np.nanmean(m.scores, axis=1, keepdims=True)) for m in (a, b)]
-    spread, of_lead = np.sqrt(sum((r**2 * s).sum(1) for r, s in zip(residuals, shares, strict=True))), Variance.of(0, 1)
-    own_wins = (wins * shares[1][:, None]).sum(2), (wins * shares[0][:, :, None]).sum(1)
-    for matrix, own, residual in zip((a, b), own_wins, residuals, strict=True):
-        left_out, factors = matrix.jackknife()
-        changes = (left_out * own).sum(2).mean(1) - chance
-        moves = (left_out * residual).sum(2) @ (1 / (spread + 1e-300) * (spread > 0)) / max(np.count_nonzero(spread), 1)
-        variance = variance.plus(Variance.of(factors @ changes**2, factors.sum()))
-        of_lead = of_lead.plus(Variance.of(factors @ moves**2, factors.sum()))
-    shift, margin = of_lead.margin(confidence) * spread[:, None, None], variance.margin(confidence)
-    low, high = (by_scenario((1 + np.sign(lead + sign * shift)) / 2).mean() for sign in (-1, 1))
+    close = ndtr(lead / (errors + 1e-300))
+    noise = np.square(by_scenario(np.sqrt(close * (1 - close)) * (errors > 0))).sum() / scenarios**2
+    own_wins = np.einsum("jab,jb->ja", wins, b.shares), np.einsum("jab,ja->jb", wins, a.shares)
+    margin = _of_runs(a, b, own_wins).plus(Variance.of(noise, np.inf)).margin(confidence)
+    spread = np.sqrt(sum((np.square(matrix.residuals) * matrix.shares).sum(1, keepdims=True) for matrix in (a, b)))
+    standardised = tuple(matrix.residuals / (spread + 1e-300) for matrix in (a, b))
+    shift = _of_runs(a, b, standardised).margin(confidence) * spread[..., None]
+    low, high = (by_scenario(_wins(lead + sign * shift)).mean() for sign in (-1, 1))
     return np.clip([chance, min(low, chance - margin), max(high, chance + margin)], 0, 1)
+
+
+def _wins(lead: np.ndarray) -> np.ndarray:
+    return (1 + np.sign(lead)) / 2
+
+
+def _of_runs(a: RunMatrix, b: RunMatrix, values: tuple[np.ndarray, ...]) -> Variance:
+    """Of the sum of two means, from each strategy's [scenario, run] `values`. It has the fewer degrees of freedom."""
+    total, freedoms = 0.0, []
+    for matrix, own in zip((a, b), values, strict=True):
+        left_out, factors = matrix.jackknife()
+        total += factors @ np.square(((left_out - matrix.shares) * own).sum(2).mean(1))
+        freedoms += [factors.sum()] * bool(factors.any())
+    return Variance.of(total, min(freedoms, default=1))

@@ -29,23 +29,29 @@ def performance_profiles(scores: RunScores, environment: str | None = None) -> p
     if rows.empty:
         return rows
     values, errors, means = rows["score"].to_numpy(), rows["error"].to_numpy(), GroupedMeans(rows, ["strategy"])
-    ends = scores.limits if np.isfinite(scores.limits).all() else np.quantile(values, [0, 0.98] if len(rows) > 100 else [0, 1])
+    low, high = scores.limits
+    if np.isinf(high):  # one far outlier would leave no points for the rest
+        low, high = np.quantile(values, [0, 0.98 if len(rows) > 100 else 1])
     tables = []
-    for threshold in np.unique(np.linspace(*ends, THRESHOLDS).round(12)):
+    for threshold in np.unique(np.linspace(low, high, THRESHOLDS).round(12)):
         chance, is_better = ndtr((values - threshold) / (errors + 1e-300)), scores.sign * (values - threshold) > 0
         noise = np.sqrt(chance * (1 - chance)) * (errors != 0)
         tables.append(means.table(scores.confidence, is_better * 1.0, noise).assign(threshold=threshold))
-    table = clipped(pd.concat(tables), 0, 1).rename(columns={"score": "share"})
-    return table.sort_values(["strategy", "threshold"], ignore_index=True)[["strategy", "threshold", "share", "low", "high"]]
+    table = clipped(pd.concat(tables), 0, 1).assign(share=lambda table: table["score"].clip(0, 1))
+    return table.sort_values(["strategy", "threshold"], ignore_index=True)[
+        ["strategy", "threshold", "share", "low", "high"]
+    ]
 
 
 def learning_curves(scores: RunScores, environment: str | None = None) -> pd.DataFrame:
     """The mean score at each step, over all scenarios and over each capability's."""
     columns = ["strategy", "capability", "step", "score", "low", "high", "runs"]
-    if scores.history is None:
+    if (history := scores.history) is None:
         return pd.DataFrame(columns=columns)
     scores = scores.in_common_units()
-    rows = scores.history.merge(scores.comparable_rows(environment)[["strategy", "scenario", "environment"]].drop_duplicates())
+    rows = history.merge(
+        scores.comparable_rows(environment)[["strategy", "scenario", "environment"]].drop_duplicates()
+    )
     parts = [_on_common_steps(of_strategy) for _, of_strategy in rows.dropna(subset="step").groupby("strategy")]
     if not parts:
         return pd.DataFrame(columns=columns)
@@ -67,7 +73,7 @@ def _on_common_steps(rows: pd.DataFrame) -> pd.DataFrame:
     for places in curves.groups.values():
         step, *figures = known[rows.index.get_indexer(places)].T
         wanted.append([np.interp(steps, step, values) for values in figures])
-    score, error = np.moveaxis(wanted, 1, 0).reshape(2, -1)
+    score, error = np.array(wanted).swapaxes(0, 1).reshape(2, -1)
     last = curves.last().reset_index()
     return last.loc[last.index.repeat(len(steps))].assign(step=np.tile(steps, len(last)), score=score, error=error)
 
@@ -86,7 +92,10 @@ def shift_changes(scores: RunScores, by: tuple[str, ...] = ()) -> pd.DataFrame:
     columns = [*keys, "before", "after", "after_low", "after_high", "change", "low", "high", "scenarios", "predicted"]
     if both.empty:
         return pd.DataFrame(columns=columns)
-    means, after_errors = GroupedMeans(both, keys), np.sqrt(np.maximum(both["error"] ** 2 - both["error_before"] ** 2, 0))
+    means, after_errors = (
+        GroupedMeans(both, keys),
+        np.sqrt(np.maximum(both["error"] ** 2 - both["error_before"] ** 2, 0)),
+    )
     table = means.table(scores.confidence).rename(columns={"score": "change"})
     after = means.table(scores.confidence, (both["score"] + both["score_before"]).to_numpy(), after_errors.to_numpy())
     after = within_bounds(scores, after) if is_raw else clipped(after, *scores.limits)

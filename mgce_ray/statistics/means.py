@@ -50,7 +50,9 @@ class GroupedMeans:
         shares = np.bincount(self._run, 1 - 1 / self._runs) / np.maximum(np.bincount(self._run, is_replicated), 1)
         self._jackknife, self._has_runs = shares, self._by_group(is_replicated) > 0
 
-    def estimate(self, scores: np.ndarray | None = None, errors: np.ndarray | None = None) -> tuple[np.ndarray, Variance]:
+    def estimate(
+        self, scores: np.ndarray | None = None, errors: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Variance]:
         """The means and their variances. `scores` and `errors` stand in for the rows' own."""
         scores = self._rows["score"].to_numpy(float) if scores is None else scores
         errors = self._rows["error"].to_numpy(float) if errors is None else errors
@@ -99,7 +101,9 @@ def paired_changes(before: pd.DataFrame, after: pd.DataFrame, keys: list[str]) -
     if len(whole):
         cells = GroupedMeans(before, keys)
         mean, variance = cells.estimate()
-        both = pd.concat([both, whole.merge(cells.keys.assign(score_before=mean, error_before=np.sqrt(variance.value)))])
+        both = pd.concat(
+            [both, whole.merge(cells.keys.assign(score_before=mean, error_before=np.sqrt(variance.value)))]
+        )
     return both.assign(score=both["score"] - both["score_before"], error=np.hypot(both["error"], both["error_before"]))
 
 

@@ -27,11 +27,16 @@ class Sweep(NamedTuple):
         """The rows, with these parameters' values as columns."""
         others, bins = len(self.values.columns) > 1, BINS if len(parameters) == 1 else SURFACE_BINS
         columns = {name: _binned(self.values[name], bins) if others else self.values[name] for name in parameters}
-        return self.rows.join(pd.DataFrame(columns).add_prefix("at "), on="scenario").dropna(subset=[f"at {p}" for p in parameters])
+        return self.rows.join(pd.DataFrame(columns).add_prefix("at "), on="scenario").dropna(
+            subset=[f"at {p}" for p in parameters]
+        )
 
     def means(self, scores: RunScores, *parameters: str) -> pd.DataFrame:
         """By strategy and by the values of these parameters, as `at NAME`, the mean over the other parameters."""
-        keys, scale = ["strategy", *(f"at {name}" for name in parameters)], scores.scale.loc[self.rows["scenario"].unique()]
+        keys, scale = (
+            ["strategy", *(f"at {name}" for name in parameters)],
+            scores.scale.loc[self.rows["scenario"].unique()],
+        )
         table = mean_table(self.rows_along(*parameters), keys, scores.confidence).sort_values(keys, ignore_index=True)
         return clipped(table, scale["low"].min(), scale["high"].max()) if scale["declared"].all() else table
 
@@ -95,7 +100,13 @@ def _family(scenario: str, parameters: dict) -> str:
 
 
 def _text(value: object) -> str:
-    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else f"{value:.0f}" if isinstance(value, float) else str(value)
+    return (
+        f"{value:.3g}"
+        if isinstance(value, float) and abs(value) < 1000
+        else f"{value:.0f}"
+        if isinstance(value, float)
+        else str(value)
+    )
 
 
 def _binned(values: pd.Series, bins: int) -> pd.Series:

@@ -22,17 +22,30 @@ def published(table: pd.DataFrame, form: str) -> str:
     for name, column in cells.items():
         numbers = column.str.replace("-", "$-$") if form == "latex" else column
         cells[name] = numbers if is_number[name] else column.map(escape)
-    lines = [[escape(_HEADERS.get(name, name.replace("_", " ").capitalize())) for name in cells], *cells.to_numpy().tolist()]
+    lines = [
+        [escape(_HEADERS.get(name, name.replace("_", " ").capitalize())) for name in cells],
+        *cells.to_numpy().tolist(),
+    ]
     if form == "markdown":
         lines.insert(1, ["---:" if is_number[name] else "---" for name in cells])
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
     header, *body = (" & ".join(line) + r" \\" for line in lines)
     columns = "".join("r" if is_number[name] else "l" for name in cells)
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule", "\\end{tabular}\n"])
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            header,
+            r"\midrule",
+            *body,
+            r"\bottomrule",
+            "\\end{tabular}\n",
+        ]
+    )
 
 
 def _with_intervals(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, bool]]:
-    """Every cell as text, and which columns hold numbers. Columns that are empty or all 1 say nothing, and are left out."""
+    """Every cell as text, and which columns hold numbers. A column that says nothing is left out."""
     main = next((name for name in _ESTIMATES if name in table), "")
     table = table.rename(columns={"low": f"{main}_low", "high": f"{main}_high"})
     cells, is_number = {}, {}
@@ -44,7 +57,8 @@ def _with_intervals(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, bool]]
         is_number[name] = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
         ends = [table[end] for end in (f"{name}_low", f"{name}_high") if end in table]
         if pd.api.types.is_float_dtype(column):
-            cells[name] = [rounded(*figures, pattern="{} [{}, {}]") for figures in zip(column, *ends, strict=True)]
+            texts = (rounded(*figures) for figures in zip(column, *ends, strict=True))
+            cells[name] = [re.sub(r"\((.*) to (.*)\)", r"[\1, \2]", text) for text in texts]
         else:
             cells[name] = column.astype("str").fillna("").tolist()
     return pd.DataFrame(cells, dtype="str"), is_number

@@ -34,11 +34,20 @@ class RunMatrix(NamedTuple):
 
     def of_scenarios(self, names: pd.Index) -> "RunMatrix":
         j = self.scenarios.get_indexer(names)
-        return RunMatrix(names, *(array[j] for array in self[1:]))  # type: ignore[index]
+        return RunMatrix(names, *(array[j] for array in self[1:]))
 
     @property
     def present(self) -> np.ndarray:
         return ~np.isnan(self.scores)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """[scenario, run]: of the scenario's weight."""
+        return self.present / self.present.sum(1, keepdims=True)
+
+    @property
+    def residuals(self) -> np.ndarray:
+        return np.nan_to_num(self.scores - np.nanmean(self.scores, axis=1, keepdims=True))
 
     @property
     def unit(self) -> str:

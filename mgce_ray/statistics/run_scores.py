@@ -10,7 +10,6 @@ from scipy import sparse
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.common.intervals import Z
-from mgce_ray.core.training_runs import natural_order
 from mgce_ray.statistics.scales import spans
 from mgce_ray.tables.scenario_descriptions import ScenarioDescription
 from mgce_ray.tables.score_tables import CELL, UNCOUNTED_FREEDOM, stated_freedom
@@ -23,7 +22,7 @@ class RunScores:
     """Scores in their own units, with what is known of their scenarios.
 
     Attributes:
-        rows: `COLUMNS`, with one step of each run. `error` is the cell's standard error that the spread of its runs does
+        rows: `COLUMNS`, with one step of each run. `error` is the part of the cell's standard error that its runs do
             not show, on `freedom` degrees of freedom: all of it if there is one run. It is NaN if unknown.
         scale: by scenario, as `score_scales` gives it.
         base: the name of the unshifted environment.
@@ -89,11 +88,6 @@ class RunScores:
     def spans(self) -> pd.Series:
         return pd.Series(spans(self.scale), self.scale.index)
 
-    @cached_property
-    def scenario_order(self) -> dict[str, int]:
-        """Each scenario's place, with `mass/2` before `mass/10`."""
-        return {name: place for place, name in enumerate(sorted(self.scale.index, key=natural_order))}
-
     def name_in(self, scenario: str) -> str:
         """What the score is called in one `scenario`."""
         described = (row.parameters for row in self.descriptions if row.scenario == scenario and self.name == "score")
@@ -101,7 +95,9 @@ class RunScores:
 
     def of_scenarios(self, names: pd.Index) -> "RunScores":
         tables = {name: getattr(self, name) for name in ("rows", "history", "episodes")}
-        return replace(self, **{k: rows[rows["scenario"].isin(names)] for k, rows in tables.items() if rows is not None})
+        return replace(
+            self, **{k: rows[rows["scenario"].isin(names)] for k, rows in tables.items() if rows is not None}
+        )
 
     def in_common_units(self) -> "RunScores":
         """Raw, if the scenarios allow it."""
@@ -133,7 +129,9 @@ class RunScores:
         group = pd.Series(of_strategy, strategies)
         cells = cells.assign(group=cells["strategy"].map(group))
         cells = cells[cells["group"] == cells["scenario"].map(pd.Series(of_scenario, scenarios))]
-        is_shared = cells.groupby("scenario")["strategy"].transform("size") == cells.groupby("group")["strategy"].transform("nunique")
+        is_shared = cells.groupby("scenario")["strategy"].transform("size") == cells.groupby("group")[
+            "strategy"
+        ].transform("nunique")
         shared = rows.merge(cells.loc[is_shared, ["strategy", "scenario", "group"]])
         shared.attrs = {
             "left_out": sorted(cells["scenario"][~is_shared].unique()),
@@ -146,7 +144,9 @@ class RunScores:
         rows, notes = self.comparable_rows(environment), []
         remedy = "A model from `fit` can fill in the missing cells."
         if unranked := rows.attrs["unranked"]:
-            notes.append(f"No scenario has scores of all of {listing(unranked, 4)}, so they have no aggregates. {remedy}")
+            notes.append(
+                f"No scenario has scores of all of {listing(unranked, 4)}, so they have no aggregates. {remedy}"
+            )
         elif left_out := rows.attrs["left_out"]:
             notes.append(
                 f"Aggregates use the {rows['scenario'].nunique():,} scenario(s) that all strategies share, and leave "

@@ -39,4 +39,6 @@ def with_reference(scale: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame
         raise UserError(f"{argument('reference')}: it has no scenario {name!r}. {suggest(name, reference.index)}")
     ends = reference.loc[known, ["low", "high"]]
     is_cost = scale.loc[known, "lower_is_better"] | (ends["high"] < ends["low"])
-    return pd.DataFrame({"low": ends.min(axis=1), "high": ends.max(axis=1), "declared": False, "lower_is_better": is_cost})
+    return pd.DataFrame(
+        {"low": ends.min(axis=1), "high": ends.max(axis=1), "declared": False, "lower_is_better": is_cost}
+    )

@@ -29,12 +29,18 @@ class Table(NamedTuple):
 
 
 TABLES = {
-    "aggregates": Table(lambda scores, asked: aggregate_scores(scores, asked.environment), "a scenario that strategies share"),
+    "aggregates": Table(
+        lambda scores, asked: aggregate_scores(scores, asked.environment), "a scenario that strategies share"
+    ),
     "pairs": Table(lambda scores, asked: improvement(scores, asked.environment, asked.against)),
     "differences": Table(lambda scores, asked: differences(scores, asked.environment, asked.against)),
-    "profiles": Table(lambda scores, asked: performance_profiles(scores, asked.environment), "a scenario that strategies share"),
+    "profiles": Table(
+        lambda scores, asked: performance_profiles(scores, asked.environment), "a scenario that strategies share"
+    ),
     "learning": Table(lambda scores, asked: learning_curves(scores, asked.environment), "runs with several steps"),
-    "parameters": Table(lambda scores, asked: parameter_curves(scores, asked.environment), "scenarios that differ in a parameter"),
+    "parameters": Table(
+        lambda scores, asked: parameter_curves(scores, asked.environment), "scenarios that differ in a parameter"
+    ),
     "shifts": Table(lambda scores, _: shift_changes(scores), "scores in a second environment"),
     "tails": Table(lambda scores, asked: tail_risk(scores, asked.environment, asked.threshold), "single episodes"),
     "cells": Table(lambda scores, asked: cell_scores(scores, asked.environment)),

@@ -21,7 +21,9 @@ def tail_risk(scores: RunScores, environment: str | None = None, threshold: floa
     columns = [*CELL, "episodes", "mean", *_FIGURES]
     if scores.episodes is None:
         return pd.DataFrame(columns=columns)
-    episodes = scores.episodes if environment is None else scores.episodes[scores.episodes["environment"] == environment]
+    episodes = (
+        scores.episodes if environment is None else scores.episodes[scores.episodes["environment"] == environment]
+    )
     sign = episodes["scenario"].map(scores.signs)
     merit, cells = sign * episodes["score"], [episodes[name] for name in CELL]
     # The tail's mean is the mean of these values (Rockafellar and Uryasev, 2000), so its interval is a mean's.

@@ -3,8 +3,8 @@
 import math
 
 
-def rounded(value: float, low: float = math.nan, high: float = math.nan, pattern: str = "{} ({} to {})") -> str:
-    """The `value` to three digits, with its interval if that is known. A narrow interval gets the digits that show it."""
+def rounded(value: float, low: float = math.nan, high: float = math.nan) -> str:
+    """The `value`, and its interval if that is known. A narrow interval gets the digits that show its width."""
     if math.isnan(value):
         return ""
     if math.isnan(low + high):
@@ -13,4 +13,4 @@ def rounded(value: float, low: float = math.nan, high: float = math.nan, pattern
     decimals = 2 - math.floor(math.log10(size)) - (size < 1)
     if high > low:
         decimals = min(max(decimals, -math.floor(math.log10(high - low))), decimals + 3)
-    return pattern.format(*(f"{number:z,.{max(decimals, 0)}f}" for number in (value, low, high)))
+    return "{} ({} to {})".format(*(f"{number:z,.{max(decimals, 0)}f}" for number in (value, low, high)))

@@ -131,7 +131,9 @@ class CampaignJob(ExitStack):
                 [(*key, block.start, block.stop) for key, block in trials.items()], columns=[*CELL, "start", "stop"]
             )
             rows = rows.merge(scores.loc[scores["environment"] == BASE, ["strategy", "scenario", "score"]])
-            scores = scores.merge(rows[CELL].assign(paired=self._store.means(rows.assign(environment=BASE))), how="left")
+            scores = scores.merge(
+                rows[CELL].assign(paired=self._store.means(rows.assign(environment=BASE))), how="left"
+            )
         return self.by_run(scores)
 
     def by_run(self, table: pd.DataFrame) -> pd.DataFrame:

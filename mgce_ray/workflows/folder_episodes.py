@@ -19,7 +19,9 @@ _SHARES = ("success", "speed")  # which lie between 0 and 1
 def folder_checkpoints(folder: RunFolder) -> dict[str, Checkpoint | None]:
     """By entrant. The study is only parsed, so the files that it names need not be at hand."""
     strategies = parse_yaml(folder / "study.yaml")["strategies"]
-    return {name: Checkpoint(**spec["checkpoint"]) if "checkpoint" in spec else None for name, spec in strategies.items()}
+    return {
+        name: Checkpoint(**spec["checkpoint"]) if "checkpoint" in spec else None for name, spec in strategies.items()
+    }
 
 
 def folder_episodes(folder: RunFolder, store: str = "episodes") -> pd.DataFrame:

@@ -35,4 +35,6 @@ def kept_scale(folder: RunFolder, scale: pd.DataFrame) -> pd.DataFrame:
 def _definitions(folder: RunFolder) -> pd.Series:
     """By scenario, a hash of its game, its score and its parameters."""
     base = [row for row in read_descriptions(folder / "scenarios.csv") if row.environment in (None, BASE)]
-    return pd.Series({row.scenario: digest(sorted(row.parameters.items()))[:12] for row in base}, name="definition", dtype="str")
+    return pd.Series(
+        {row.scenario: digest(sorted(row.parameters.items()))[:12] for row in base}, name="definition", dtype="str"
+    )

@@ -8,7 +8,6 @@ import pandas as pd
 
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing
-from mgce_ray.common.hashing import digest
 from mgce_ray.common.log import log
 from mgce_ray.fitting.model import Model
 from mgce_ray.rollouts.run_folder import RunFolder
@@ -18,7 +17,7 @@ from mgce_ray.tables.references import read_reference
 from mgce_ray.tables.scenario_descriptions import read_descriptions
 from mgce_ray.tables.score_layouts import ScoreLayout
 from mgce_ray.tables.score_tables import BASE, CELL, TRAITS, base_environment, read_tags, run_means, score_rows
-from mgce_ray.tables.table_files import TableSource, column_key, read_table, write_table
+from mgce_ray.tables.table_files import TableSource, column_key, read_table
 from mgce_ray.tables.training_steps import at_step
 from mgce_ray.workflows.folder_episodes import folder_episodes, folder_scores, metric_means, with_metric
 from mgce_ray.workflows.kept_scales import kept_scale
@@ -79,13 +78,21 @@ def read_run_scores(
 ) -> RunScores:
     """The arguments are those of `mgce_ray.stats`. A run folder brings its own tags, scenarios and episodes."""
     folder = RunFolder.given(source)
-    table, rows = score_rows(folder_scores(folder, score) if folder else source, score, environment or BASE, layout=layout)
+    table, rows = score_rows(
+        folder_scores(folder, score) if folder else source, score, environment or BASE, layout=layout
+    )
     has_base = (rows["environment"] == BASE).any()
     runs, base = run_means(rows), BASE if has_base else base_environment(rows, environment, table.source)
     chosen = at_step(runs, step)
-    cells = chosen.groupby(CELL, as_index=False)["score"].mean().join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
+    cells = (
+        chosen.groupby(CELL, as_index=False)["score"]
+        .mean()
+        .join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
+    )
     is_base = cells["environment"] == base
-    scale = score_scales(cells[is_base | ~cells["scenario"].isin(cells["scenario"][is_base])], None, False, table.source)
+    scale = score_scales(
+        cells[is_base | ~cells["scenario"].isin(cells["scenario"][is_base])], None, False, table.source
+    )
     if folder:
         tags = folder / "tags.csv" if tags is None and (folder / "tags.csv").is_file() else tags
         scenarios = folder / "scenarios.csv" if scenarios is None else scenarios
@@ -107,8 +114,12 @@ def read_run_scores(
     if not folder:
         return scores
     is_default = column_key(score) == "score" and step is None
-    episodes = _of_runs(with_metric(folder_episodes(folder), score), chosen) if _can_read_episodes(folder, runs) else None
-    scores = replace(scores, episodes=episodes, scale=kept_scale(folder, scale) if column_key(score) == "score" else scale)
+    episodes = (
+        _of_runs(with_metric(folder_episodes(folder), score), chosen) if _can_read_episodes(folder, runs) else None
+    )
+    scores = replace(
+        scores, episodes=episodes, scale=kept_scale(folder, scale) if column_key(score) == "score" else scale
+    )
     trials = rows.loc[rows["paired"].notna(), CELL]
     return _with_shared_errors(_with_predictions(scores, folder, trials) if is_default else scores)
 
@@ -140,14 +151,16 @@ def _with_predictions(scores: RunScores, folder: RunFolder, trials: pd.DataFrame
     parts, episodes = [scores.rows.merge(predicted[CELL], how="left_anti", on=CELL)], [scores.episodes]
     if scores.episodes is not None:
         episodes = [scores.episodes.merge(predicted[CELL], how="left_anti", on=CELL)]
-    if (folder / "verification.csv").is_file() and (folder / "verification").children():
-        if len(fresh := folder_episodes(folder, "verification").merge(predicted[CELL])):
-            runs = run_means(score_rows(metric_means(fresh, "score"), "score")[1])
-            parts.append(measured_rows(runs))
-            episodes.append(_of_runs(fresh, runs))
-            predicted = predicted.merge(runs[CELL], how="left_anti", on=CELL)
+    is_verified = (folder / "verification.csv").is_file() and (folder / "verification").children()
+    if is_verified and len(fresh := folder_episodes(folder, "verification").merge(predicted[CELL])):
+        runs = run_means(score_rows(metric_means(fresh, "score"), "score")[1])
+        parts.append(measured_rows(runs))
+        episodes.append(_of_runs(fresh, runs))
+        predicted = predicted.merge(runs[CELL], how="left_anti", on=CELL)
     rows = pd.concat([*parts, predicted_rows(predicted)], ignore_index=True)
-    return replace(scores, rows=rows, episodes=None if scores.episodes is None else pd.concat(episodes, ignore_index=True))
+    return replace(
+        scores, rows=rows, episodes=None if scores.episodes is None else pd.concat(episodes, ignore_index=True)
+    )
 
 
 def _with_shared_errors(scores: RunScores) -> RunScores:

@@ -38,7 +38,9 @@ def read_sources(
     """
     embedding = embedding_spec(embed, endpoint=endpoint, situation_model=situation_model)
     run = RunFolder.given(scores)
-    cells = read_scores(folder_scores(run, score) if run else scores, score, environment or BASE, layout=layout, step=step)
+    cells = read_scores(
+        folder_scores(run, score) if run else scores, score, environment or BASE, layout=layout, step=step
+    )
     if run and tags is None and (run / "tags.csv").is_file():
         tags = run / "tags.csv"
     tag_table = None if tags is None else read_tags(tags)

@@ -115,7 +115,7 @@ def verification(job: CampaignJob, model: Mgce | None, predictions: pd.DataFrame
     """
     predicted = predictions[predictions["source"] == "predicted"]
     entrants = last_entrants(job.campaign.study)
-    keys = {(run, *place) for strategy, *place in predicted[CELL].itertuples(index=False) for run in entrants[strategy]}
+    keys = {(run, c.scenario, c.environment) for c in predicted.itertuples() for run in entrants[c.strategy]}
     fresh = job.play_apart(keys, range(FIRST_FRESH_EPISODE, FIRST_FRESH_EPISODE + episodes))
     fresh = read_scores(fresh) if len(fresh) else fresh
     compared = predicted.merge(fresh.rename(columns={"score": "measured"})[[*CELL, "measured", "stderr", "episodes"]])

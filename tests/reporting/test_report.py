@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import mgce_ray
-from mgce_ray.capability.report.findings import shift_finding
 from mgce_ray.datasets import UNITS, make_scores
 
 HOSTILE = "<b>x</b></script><img src=x>"
@@ -39,7 +39,7 @@ def test_findings_come_from_the_data_and_names_stay_text(browser, tmp_path):
     findings = page.inner_text("#findings")
     assert f"Overall, {HOSTILE} scores highest" in findings and f"At k2, {HOSTILE} is clearly best." in findings
     assert "Under =1+1 (predicted)" in findings and "s02 loses most" in findings
-    assert "63 cells were measured and 1 predicted" in findings
+    assert "63 were measured and 1 predicted" in findings
     assert page.locator(".polar .scatterlayer .trace").count() == 4 and page.locator(".heatmaplayer image").count() == 2
     assert HOSTILE in page.locator(".legendtext").all_text_contents()
     assert HOSTILE in page.locator("td").all_text_contents() and page.locator("b, img").count() == 0
@@ -58,13 +58,20 @@ def test_no_claim_rests_on_cells_that_were_not_played(tmp_path):
     assert all(f"At k{k}, s0" in findings for k in (1, 2, 3))
 
 
-def test_a_shifts_leader_is_clear_only_if_it_is_and_failed_strategies_are_named():
-    def finding(after, strategies="abc"):
-        figures = {"before": 0.1, "after": after, "reach": 0.02, "scenarios": 4, "predicted": False}
-        return shift_finding("fog", pd.DataFrame(figures, list("abc")), list(strategies))
+def test_a_shifts_leader_is_clear_only_if_it_is_and_strategies_without_scores_are_named(tmp_path):
+    def findings(after):
+        scores = pd.DataFrame({"strategy": [*"abcd", *"abc"], "environment": ["base"] * 4 + ["fog"] * 3})
+        mgce_ray.stats(scores.assign(score=[1, 1, 1, 1, *after], scenario="x", stderr=0.01, episodes=99), tmp_path)
+        return (tmp_path / "report.html").read_text()
 
-    assert "a scores highest, though not clearly above b." in finding([0.5, 0.49, 0.3])
-    assert "a scores highest." in finding([0.5, 0.4, 0.3]) and "leaving out d," in finding([0.5, 0.4, 0.3], "abcd")
+    assert "There a is tied with b." in findings([0.5, 0.49, 0.3])
+    assert all(text in findings([0.5, 0.4, 0.3]) for text in ("There a does best.", "leaving out d,", "c loses most"))
+
+
+def test_figures_are_written_at_print_size(browser, tmp_path):
+    figures = mgce_ray.figures(make_scores(strategies=3, scenarios=4).scores, tmp_path, format="png")
+    widths = {Image.open(tmp_path / f"{name}.png").width / 300 for name in figures}
+    assert widths == {3.25, 6.75}
 
 
 def test_200_strategies_stay_readable_on_a_narrow_screen(browser, tmp_path):

@@ -44,7 +44,9 @@ def _capabilities_section(profile: pd.DataFrame, order: list[str]) -> Section:
     theta = known.pivot(index="strategy", columns="capability", values="theta").reindex(order)
     by_size = profile.groupby("capability")["scenarios"].max().sort_values(ascending=False, kind="stable").index
     leaders_first = list(dict.fromkeys([order[0], *theta[by_size[:MAX_RADAR_AXES]].idxmax(), *order]))
-    has_radar = len(by_size) > 2 and _have_own_strengths(known[known["strategy"].isin(leaders_first[: charts.RADAR_IN_LEGEND])])
+    has_radar = len(by_size) > 2 and _have_own_strengths(
+        known[known["strategy"].isin(leaders_first[: charts.RADAR_IN_LEGEND])]
+    )
     figures = [charts.radar(theta.loc[leaders_first, by_size[:MAX_RADAR_AXES]])] if has_radar else []
     figures += [charts.heatmap("θ of every capability", theta, theta)] if len(by_size) > MAX_PANELS else []
     panels = [
@@ -60,6 +62,8 @@ def _capabilities_section(profile: pd.DataFrame, order: list[str]) -> Section:
 
 def _have_own_strengths(profile: pd.DataFrame) -> bool:
     """Whether of some two strategies each is clearly better at something. Otherwise a radar shows only nested rings."""
-    low, high = (profile.pivot(index="strategy", columns="capability", values=end).to_numpy() for end in ("low", "high"))
+    low, high = (
+        profile.pivot(index="strategy", columns="capability", values=end).to_numpy() for end in ("low", "high")
+    )
     is_better_somewhere = (low[:, None] > high).any(axis=2)
     return bool((is_better_somewhere & is_better_somewhere.T).any())

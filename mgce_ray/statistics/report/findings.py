@@ -26,13 +26,17 @@ def overall_findings(scores: RunScores, aggregates: pd.DataFrame) -> list[str]:
         well_measured = rows[rows["measured"] >= WELL_MEASURED * rows["measured"].max()]
         best, place = well_measured.iloc[0], "Overall" if group is None else f"Within group {group}"
         figure = f"an interquartile mean of {rounded(best['iqm'], best['iqm_low'], best['iqm_high'])} in {scores.units}"
-        equals, top = well_measured["strategy"][well_measured["rank"] == best["rank"]], "highest" if scores.sign > 0 else "lowest"
+        equals, top = (
+            well_measured["strategy"][well_measured["rank"] == best["rank"]],
+            "highest" if scores.sign > 0 else "lowest",
+        )
         if len(rows) == 1:
             text = f"{place}, {best['strategy']} has {figure}."
         elif len(equals) > 1:
             text = f"{place}, {listing(equals, NAMED)} are tied for first, with {figure}."
         elif best["tied_with"]:
-            text = f"{place}, {best['strategy']} is tied with {best['tied_with']}: its lead could be chance. It has {figure}."
+            text = f"{place}, {best['strategy']} is tied with {best['tied_with']}: its lead could be chance."
+            text += f" It has {figure}."
         else:
             text = f"{place}, {best['strategy']} scores {top}, with {figure}."
             text += "" if best.get("depends_on_scale") else " Its lead is clear."
@@ -67,7 +71,8 @@ def learning_finding(scores: RunScores, curves: pd.DataFrame, order: list[str]) 
         curve = overall[name].sort_values("step")
         gain, last = sign * (curve["score"] - curve["score"].iloc[0]), curve.iloc[-1]
         reached = curve["step"][gain >= NEARLY_LEARNT * gain.max()].iloc[0]
-        text = f"{name} goes from {rounded(curve['score'].iloc[0])} at step {curve['step'].iloc[0]:,.0f} to {rounded(last['score'])} at {last['step']:,.0f}"
+        first, final = (f"{rounded(row['score'])} at step {row['step']:,.0f}" for row in (curve.iloc[0], last))
+        text = f"{name} goes from {first} to {final}"
         if gain.iloc[-1] < NEARLY_LEARNT * gain.max():
             peak = curve.loc[gain.idxmax()]
             text += f", after a best of {rounded(peak['score'])} at {peak['step']:,.0f}"
@@ -87,7 +92,9 @@ def parameter_finding(scores: RunScores, sweep: Sweep, parameter: str, order: li
         means = points.groupby(at)["score"].mean()
         usual = 1 if parameter.startswith("scale.") else 0 if parameter.startswith("perturb.") else None
         start = usual if usual in means.index else (sign * means).idxmax()
-        changes = GroupedMeans(paired_changes(points[points[at] == start], points[points[at] != start], ["scenario"]), [at])
+        changes = GroupedMeans(
+            paired_changes(points[points[at] == start], points[points[at] != start], ["scenario"]), [at]
+        )
         change, variance = changes.estimate() if len(means) > 1 else (np.zeros(0), None)
         # The worst of several values is picked, so each is tested at Bonferroni's level.
         level = 1 - (1 - scores.confidence) / max(len(change), 1)
@@ -103,15 +110,17 @@ def parameter_finding(scores: RunScores, sweep: Sweep, parameter: str, order: li
 def _points(rows: pd.DataFrame, at: str) -> pd.DataFrame:
     """One strategy's rows, with the scenarios of each value taken as one."""
     squares = rows.assign(error=rows["error"] ** 2).groupby([at, "run"], as_index=False)
-    points = squares.agg(score=("score", "mean"), error=("error", "mean"), freedom=("freedom", "sum"), n=("score", "size"))
+    points = squares.agg(
+        score=("score", "mean"), error=("error", "mean"), freedom=("freedom", "sum"), n=("score", "size")
+    )
     return points.assign(error=np.sqrt(points["error"] / points["n"]), scenario="", predicted=False)
 
 
 def _fall(parameter: str, means: pd.Series, start: object, worse: list, sign: int) -> str:
     worst = (sign * means[worse]).idxmin()
-    ends = f"from {rounded(means[start])} at {value_name(parameter, start)} to {rounded(means[worst])} at {value_name(parameter, worst)}"
+    ends = "from {} to {}".format(*(f"{rounded(means[at])} at {value_name(parameter, at)}" for at in (start, worst)))
     if sign > 0 and 0 <= means[worst] <= means[start] / 2 and pd.api.types.is_numeric_dtype(means.index):
-        path = means.loc[start:worst] if worst > start else means.loc[worst:start][::-1]  # type: ignore[misc, operator]
+        path = means.loc[start:worst] if worst > start else means.loc[worst:start][::-1]
         last_good = path.index[(path <= means[start] / 2).argmax() - 1]
         return f"falls by half {'beyond' if worst > start else 'below'} {value_name(parameter, last_good)}, {ends}"
     return f"{'falls' if sign > 0 else 'rises'} {ends}"
@@ -119,7 +128,10 @@ def _fall(parameter: str, means: pd.Series, start: object, worse: list, sign: in
 
 def shift_finding(scores: RunScores, shift: str, changes: pd.DataFrame) -> str:
     """`changes` are one shift's, by strategy. Those with failed cells have fewer scenarios, and cannot be ranked."""
-    scores, lead = scores.in_common_units(), f"Under {shift} ({'predicted' if changes['predicted'].any() else 'measured'}), "
+    scores, lead = (
+        scores.in_common_units(),
+        f"Under {shift} ({'predicted' if changes['predicted'].any() else 'measured'}), ",
+    )
     is_whole = changes["scenarios"] == changes["scenarios"].max()
     if lacking := [name for name in scores.strategies if name not in set(changes["strategy"][is_whole])]:
         lead += f"leaving out {listing(lacking, NAMED)}, which lack scores, "
@@ -130,8 +142,9 @@ def shift_finding(scores: RunScores, shift: str, changes: pd.DataFrame) -> str:
         text = "no strategy clearly loses."
     else:
         text = (
-            f"{loss.name} loses{' most' * (len(changes) > 1)}: its mean {scores.units} goes from {rounded(loss['before'])} to "
-            f"{rounded(loss['after'])}, a change of {rounded(loss['change'], loss['low'], loss['high'])}."
+            f"{loss.name} loses{' most' * (len(changes) > 1)}: its mean {scores.units} goes from "
+            f"{rounded(loss['before'])} to {rounded(loss['after'])}, a change of "
+            f"{rounded(loss['change'], loss['low'], loss['high'])}."
         )
     if len(changes) > 1:
         best, margins = merit.idxmax(), (changes["after_high"] - changes["after_low"]) / 2
@@ -144,12 +157,15 @@ def tail_finding(scores: RunScores, tails: pd.DataFrame, strategy: str, names: d
     """Where the `strategy`'s bad episodes fall furthest short of its usual ones."""
     cells = tails[(tails["strategy"] == strategy) & (tails["environment"] == scores.base)]
     cells = cells[cells["episodes"] >= 10]
-    shortfall = (cells["mean"] - cells["worst_tenth"]).abs() / (1 if scores.has_common_units else cells["mean"].abs() + 1e-9)
+    shortfall = (cells["mean"] - cells["worst_tenth"]).abs() / (
+        1 if scores.has_common_units else cells["mean"].abs() + 1e-9
+    )
     if not (shortfall > 1e-9).any():
         return []
     cell = cells.loc[shortfall.idxmax()]
+    place = names.get(cell["scenario"], cell["scenario"])
     text = (
-        f"The worst tenth of {strategy}'s episodes falls furthest short in {names.get(cell['scenario'], cell['scenario'])}: "
+        f"The worst tenth of {strategy}'s episodes falls furthest short in {place}: "
         f"it averages {rounded(cell['worst_tenth'])}, against {rounded(cell['mean'])} for all."
     )
-    return [text + ("" if np.isnan(cell["failure_rate"]) else f" There {cell['failure_rate']:.0%} of them fail.")]
+    return [text + ("" if np.isnan(cell.get("failure_rate", np.nan)) else f" There {cell['failure_rate']:.0%} of them fail.")]

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+import numpy as np
 import pandas as pd
 
+from mgce_ray.core.training_runs import natural_order
 from mgce_ray.reporting import charts, curve_charts
 from mgce_ray.reporting.page import Section, render
 from mgce_ray.statistics.aggregates import aggregate_scores
@@ -51,7 +53,9 @@ def score_report(scores: RunScores, threshold: float | None = None, environment:
     report.notes += scores.caveats()
     if predicted := int(scores.rows["predicted"].sum()):
         measured = len(scores.rows.drop_duplicates(["strategy", "scenario", "environment"])) - predicted
-        report.notes.append(f"Of the scores of a strategy in a scenario, {measured:,} were measured and {predicted:,} predicted.")
+        report.notes.append(
+            f"Of the scores of a strategy in a scenario, {measured:,} were measured and {predicted:,} predicted."
+        )
     return report
 
 
@@ -73,11 +77,17 @@ def _add_overall(report: Report, scores: RunScores, aggregates: pd.DataFrame) ->
         profiles, word = performance_profiles(scores), "above" if scores.sign > 0 else "below"
         axes = scores.units, f"share of scores {word}"
         panels.append(curve_charts.bands("Performance profile", profiles, ("threshold", "share"), axes, report.order))
-    text.append("The interquartile mean is that of the middle half of a strategy's scores, over all runs and scenarios.")
+    text.append(
+        "The interquartile mean is that of the middle half of a strategy's scores, over all runs and scenarios."
+    )
     if not scores.is_raw:
-        ends = "bounds or reference" if scores.is_scale_given else "bounds, or else the worst and the best strategy's mean"
+        ends = (
+            "bounds or reference" if scores.is_scale_given else "bounds, or else the worst and the best strategy's mean"
+        )
         text.append(f"A normalised score runs from 0 to 1 between a scenario's {ends}.")
-    text += ["A strategy with over a tenth of its scenarios unmeasured is marked as predicted."] * bool(is_predicted.any())
+    text += ["A strategy with over a tenth of its scenarios unmeasured is marked as predicted."] * bool(
+        is_predicted.any()
+    )
     table = aggregates.drop(columns=aggregates.filter(like="optimality").columns) if scores.is_raw else aggregates
     report.sections.append(Section("Overall", text, table=table, panels=panels))
 
@@ -88,7 +98,9 @@ def _add_learning(report: Report, scores: RunScores) -> None:
     report.findings.append(findings.learning_finding(scores, curves, report.order))
     axes = "training step", scores.in_common_units().units
     panels = [
-        curve_charts.bands("All scenarios" if name == OVERALL else str(name), rows, ("step", "score"), axes, report.order)
+        curve_charts.bands(
+            "All scenarios" if name == OVERALL else str(name), rows, ("step", "score"), axes, report.order
+        )
         for name, rows in islice(curves.groupby("capability", sort=False), MAX_PANELS)
     ]
     text = "The mean score at each checkpoint, with a band for its interval. A curve goes as far as all of its runs do."
@@ -96,9 +108,12 @@ def _add_learning(report: Report, scores: RunScores) -> None:
 
 
 def _add_parameters(report: Report, scores: RunScores) -> None:
-    panels, surfaces, sentences = [], [], list[str]()
+    panels, surfaces, sentences = list[charts.Figure](), list[charts.Figure](), list[str]()
     for sweep in sweeps(scores):
-        title, is_base = sweep.family + f", under {sweep.environment}" * (sweep.environment != scores.base), sweep.environment == scores.base
+        title, is_base = (
+            sweep.family + f", under {sweep.environment}" * (sweep.environment != scores.base),
+            sweep.environment == scores.base,
+        )
         name = scores.name_in(sweep.rows["scenario"].iloc[0])
         for parameter in sweep.values.columns[: MAX_PANELS - len(panels)]:
             columns, axes = (f"at {parameter}", "score"), (axis_name(parameter), name)
@@ -130,50 +145,44 @@ def _add_shifts(report: Report, scores: RunScores, names: dict[str, str]) -> Non
         report.findings.append(findings.shift_finding(scores, str(shift), rows))
         panels.append(charts.intervals(f"Change under {shift}", rows, ("change", "low", "high"), units, neutral=0))
         if rows["scenarios"].max() > 1:
-            cells = by_scenario[shift].rename(columns={"change": "score"})
-            figures.append(_score_map(f"Change under {shift}", scores, cells, report.order, names, is_change=True))
+            values = _wide(by_scenario[shift], "change", report.order)
+            gains = values * scores.signs[values.columns] if scores.has_common_units else values / scores.spans[values.columns]
+            shades = 0.5 + gains / (2 * gains.abs().max(axis=None) or 1)
+            figures.append(_heatmap(f"Change under {shift}", by_scenario[shift], values, shades, names, "RdBu"))
     text = "How each strategy's mean score changes from the base environment. Each run is compared with itself."
     report.sections.append(Section("Shifts", [text], figures, changes, panels=panels))
 
 
 def _add_cells(report: Report, scores: RunScores, names: dict[str, str]) -> None:
     cells = cell_scores(scores)
-    text = ["Each strategy's mean score in each scenario, in its own units."]
-    if len(cells) <= len(report.order) and report.sections:  # the overall figure has shown it
-        figures = []
-    else:
-        text += [] if scores.has_common_units else ["Colours run from a scenario's worst score to its best, in any environment."]
-        figures = [
-            _score_map(str(environment), scores, rows, report.order, names, cells)
-            for environment, rows in islice(cells.groupby("environment", sort=False), MAX_PANELS)
-        ]
+    text, figures = ["Each strategy's mean score in each scenario, in its own units."], []
+    is_shown = len(cells) <= len(report.order) and bool(report.sections)  # by the overall figure
+    for environment, rows in islice(cells.groupby("environment", sort=False), 0 if is_shown else MAX_PANELS):
+        values = _wide(rows, "score", report.order)
+        figures.append(_heatmap(str(environment), rows, values, _score_shades(scores, values, cells), names, "Viridis"))
+    if figures and not scores.has_common_units:
+        text.append("Colours run from a scenario's worst score to its best, in any environment.")
     report.sections.append(Section("Scores", text, figures, cells, folded=bool(figures)))
 
 
-def _score_map(
-    title: str,
-    scores: RunScores,
-    cells: pd.DataFrame,
-    order: list[str],
-    names: dict[str, str],
-    all_cells: pd.DataFrame | None = None,
-    is_change: bool = False,
+def _wide(cells: pd.DataFrame, column: str, order: list[str]) -> pd.DataFrame:
+    """[strategy, scenario]"""
+    wide = cells.pivot(index="strategy", columns="scenario", values=column)
+    return wide.loc[[name for name in order if name in wide.index], sorted(wide.columns, key=natural_order)]
+
+
+def _score_shades(scores: RunScores, values: pd.DataFrame, seen: pd.DataFrame) -> pd.DataFrame:
+    """From 0 for the worst `score` of the `seen` cells to 1 for the best: of all in common units, else by scenario."""
+    ends = seen.groupby("scenario")["score"].agg(["min", "max"]).loc[values.columns]
+    low, high = (seen["score"].min(), seen["score"].max()) if scores.has_common_units else (ends["min"], ends["max"])
+    return 0.5 + scores.signs[values.columns] * (values - (low + high) / 2) / np.where(high > low, high - low, 1)
+
+
+def _heatmap(
+    title: str, cells: pd.DataFrame, values: pd.DataFrame, shades: pd.DataFrame, names: dict[str, str], colours: str
 ) -> charts.Figure:
-    """`all_cells` set the colours' range, so that every environment's map has the same."""
-    wide = cells.pivot(index="strategy", columns="scenario", values=["score", "predicted"])
-    scenarios = sorted(cells["scenario"].unique(), key=scores.scenario_order.get)  # type: ignore[arg-type]
-    values, predicted = (wide[name].reindex([s for s in order if s in wide.index])[scenarios] for name in ("score", "predicted"))
-    values, signs = values.astype(float), scores.signs[scenarios]
-    seen = cells if all_cells is None else all_cells
-    if is_change:
-        relative = values if scores.has_common_units else values / scores.spans[scenarios].abs()
-        shades = 0.5 + relative * signs / (2 * relative.abs().max(axis=None) or 1)
-    else:
-        ranges = seen.groupby(seen["scenario"].where(not scores.has_common_units and seen["score"].notna(), ""))["score"]
-        low, high = (seen.assign(end=ranges.transform(end)).groupby("scenario")["end"].first()[scenarios] for end in ("min", "max"))
-        shades = 0.5 + signs * (values - (low + high) / 2) / (high - low).replace(0, 1)
-    tables = (table.rename(columns=names) for table in (values, shades, predicted.eq(True)))
-    return charts.heatmap(title, *tables, is_change=is_change)
+    predicted = _wide(cells, "predicted", list(values.index)).eq(True) if "predicted" in cells else None
+    return charts.heatmap(title, values.rename(columns=names), shades, predicted, colours)
 
 
 def _add_comparisons(report: Report, scores: RunScores, names: dict[str, str]) -> None:
@@ -182,7 +191,9 @@ def _add_comparisons(report: Report, scores: RunScores, names: dict[str, str]) -
     if len(order) < 2 or (pairs := improvement(scores)).empty:
         return
     labelled = pairs.assign(strategy=pairs["strategy"] + " over " + pairs["against"])
-    chance = charts.intervals("Probability of improvement", labelled, ("probability", "low", "high"), "probability", neutral=0.5)
+    chance = charts.intervals(
+        "Probability of improvement", labelled, ("probability", "low", "high"), "probability", neutral=0.5
+    )
     gaps, panels = differences(scores, against=order[0]), [chance]
     for name, rows in gaps[gaps["strategy"] == order[1]].groupby("strategy"):
         counts = rows["verdict"].value_counts()
@@ -205,13 +216,17 @@ def _add_comparisons(report: Report, scores: RunScores, names: dict[str, str]) -
 def _add_tails(report: Report, scores: RunScores, names: dict[str, str], threshold: float | None) -> None:
     if (tails := tail_risk(scores, threshold=threshold).dropna(axis=1, how="all")).empty:
         return
-    report.findings += findings.tail_finding(scores, tails.reindex(columns=[*tails.columns.union(["failure_rate"])]), report.order[0], names)
-    base = tails[tails["environment"] == scores.base].assign(predicted=False)
-    figures = [_score_map("Mean of the worst tenth", scores, base.assign(score=base["worst_tenth"]), report.order, names)]
+    report.findings += findings.tail_finding(scores, tails, report.order[0], names)
+    base, figures = tails[tails["environment"] == scores.base], []
+    if len(base):
+        worst = _wide(base, "worst_tenth", report.order)
+        shades = _score_shades(scores, worst, base.assign(score=base["worst_tenth"]))
+        figures.append(_heatmap("Mean of the worst tenth", base, worst, shades, names, "Viridis"))
     if "failure_rate" in base and base["failure_rate"].notna().any():
-        rates = base.pivot(index="strategy", columns="scenario", values="failure_rate")
-        rates = rates.reindex([s for s in report.order if s in rates.index])[sorted(rates, key=scores.scenario_order.get)]  # type: ignore[arg-type]
-        figures.append(charts.heatmap("Failure rate", rates.rename(columns=names), (1 - rates).rename(columns=names)))
+        rates = _wide(base, "failure_rate", report.order)
+        figures.append(_heatmap("Failure rate", base, rates, 1 - rates, names, "Viridis"))
     failing = "ends without success" if threshold is None else f"scores worse than {threshold:g}"
-    text = f"The mean of each cell's worst tenth of episodes, in the base environment. An episode fails if it {failing}."
-    report.sections.append(Section("Bad episodes", [text], figures, tails))
+    text = (
+        f"The mean of each cell's worst tenth of episodes, in the base environment. An episode fails if it {failing}."
+    )
+    report.sections.append(Section("Bad episodes", text, figures, tails))
