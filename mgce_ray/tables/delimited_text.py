@@ -66,6 +66,19 @@ def to_text(frame: pd.DataFrame, separator: str) -> str:
     return escaped.to_csv(index=False, header=list(_escape(frame.columns.to_series())), sep=separator)
 
 
+def may_be_header(rows: list[list[str]]) -> list[bool]:
+    """Below a full row of words, a row with numbers is data, even if it has a cell such as "game"."""
+    width, is_below_words, verdicts = max(map(len, rows), default=0), False, []
+    for row in rows:
+        verdicts.append(not (is_below_words and _has_number(row)))
+        is_below_words |= len(row) == width > 1 and all(row) and not _has_number(row)
+    return verdicts
+
+
+def _has_number(row: list[str]) -> bool:
+    return any(re.fullmatch(NUMBER, cell.replace(",", ".")) for cell in row)
+
+
 def _split(line: str, separator: str) -> list[str]:
     line = line[: csv.field_size_limit()]
     return next(csv.reader([line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True))
@@ -112,9 +125,8 @@ def _find_header(lines: list[str], header_score: HeaderScore) -> tuple[int, str]
     for separator in SEPARATORS:
         rows = {n: _split(line, separator) for n, line in filled.items()}
         width = statistics.median_high(len(row) - (row[-1] == "") for row in rows.values())
-        for n, row in rows.items():
-            plausible = len(row) >= width and not any(re.fullmatch(NUMBER, cell.replace(",", ".")) for cell in row)
-            scores[n, separator] = header_score(row), plausible
+        for n, row in itertools.compress(rows.items(), may_be_header(list(rows.values()))):
+            scores[n, separator] = header_score(row), len(row) >= width and not _has_number(row)
     return max(sorted(scores, key=lambda candidate: candidate[0]), key=scores.__getitem__)
 
 
@@ -125,7 +137,7 @@ def _is_spaced(lines: list[str], header_score: HeaderScore) -> bool:
     header, *body = [_split(line, " ") for line in lines]
     is_even = {len(row) - len(header) for row in body} in ({0}, {1})
     # A table of one column, such as of armies, may have spaces in its header and its cells.
-    has_fields = lines[0].startswith('"') or any(re.fullmatch(NUMBER, cell) for row in body for cell in row)
+    has_fields = lines[0].startswith('"') or any(map(_has_number, body))
     return is_even and has_fields and len(header) > 1 and not any(header_score([line])[0] for line in lines)
 
 

@@ -8,5 +8,5 @@ HAS_CONTROL = "holds a carriage return or another control character. Remove it."
 
 
 def composed(text: str) -> str:
-    """An accent may be part of its letter or, as macOS writes it, follow it. Both look alike, so both are one name."""
-    return unicodedata.normalize("NFC", text)
+    """Text that looks the same is one name: an accent may follow its letter, and a pasted space be a no-break one."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")

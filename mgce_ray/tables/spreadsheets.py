@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 import io
+import itertools
 import re
 import zipfile
 from contextlib import suppress
@@ -11,7 +12,7 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from mgce_ray.common.errors import UserError, listing
 from mgce_ray.common.log import log
-from mgce_ray.tables.delimited_text import HeaderScore
+from mgce_ray.tables.delimited_text import HeaderScore, may_be_header
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_UNPACKED_BYTES = 2**31
@@ -35,11 +36,12 @@ def read_sheet(content: bytes, source: str, header_score: HeaderScore, top: int)
         }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{source}: this is not a readable workbook ({error}). Save it again.") from error
+    tops = {name: [list(map(_text, row)) for row in rows[:top]] for name, rows in sheets.items()}
     scores = {
         (name, n): header_score(cells)
-        for name, rows in sheets.items()
-        for n, row in enumerate(rows[:top])
-        if any(cells := list(map(_text, row)))
+        for name, rows in tops.items()
+        for n, cells in itertools.compress(enumerate(rows), may_be_header(rows))
+        if any(cells)
     }
     if not scores:
         raise UserError(f"{source}: the workbook is empty. Fill in a sheet.")

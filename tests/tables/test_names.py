@@ -48,3 +48,7 @@ def test_a_study_has_the_names_that_its_tables_will_have():
     for broken in (study("a\rb"), study("a", strategies={"a": {"runs": {"1\r2": "naive"}}})):
         with pytest.raises(UserError, match="carriage return"):
             load_study(broken)
+
+
+def test_a_no_break_space_is_a_space():
+    assert set(mgce_ray.convert(named("a b", "a\N{NO-BREAK SPACE}b"))["strategy"]) == {"a b"}

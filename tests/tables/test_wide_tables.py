@@ -99,3 +99,10 @@ def test_a_published_table_of_language_models(public_data):
 def test_row_numbers_are_no_names(tmp_path):
     GAMES.rename(columns={"game": "Arena"}).to_csv(tmp_path / "in.csv")
     pd.testing.assert_frame_equal(mgce_ray.convert(tmp_path / "in.csv", wide="scenario"), mgce_ray.convert(GAMES))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_row_with_a_headers_name_is_still_data(tmp_path, suffix):
+    table = GAMES.rename(columns={"game": "Genre"}).replace("y", "strategy")
+    (table.to_csv if suffix == "csv" else table.to_excel)(file := tmp_path / f"in.{suffix}", index=False)
+    assert len(mgce_ray.convert(file, wide="scenario")) == 6
