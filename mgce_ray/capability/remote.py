@@ -8,6 +8,7 @@ from mgce_ray.capability.http_schemas import Score
 from mgce_ray.fitting.remote_model import RemoteModel
 from mgce_ray.tables.score_tables import score_rows
 from mgce_ray.tables.table_files import TableSource
+from mgce_ray.tables.training_steps import at_step
 
 
 class RemoteCapabilityModel(RemoteModel):
@@ -92,7 +93,7 @@ class RemoteCapabilityModel(RemoteModel):
         if source is None:
             return None
         table, rows = score_rows(source, self._listing["score_column"], kind=field)
-        rows = rows[[key for key in Score.__annotations__ if key in table or key == "score"]]
+        rows = at_step(rows)[[key for key in Score.__annotations__ if key in table or key == "score"]]
         if "episodes" in table:
             rows = rows.astype({"episodes": int})
         return [{key: value for key, value in row.items() if value != ""} for row in rows.to_dict("records")]

@@ -19,6 +19,7 @@ from mgce_ray.core.study_dict import StudyDict
 from mgce_ray.core.study_yaml import dump_yaml, parse_yaml
 from mgce_ray.core.training_runs import entrants, matching_checkpoints, natural_order
 from mgce_ray.core.training_spec import weights_path
+from mgce_ray.tables.names import composed
 
 OBJECTS_FOLDER = "objects"  # beside a run's study.yaml
 StudySource = PathLike | Mapping[str, Any]
@@ -93,7 +94,7 @@ def _resolved(content: Any, label: str, folder: str, objects: list[LiveObject]) 
                 if spec.learn:
                     paths = {scenario.game: weights_path(name, scenario.game) for scenario in study.scenarios.values()}
                     one = one.model_copy(update={"policy": paths})
-                if name in strategies:
+                if (name := composed(name)) in strategies:
                     raise UserError(f"two strategies would be called {name!r}. Rename one.")
                 strategies[name] = one
     return study.model_copy(update={"root": root, "strategies": strategies, "live_objects": tuple(objects)})

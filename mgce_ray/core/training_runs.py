@@ -13,6 +13,7 @@ import pandas as pd
 
 from mgce_ray.common.errors import UserError
 from mgce_ray.core.study import Checkpoint, StrategySpec, Study
+from mgce_ray.tables.names import CONTROL, HAS_CONTROL, composed
 
 _WILDCARD = re.compile(r"(\{run\}|\{step\}|\*\*/|\*+|\?|\[[^\]]+\])")
 _COMPANIONS = (".pkl", ".data")  # statistics and external weights, which belong to a checkpoint
@@ -23,6 +24,8 @@ def entrants(name: str, spec: StrategySpec, root: str) -> Iterator[tuple[str, St
     """The checkpoints of the strategy `name`, whose `spec` has `runs` or learns with several seeds."""
     found: dict[tuple[str, int | None], Policy | None] = {}
     for run, step, policy in _declared(spec, root):
+        if re.search(CONTROL, run := composed(run)):
+            raise UserError(f"runs: the name {run!r} {HAS_CONTROL}")
         if (run, step) in found:
             raise UserError(
                 f"runs: {found[run, step]} and {policy} are both run {run!r}{f' at step {step}' * (step is not None)}. "

@@ -49,9 +49,7 @@ def learning_curves(scores: RunScores, environment: str | None = None) -> pd.Dat
     if (history := scores.history) is None:
         return pd.DataFrame(columns=columns)
     scores = scores.in_common_units()
-    rows = history.merge(
-        scores.comparable_rows(environment)[["strategy", "scenario", "environment"]].drop_duplicates()
-    )
+    rows = history.merge(scores.comparable_rows(environment)[["strategy", "scenario", "environment"]].drop_duplicates())
     parts = [_on_common_steps(of_strategy) for _, of_strategy in rows.dropna(subset="step").groupby("strategy")]
     if not parts:
         return pd.DataFrame(columns=columns)

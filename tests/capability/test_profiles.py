@@ -91,7 +91,7 @@ def test_statistics_agree_with_their_definitions_and_resample_runs_not_episodes(
     a, b = wide.loc["s00"].to_numpy(), wide.loc["s01"].to_numpy()
     assert row["iqm"] == pytest.approx(trim_mean(a.ravel(), 0.25)) and row["resampled"] == "runs"
     assert row["median"] == pytest.approx(np.median(a.mean(1)))
-    assert (row["mean_high"] - row["mean_low"]) / 2 == pytest.approx(1.645 * 0.1 / 3 / 48**0.5, rel=0.3)
+    assert (row["mean_high"] - row["mean_low"]) / 2 == pytest.approx(2.92 * a.mean(0).std(ddof=1) / 3**0.5, rel=1e-3)
     chance = mgce_ray.stats(model, against="s01").set_index("strategy").loc["s00", "probability"]
     assert chance == pytest.approx((a[:, :, None] > b[:, None]).mean())
 

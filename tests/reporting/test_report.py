@@ -40,13 +40,22 @@ def test_findings_come_from_the_data_and_names_stay_text(browser, tmp_path):
     assert f"Overall, {HOSTILE} scores highest" in findings and f"At k2, {HOSTILE} is clearly best." in findings
     assert "Under =1+1 (predicted)" in findings and "s02 loses most" in findings
     assert "63 were measured and 1 predicted" in findings
-    assert page.locator(".polar .scatterlayer .trace").count() == 4 and page.locator(".heatmaplayer image").count() == 2
+    assert page.locator(".heatmaplayer image").count() == 3  # the scores in both environments, and their change
     assert HOSTILE in page.locator(".legendtext").all_text_contents()
     assert HOSTILE in page.locator("td").all_text_contents() and page.locator("b, img").count() == 0
     for kind, start in (("SVG", b"<svg"), ("PNG", b"\x89PNG")):
         with page.expect_download() as download:
             page.get_by_role("button", name=kind).first.click()
         assert Path(download.value.path()).read_bytes().startswith(start)
+
+
+def test_a_radar_is_drawn_only_for_strategies_with_strengths_of_their_own():
+    scores, tags, _ = make_scores(strategies=4, scenarios=12)
+    level = scores["strategy"].str[1:].astype(int)
+    is_own = scores.merge(tags.drop_duplicates("scenario"), how="left")["capability"].str[1:].astype(int) == level
+    nested, distinct = (mgce_ray.fit(scores.assign(score=score), tags=tags, model="mgce") for score in (level, 1.0 * is_own))
+    assert "capabilities" not in mgce_ray.figures(nested)
+    assert [trace.type for trace in mgce_ray.figures(distinct)["capabilities"].data] == ["scatterpolar"] * 4
 
 
 def test_no_claim_rests_on_cells_that_were_not_played(tmp_path):
@@ -102,7 +111,7 @@ def test_a_run_replays_episodes(browser, tmp_path):
 def test_a_battle_model_gets_findings_heatmaps_and_curves(browser, tmp_path, battle_model):
     battle_model.save(tmp_path)
     page = opened(browser, mgce_ray.report(tmp_path), width=380)
-    assert page.locator(".heatmaplayer image").count() == 2 and page.locator(".scatterlayer .trace").count() == 2 + 5
+    assert page.locator(".heatmaplayer").count() == 2 and page.locator(".scatterlayer .trace").count() == 2 + 5
     strongest = (
         page.inner_text("#findings").partition("the strongest counters are ")[2].split(",")[0].split(" against ")
     )

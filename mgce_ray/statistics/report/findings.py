@@ -168,4 +168,7 @@ def tail_finding(scores: RunScores, tails: pd.DataFrame, strategy: str, names: d
         f"The worst tenth of {strategy}'s episodes falls furthest short in {place}: "
         f"it averages {rounded(cell['worst_tenth'])}, against {rounded(cell['mean'])} for all."
     )
-    return [text + ("" if np.isnan(cell.get("failure_rate", np.nan)) else f" There {cell['failure_rate']:.0%} of them fail.")]
+    return [
+        text
+        + ("" if np.isnan(cell.get("failure_rate", np.nan)) else f" There {cell['failure_rate']:.0%} of them fail.")
+    ]

@@ -146,7 +146,11 @@ def _add_shifts(report: Report, scores: RunScores, names: dict[str, str]) -> Non
         panels.append(charts.intervals(f"Change under {shift}", rows, ("change", "low", "high"), units, neutral=0))
         if rows["scenarios"].max() > 1:
             values = _wide(by_scenario[shift], "change", report.order)
-            gains = values * scores.signs[values.columns] if scores.has_common_units else values / scores.spans[values.columns]
+            gains = (
+                values * scores.signs[values.columns]
+                if scores.has_common_units
+                else values / scores.spans[values.columns]
+            )
             shades = 0.5 + gains / (2 * gains.abs().max(axis=None) or 1)
             figures.append(_heatmap(f"Change under {shift}", by_scenario[shift], values, shades, names, "RdBu"))
     text = "How each strategy's mean score changes from the base environment. Each run is compared with itself."
@@ -196,11 +200,11 @@ def _add_comparisons(report: Report, scores: RunScores, names: dict[str, str]) -
     )
     gaps, panels = differences(scores, against=order[0]), [chance]
     for name, rows in gaps[gaps["strategy"] == order[1]].groupby("strategy"):
-        counts = rows["verdict"].value_counts()
-        if "" not in counts:
+        better, worse, tied, unknown = ((rows["verdict"] == word).sum() for word in ("worse", "better", "tied", ""))
+        if not unknown:
             report.findings.append(
-                f"Of {len(rows):,} scenario(s), {order[0]} is clearly better than {name} in {counts.get('worse', 0):,}, "
-                f"clearly worse in {counts.get('better', 0):,}, and tied in {counts.get('tied', 0):,}."
+                f"Of {len(rows):,} scenario(s), {order[0]} is clearly better than {name} in {better:,}, clearly worse "
+                f"in {worse:,}, and tied in {tied:,}."
             )
         if scores.has_common_units:
             by_scenario = rows.assign(strategy=rows["scenario"].replace(names))
@@ -226,7 +230,6 @@ def _add_tails(report: Report, scores: RunScores, names: dict[str, str], thresho
         rates = _wide(base, "failure_rate", report.order)
         figures.append(_heatmap("Failure rate", base, rates, 1 - rates, names, "Viridis"))
     failing = "ends without success" if threshold is None else f"scores worse than {threshold:g}"
-    text = (
-        f"The mean of each cell's worst tenth of episodes, in the base environment. An episode fails if it {failing}."
-    )
+    text = ["The mean of the worst tenth of the episodes, in the base environment."]
+    text += [f"An episode fails if it {failing}."] * ("failure_rate" in tails)
     report.sections.append(Section("Bad episodes", text, figures, tails))
