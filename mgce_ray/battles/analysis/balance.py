@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from mgce_ray.battles.analysis.pick_swaps import swap_in
 from mgce_ray.battles.analysis.setting import Setting
 from mgce_ray.battles.analysis.significance import differs_from_zero, interval
 from mgce_ray.battles.armies import Armies
+from mgce_ray.battles.draft_rules import marker_units
 from mgce_ray.battles.models.battle_model import BattleModel
 
 BUDGET_SHARE = 0.3  # moved to the unit: enough to change a battle, while the army stays like the log's
@@ -60,14 +62,13 @@ def unit_gains(model: BattleModel, costs: np.ndarray | None, setting: Setting, d
     hosts = _Hosts(model, armies, armies if model.odds.has_squads else enemies, battles.terrain.repeat(2), setting)
     discounts = discounts if model.odds.has_squads else np.ones(1)
     rated = np.flatnonzero((coverage.largest_squad > model.odds.has_squads) & ~hosts.is_kept)
-    size = max(
-        (SQUAD_QUERIES // len(DISCOUNTS) if model.odds.has_squads else PICK_QUERIES) // (len(rated) or 1), MIN_ARMIES
-    )
+    # By the units of the first log, so that a model and its patches are measured on the same armies.
+    queries = SQUAD_QUERIES // len(DISCOUNTS) if model.odds.has_squads else PICK_QUERIES
+    size = max(queries // len(model.config.vocabulary.units), MIN_ARMIES)
     estimate = np.full((len(coverage.largest_squad), len(discounts), model.odds.columns + 1), np.nan)
     unchanged = hosts.chances(armies, np.arange(len(armies)))
     for unit in rated.tolist():
-        rows = hosts.rows_for(unit)[:size]
-        changed = hosts.swapped(unit, rows) if costs is None else hosts.bought(unit, rows, costs, discounts)
+        changed, rows = hosts.swapped(unit, size) if costs is None else hosts.bought(unit, size, costs, discounts)
         gains = hosts.chances(changed, rows).reshape(len(discounts), len(rows), -1) - unchanged[rows]
         sampling_error = gains[..., 0].std(axis=1) / np.sqrt(len(rows))  # these armies stand for all of the log's
         estimate[unit] = np.column_stack([gains.mean(axis=1), sampling_error])
@@ -89,39 +90,32 @@ class _Hosts:
         )
         self._coverage = coverage = model.odds.roster.coverage
         # Armies keep what cannot be bought in bulk, such as a hero, and a unit that only marks a side.
-        self.is_kept = coverage.largest_squad == 1 if model.odds.has_squads else self._markers()
+        self.is_kept = coverage.largest_squad == 1 if model.odds.has_squads else marker_units(model.examples)
         self._is_spare = (armies.counts > 0) & ~self.is_kept[armies.units]
-        slot = (np.random.default_rng(0).random(armies.counts.shape) * self._is_spare).argmax(axis=1)
-        self._without_a_pick = armies.scaled(np.arange(armies.counts.shape[1]) != slot[:, None])
+        self._priority = np.random.default_rng(0).random(armies.counts.shape) * self._is_spare
 
-    def rows_for(self, unit: int) -> np.ndarray:
-        """The armies that the `unit` can join."""
-        rest, draft = self._armies if self._model.odds.has_squads else self._without_a_pick, self._model.draft
-        can_join = ~(self._coverage.apart(np.array(unit), rest.units) & (rest.counts > 0)).any(axis=1)
-        if not self._model.odds.has_squads:
-            can_join = ~rest.has(unit) & ~(self._enemies.has(unit) & bool(draft and draft.is_exclusive))
-        return np.flatnonzero(can_join) if can_join.any() else np.arange(len(can_join))
+    def swapped(self, unit: int, count: int) -> tuple[Armies, np.ndarray]:
+        """Up to `count` teams with the `unit` in place of a pick, and their rows."""
+        teams, is_legal = swap_in(self._model, np.array(unit), self._armies, self._enemies, self._priority)
+        rows = _first_rows(is_legal, count)
+        return teams[rows], rows
 
-    def swapped(self, unit: int, rows: np.ndarray) -> Armies:
-        return self._without_a_pick[rows] + Armies.squads(np.array(unit))
-
-    def bought(self, unit: int, rows: np.ndarray, costs: np.ndarray, discounts: np.ndarray) -> Armies:
-        """[discount, row]"""
+    def bought(self, unit: int, count: int, costs: np.ndarray, discounts: np.ndarray) -> tuple[Armies, np.ndarray]:
+        """[discount, row]: up to `count` armies that have bought the `unit`, and their rows."""
+        clashes = self._coverage.apart(np.array(unit), self._armies.units) & (self._armies.counts > 0)
+        rows = _first_rows(~clashes.any(axis=1), count)
         sold = self._armies[rows].scaled(BUDGET_SHARE * self._is_spare[rows])
         kept = self._armies[rows].scaled(1 - BUDGET_SHARE * self._is_spare[rows])
-        return kept + Armies.squads(np.array(unit), discounts[:, None] * sold.total(costs) / costs[unit])
+        return kept + Armies.squads(np.array(unit), discounts[:, None] * sold.total(costs) / costs[unit]), rows
 
     def chances(self, armies: Armies, rows: np.ndarray) -> np.ndarray:
         battles = self._setting.battles(self._model, armies, self._enemies[rows], self._terrain[rows])
         return self._model.odds.chance_estimate(battles)
 
-    def _markers(self) -> np.ndarray:
-        """[unit]: whether every battle has it, on a side that is larger for it."""
-        is_marker, sizes = self._coverage.pick_rate > 0.99, self._armies.counts.sum(1) - self._enemies.counts.sum(1)
-        is_marker[is_marker] = [
-            sizes[self._armies.has(unit)].mean() > 0.5 for unit in np.flatnonzero(is_marker).tolist()
-        ]
-        return is_marker
+
+def _first_rows(can_join: np.ndarray, count: int) -> np.ndarray:
+    """Of the armies that a unit can join, or of all if it can join none."""
+    return np.flatnonzero(can_join | ~can_join.any())[:count]
 
 
 def _fair_discounts(gains: np.ndarray) -> np.ndarray:

@@ -9,8 +9,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
+from mgce_ray.battles.analysis.pick_swaps import swap_in
 from mgce_ray.battles.armies import Armies, pair_armies
 from mgce_ray.battles.battle_arrays import SEAT_A, Battles
+from mgce_ray.battles.draft_rules import marker_units
 from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.battles.models.effects import Design, Prior
 from mgce_ray.battles.models.patching import LOG_FACTOR_SD, patch_terms
@@ -48,10 +50,9 @@ def _candidates(model: BattleModel, changed: np.ndarray, count: int, rng: np.ran
         return pair_armies(model.vocabulary, armies, enemies, battles.terrain, SEAT_A)
 
     if not model.odds.has_squads:
-        slot = (rng.random(hosts.counts.shape) * (hosts.counts > 0)).argmax(axis=1)
-        rest = hosts.scaled(np.arange(hosts.counts.shape[1]) != slot[:, None])
-        is_legal = ~rest.has(unit) & ~(enemies.has(unit) & bool(model.draft and model.draft.is_exclusive))
-        return against_enemies(rest + Armies.squads(unit))[is_legal]
+        is_pick = (hosts.counts > 0) & ~marker_units(examples)[hosts.units]
+        teams, is_legal = swap_in(model, unit, hosts, enemies, rng.random(is_pick.shape) * is_pick)
+        return against_enemies(teams)[is_legal]
     value, share = hosts.total(coverage.unit_value), rng.uniform(*SHARES, count)
     squad = Armies.squads(unit, share * value / coverage.unit_value[unit])
     armies = hosts.scaled((1 - share[:, None]) * ~coverage.apart(unit[:, None], hosts.units)) + squad
