@@ -28,10 +28,10 @@ def battle_page(title: str, model: BattleModel, shifts: Mapping[str, BattleModel
     explanation, balance = explain_model(model, Setting()), None
     patches = {f"The patch {name}": adapted for name, adapted in (shifts or {}).items()}
     sections = [_patch_section(*patch) for patch in [*[("The patch", model)] * bool(model.changes), *patches.items()]]
-    sections += [*_explanation_sections(model, explanation), _accuracy_section(model)]
     with suppress(UserError):  # squads without costs cannot be judged
         balance = balance_table(model, unit_costs(model) if model.odds.has_squads else None, Setting())
         sections.append(_balance_section(model, balance))
+    sections += [*_explanation_sections(model, explanation), _accuracy_section(model)]
     findings = battle_findings(model, explanation, balance) + [patch_finding(*patch) for patch in patches.items()]
     return render(f"Battle model: {title}", sections, findings)
 
@@ -82,7 +82,8 @@ def _explanation_sections(model: BattleModel, explanation: Explanation, size: in
         ("cooperation", "the two do better together than each does with a typical partner"),
     ):
         if (pairs := explanation.pairs[name])["log_odds"].notna().any():
-            sections.append(Section(name.capitalize(), [f"Blue: {meaning}. {scale}"], [_pair_heatmap(pairs)]))
+            text = f"Blue: {meaning}. {scale}{'' if pairs['clear'].any() else ' No pair stands out from noise.'}"
+            sections.append(Section(name.capitalize(), [text], [_pair_heatmap(pairs)]))
     if model.odds.has_squads:
         text = "The log odds that a squad adds to a typical battle, with 90% intervals. Pick units in the legend."
         sections.append(
