@@ -100,6 +100,17 @@ def context_of_mappings(
     return context
 
 
+def warn_of_new_categories(values: Context, vocabulary: Vocabulary) -> None:
+    """A category that the log lacks may be a new patch, or a typing error."""
+    kinds = {column_key(name): kind for name, kind in vocabulary.context.items() if not isinstance(kind, str)}
+    for name, value in values.items():
+        kind, text = kinds.get(column_key(name)), "" if value is None else str(value).strip()
+        if kind and _category(text, _positions(kind), -1) < 0:
+            log.warning(
+                "The model's log has no %s %r, so it is taken as a new one. %s", name, text, suggest(text, kind)
+            )
+
+
 def _number(text: str, kind: str) -> float:
     with suppress(ValueError):
         if kind == "number":

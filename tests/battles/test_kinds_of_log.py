@@ -125,6 +125,58 @@ def test_a_marker_unit_gives_the_same_chances_as_the_seat(draft_model):
     assert (forth + back).to_numpy() == pytest.approx(1)
 
 
+def test_a_draft_with_a_marker_unit_is_still_a_draft():
+    model = battle.fit(DRAFTS.assign(army_a=DRAFTS["army_a"] + " first"))
+    for team in map(picks, model.counter("hero19 hero18 first")["army"]):
+        assert len(team) == 3 and not {*team} & {"hero19", "hero18", "first"}
+    assert all(len(picks(team)) == 4 for team in model.counter("hero19", own="first")["army"])
+    assert all(" ".join(armies).count("first") == 1 for armies in model.plan(changed="hero03", count=50).to_numpy())
+
+
+def test_teams_keep_one_pick_for_each_role():
+    rng, roles = np.random.default_rng(0), ["mid", "top", "bot"]
+    numbers = rng.random((1500, 3, 5)).argsort()[..., :2]  # [battle, role, side]
+    chance = expit((numbers[..., 0] - numbers[..., 1]) @ [0.6, 0.1, 0.1])  # so the two best picks are both mid
+    log = pd.DataFrame(
+        [[" ".join(f"{role}{n}=1" for role, n in zip(roles, team, strict=True)) for team in row.T] for row in numbers],
+        columns=ARMIES,
+    )
+    model = battle.fit(log.assign(winner=np.where(rng.random(len(log)) < chance, "a", "b")))
+    answers, plan = model.counter("top0", next_pick=True), model.plan(changed="mid1", count=30)
+    for team in [*answers["army"], *plan["army_a"], *plan["army_b"]]:
+        assert sorted(name[:3] for name in picks(team)) == sorted(roles)
+    assert not answers["outside_data"].any()  # the enemy is filled up by role too
+    assert len(model.counter("top0", own="mid1 mid2")) == 5
+
+
+def test_a_context_unlike_the_logs_is_outside_the_data(caplog):
+    rng = np.random.default_rng(0)
+    log = DRAFTS.assign(year=rng.integers(2010, 2021, len(DRAFTS)), mode=rng.choice(["ranked", "casual"], len(DRAFTS)))
+    model = battle.fit(log, context="year,mode")
+    asked = log[:4].assign(year=[2015, 2021, 2050, 2015], mode=["ranked", "", "ranked", "rankd"])
+    assert model.predict(asked)["outside_data"].tolist() == [False, False, True, True]
+    model.balance(context="mode=rankd")
+    assert "has no mode 'rankd'" in caplog.text and "Did you mean 'ranked'" in caplog.text
+
+
+def test_a_sides_edge_is_no_signal_after_a_patch():
+    noise = DRAFTS[:800].assign(winner=np.where(np.random.default_rng(0).random(800) < 0.75, "a", "b"))
+    before = battle.fit(noise[:400])
+    assert before.odds.has_seats and not battle.fit(noise[400:], from_model=before).has_signal
+
+
+def test_a_patch_cannot_add_context(draft_model):
+    with pytest.raises(mgce_ray.UserError, match="keeps its context, which lacks 'year'"):
+        battle.fit(DRAFTS[:20].assign(year=2020), from_model=draft_model, context="year")
+
+
+def test_a_new_unit_moves_no_other_units_win_rate(draft_model, monkeypatch):
+    monkeypatch.setattr("mgce_ray.battles.analysis.balance.PICK_QUERIES", 4000)  # as if there were many more units
+    log = DRAFTS[:40].assign(army_a=DRAFTS["army_a"].str.replace(r"^hero\d+", "newcomer", regex=True))
+    changes = pd.DataFrame(battle.fit(log, from_model=draft_model).changes).dropna(subset="before")
+    assert (changes["verdict"] == "").all() and changes["change"].abs().max() < 0.002
+
+
 def test_context_moves_the_chances():
     rng = np.random.default_rng(0)
     lead, patch = rng.normal(0, 100, len(DRAFTS)), rng.choice(["old", "new"], len(DRAFTS))

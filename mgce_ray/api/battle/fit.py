@@ -21,7 +21,7 @@ from mgce_ray.common.tracking_events import emit
 from mgce_ray.fitting.model import Model
 from mgce_ray.fitting.model_folder import model_destination
 from mgce_ray.fitting.model_kinds import choose
-from mgce_ray.tables.table_files import TableSource
+from mgce_ray.tables.table_files import TableSource, column_key
 from mgce_ray.tracking import tracked
 
 
@@ -102,6 +102,10 @@ def fit(
         if model != DEFAULT:
             raise UserError(f"an adapted model keeps its kind. Leave out {argument('model')}.")
         before = load_battle_model(from_model)
+        if new := set(map(column_key, log_format.context or ())) - set(map(column_key, before.vocabulary.context)):
+            raise UserError(
+                f"an adapted model keeps its context, which lacks {min(new)!r}. Leave out {argument('context')}."
+            )
         patched = with_units_table(before, units, unit_column)
         read = read_log(battles, log_format, patched.odds.roster.table, before.layout, before.vocabulary.context)
         for line in read.account:

@@ -8,7 +8,7 @@ import pandas as pd
 from mgce_ray.battles.analysis.setting import Setting
 from mgce_ray.battles.army_text import army_counts, parse_matches
 from mgce_ray.battles.battle_arrays import ANY_SEAT, SEAT_A, SEAT_B
-from mgce_ray.battles.context_columns import Context
+from mgce_ray.battles.context_columns import Context, warn_of_new_categories
 from mgce_ray.battles.fit_model import check_log
 from mgce_ray.battles.load import load_battle_model
 from mgce_ray.battles.log_columns import LogFormat
@@ -87,15 +87,17 @@ def read_setting(model: BattleModel, terrain: str | None, side: str | None, cont
     """From the arguments of these names."""
     if (seat := _SEATS.get(side and side.lower())) is None:
         raise UserError(f"{argument('side', side)}: write a or b, for the log's side A or B.")
-    battle = parse_matches([({}, {}, terrain)], model.vocabulary, contexts=[context_values(context)])
+    battle = parse_matches([({}, {}, terrain)], model.vocabulary, contexts=[context_values(model, context)])
     return Setting(int(battle.terrain[0]), seat, battle.context[0])
 
 
-def context_values(context: Context | str | None) -> Context | None:
+def context_values(model: BattleModel, context: Context | str | None) -> Context | None:
     """Text is `Year=2020,skill=3`. A name alone has no value, so the text that `fit` took may be given again."""
-    if not isinstance(context, str):
-        return context
-    return {name.strip(): value for name, _, value in (part.partition("=") for part in context.split(",") if part)}
+    if isinstance(context, str):
+        parts = (part.partition("=") for part in context.split(",") if part)
+        context = {name.strip(): value for name, _, value in parts}
+    warn_of_new_categories(context or {}, model.vocabulary)
+    return context
 
 
 def unit_mask(model: BattleModel, names: Sequence[str] | str, argument_name: str) -> np.ndarray:

@@ -86,7 +86,7 @@ def predict(
         log_format,
         fitted.odds.roster.table,
         fitted.layout,
-        context_values(context),
+        context_values(fitted, context),
     )
     predictions = rows.assign(**outcomes(fitted, queries))
     if destination:

@@ -170,6 +170,6 @@ def answer_table(model: BattleModel, problem: CounterProblem, armies: Armies) ->
             "win_rate": mean,
             "low": low,
             "high": high,
-            "outside_data": model.odds.roster.outside(problem.battles(model, armies)).reshape(len(armies), -1).any(1),
+            "outside_data": model.odds.outside(problem.battles(model, armies)).reshape(len(armies), -1).any(1),
         }
     )

@@ -61,4 +61,4 @@ def outcomes(model: BattleModel, battles: Battles) -> dict[str, np.ndarray]:
     figures = dict(zip(("p_a", "p_a_low", "p_a_high"), odds.chances_from(estimate, settled, (0, -Z, Z)).T, strict=True))
     margins = model.margins.predict(settled, estimate[:, 0]) if model.margins else {}
     figures, margins = ({name: mean_of_copies(v, copies) for name, v in part.items()} for part in (figures, margins))
-    return figures | {"outside_data": odds.roster.outside(battles)} | margins
+    return figures | {"outside_data": odds.outside(battles)} | margins

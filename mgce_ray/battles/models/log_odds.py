@@ -21,6 +21,7 @@ from mgce_ray.battles.models.terms import Scales
 
 CHUNK_BATTLES = 16_384  # at once, which bounds the memory of terms and deviations
 FORMAT_1_WIDENING = 1.6  # of the intervals of a model stored in that format, which keeps them
+CONTEXT_MARGIN = 0.1  # of its range in the log, by which a number may pass that range, as next week's date does
 Reduction = Callable[[np.ndarray], np.ndarray]
 
 
@@ -111,6 +112,18 @@ class LogOdds:
     def value_and_sd(self, settled: Battles) -> np.ndarray:
         """[battle, 2]: an estimate with all its deviations in one, which saves memory."""
         return self._in_chunks(settled, reduce=lambda e: np.column_stack([e[:, 0], standard_deviation(e)]))
+
+    def outside(self, battles: Battles) -> np.ndarray:
+        """[battle]: whether the log had nothing like its armies or its context."""
+        outside = self.roster.outside(battles)
+        if self.patches:  # the context of their battles, such as a later date, is not kept
+            return outside
+        for kind, knots, values in zip(battles.vocabulary.context.values(), self.knots, battles.context.T, strict=True):
+            if knots:
+                outside |= np.abs(values - values.clip(knots[0], knots[-1])) > CONTEXT_MARGIN * np.ptp(knots)
+            elif not isinstance(kind, str):
+                outside |= values == len(kind)  # a new category
+        return outside
 
     def _in_chunks(self, settled: Battles, with_deviations: bool = True, reduce: Reduction = np.asarray) -> np.ndarray:
         chunks = (settled[start : start + CHUNK_BATTLES] for start in range(0, max(len(settled), 1), CHUNK_BATTLES))

@@ -43,11 +43,14 @@ def adapt(odds: LogOdds, battles: Battles, changed: np.ndarray, finds_more: bool
     seed = derive_seed(seed, "patch", len(odds.patches))
     adapted = partial(_adapted, odds, known=changed, finds_more=finds_more, seed=seed)
     battles = replace(battles, seat=battles.seat * odds.has_seats)
-    fold, logits = random_folds(len(battles), FOLDS, seed), np.full(len(battles), np.nan)
+    fold, logits = random_folds(len(battles), FOLDS, seed), np.full((2, len(battles)), np.nan)
+    # In a mirror match the units cancel, which leaves what the seat and the context say.
+    mirrors = replace(battles, units=battles.units[:, [0, 0]], counts=battles.counts[:, [0, 0]])
     for number in range(FOLDS if len(battles) <= CROSS_FIT_BATTLES else 1):
-        logits[fold == number] = adapted(battles[fold != number]).logits(battles[fold == number])
-    held = ~np.isnan(logits)
-    return adapted(battles), HeldOut(battles[held], logits[held], np.zeros(held.sum()))
+        from_others = adapted(battles[fold != number])
+        logits[:, fold == number] = [from_others.logits(asked[fold == number]) for asked in (battles, mirrors)]
+    held = ~np.isnan(logits[0])
+    return adapted(battles), HeldOut(battles[held], *logits[:, held])
 
 
 def _adapted(odds: LogOdds, battles: Battles, known: np.ndarray, finds_more: bool, seed: int) -> LogOdds:
