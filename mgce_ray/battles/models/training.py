@@ -26,6 +26,9 @@ from mgce_ray.fitting.fit_loop import Fitter
 # Prior medians of a term's spread in log odds. They matter only where the log says little about the term.
 MAIN_TERMS = ("unit", "share", "numbers", "statistics")
 MAIN_SPREAD, SIDE_SPREAD, MINOR_SPREAD, CORRECTION_SPREAD = 0.5, 0.3, 0.1, 0.03
+# Only rematches can tell a battle's luck from the networks' own error. Without them, the two are taken to be equally
+# large, and the luck of a logistic model has this standard deviation in log odds.
+UNEXPLAINED_SD = np.pi / 3**0.5
 MAX_TUNING_BATTLES = 60_000
 MAX_SQUAD_PAIRS = 30_000_000  # in the battles that the effects learn from: about a gigabyte
 EDGE_FALSE_ALARMS = 0.01  # the share of logs with no edge for a side in which one is found
@@ -77,7 +80,8 @@ def train(
         blended = trial.corrected_blend(Blend(members, len(plan.held_out)), plan, alone, corrects_units=name == DEFAULT)
         if name != DEFAULT or _is_better(blended.logits, alone.logits, battles.outcome, matchup):
             chosen = blended
-    return trial.final(chosen, alone), trial.held_out(chosen, has_rematches(matchup))
+    on_rematches = has_rematches(matchup)
+    return trial.final(chosen, alone, on_rematches), trial.held_out(chosen, on_rematches)
 
 
 class _Candidate(NamedTuple):
@@ -119,7 +123,7 @@ class _Trial:
         medians = dict.fromkeys(self.design.names if corrects_units else (), CORRECTION_SPREAD)
         return self._candidate(blend, estimate, offset, medians, held)
 
-    def final(self, chosen: _Candidate, alone: _Candidate) -> LogOdds:
+    def final(self, chosen: _Candidate, alone: _Candidate, on_rematches: bool) -> LogOdds:
         """The log leaves each term at least as uncertain as it does in the effects model `alone`.
 
         Members that see only statistics share what they learn among pairs, so there it holds only for single units.
@@ -128,6 +132,8 @@ class _Trial:
         is_by_name = any(not member.predictor.needs_statistics for member in chosen.blend.members)
         least = alone.prior if is_by_name else Prior({"unit": alone.prior.spreads.get("unit", 0)})
         effects = design.fitted(chosen.prior, self.seed, members, chosen.estimate[:, 1:], least)
+        if self.blank.has_squads and chosen is not alone and not on_rematches:
+            effects = replace(effects, sd={**effects.sd, "matchup": UNEXPLAINED_SD})
         return replace(self.blank, blend=chosen.blend, effects=effects)
 
     def held_out(self, chosen: _Candidate, on_rematches: bool) -> HeldOut:
