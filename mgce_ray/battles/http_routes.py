@@ -24,7 +24,8 @@ def battles(model: BattleModel, request: schemas.BattlesRequest) -> AnswerFields
 
 def what_if(model: BattleModel, request: schemas.WhatIfRequest) -> AnswerFields:
     """The chance that side A wins each battle, with new units or changed statistics."""
-    return battles(model.with_units(read_units(pd.DataFrame(request.units), "unit", model.vocabulary.units)), request)
+    changes = read_units(pd.DataFrame(request.units), "unit", model.vocabulary.units, as_changes=True)
+    return battles(model.with_units(changes), request)
 
 
 def battles_in_batch(model: BattleModel, requests: list[schemas.BattlesRequest]) -> list[AnswerFields]:

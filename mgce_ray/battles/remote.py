@@ -248,7 +248,7 @@ class RemoteBattleModel(RemoteModel):
     def _unit_rows(self, units: TableSource | None) -> list[dict[str, Any]] | None:
         if units is None:
             return None
-        table = read_units(units, None, self._vocabulary.units, self._listing.get("unit_column"))
+        table = read_units(units, None, self._vocabulary.units, self._listing.get("unit_column"), as_changes=True)
         table = table[table.attrs["columns"]].reset_index()
         return table.astype(object).where(table.notna(), None).to_dict("records")
 

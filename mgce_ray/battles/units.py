@@ -31,6 +31,7 @@ def read_units(
     unit_column: str | None = None,
     names: Sequence[str] | None = None,
     preferred_column: str | None = None,
+    as_changes: bool = False,
 ) -> pd.DataFrame:
     """A units table, indexed by unit name.
 
@@ -39,6 +40,7 @@ def read_units(
         unit_column: the column of names. By default `preferred_column` or `unit`, or else the one that has the `names`.
         names: the units of the log or the model.
         preferred_column: the column of names in the table that a model was fitted with.
+        as_changes: whether an empty cell of one of the `names` means no change, and so gets no default.
 
     Returns:
         The `STANDARD` columns, and then the table's others: floats where they hold numbers or true and false, and
@@ -52,6 +54,10 @@ def read_units(
     table = replace(table, cells=table.cells.drop(columns=key))
     others = {column: _feature(table, column) for column in table.cells if column not in STANDARD}
     units = pd.concat([_standard_columns(table), pd.DataFrame(others, table.cells.index)], axis=1).set_axis(index)
+    if as_changes:
+        for column in table.cells.columns.intersection(STANDARD):
+            is_empty = table.cells[column].str.lower().isin(MISSING).to_numpy()
+            units[column] = units[column].mask(is_empty & index.isin(names or ()))
     units.attrs = {"source": table.source, "key": key, "columns": list(table.cells)}
     return units
 

@@ -74,7 +74,7 @@ def with_units_table(model: BattleModel, units: TableSource | None, unit_column:
         return model
     fitted_table = model.odds.roster.table
     key = None if fitted_table is None else fitted_table.attrs.get("key")
-    table = read_units(units, unit_column, model.vocabulary.units, key)
+    table = read_units(units, unit_column, model.vocabulary.units, key, as_changes=True)
     known = ["cost", "id", *([] if fitted_table is None else fitted_table.attrs.get("columns", fitted_table))]
     if ignored := [column for column in table.attrs["columns"] if column not in known]:
         log.warning(

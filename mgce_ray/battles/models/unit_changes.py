@@ -5,6 +5,7 @@ most similar one of the log. In a log of squads, a regression on the statistics 
 """
 
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import NamedTuple
 
 import numpy as np
@@ -93,7 +94,8 @@ def _merged(roster: Roster, table: pd.DataFrame) -> pd.DataFrame:
     new = table.index.difference(roster.names, sort=False)
     merged = pd.DataFrame(np.nan, roster.names, STANDARD) if roster.table is None else roster.table
     if len(new) and (lacking := [column for column in _own_columns(roster) if column not in given]):
-        raise UserError(f"{source}: the new unit {new[0]!r} needs its {listing(lacking)}. Add the column.")
+        similar = "".join(f" Or did you mean {name!r}?" for name in get_close_matches(new[0], roster.names, 1))
+        raise UserError(f"{source}: the new unit {new[0]!r} needs its {listing(lacking)}. Add the column.{similar}")
     merged = merged.reindex(merged.index.append(new))
     for column in merged.columns.intersection(table.columns):
         cells, is_number = (
