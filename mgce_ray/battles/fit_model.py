@@ -104,7 +104,7 @@ def fit_patch(
             they are looked for in the battles.
         seed: of the fit.
     """
-    after = patched
+    after, changed = patched, np.zeros(0, int)
     if log is not None:
         is_told = bool(named) or len(changed_units(before.odds.roster, patched.odds.roster)) > 0
         after = _with_unlisted_units(patched, log)
@@ -115,7 +115,7 @@ def fit_patch(
         figures = _validation(held_out)
         figures["has_signal"] |= before.has_signal
         after = replace(after, odds=odds, data_hash=digest(before.data_hash, _hash(battles)), **figures)
-    changes = patch_changes(before, after)
+    changes = patch_changes(before, after, changed)
     return replace(after, changes=changes.astype(object).where(changes.notna(), None).to_dict("records"))
 
 

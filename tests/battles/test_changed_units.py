@@ -8,11 +8,13 @@ from sklearn.metrics import log_loss
 
 import mgce_ray
 from mgce_ray import UserError, battle
+from mgce_ray.api.battle.inputs import with_units_table
+from mgce_ray.battles.analysis.significance import differs_from_zero
 from mgce_ray.datasets import UNITS, make_drafts
 
 STUDY = {
     "battles": {"count": 1500, "budget": [600, 1500]},
-    "shifts": {"buff": {"scale": {"archer": {"hit_points": 2}}}},
+    "shifts": {"buff": {"scale": {"archer": {"hit_points": 3}}}},
 }
 
 
@@ -53,6 +55,23 @@ def test_changed_statistics_move_the_chance_and_widen_the_interval(duels):
     assert width(fast).item() > width(before).item()
     with pytest.raises(UserError, match="the new unit 'c999' needs its element"):
         duels[0].predict(a="c999", b="c1", units=pd.DataFrame({"name": ["c999"], "speed": 50}))
+
+
+def test_the_tier_list_has_a_new_unit_and_a_misspelt_one_gets_a_suggestion(duels):
+    tiers = duels[0].balance(units=pd.DataFrame({"name": ["comet"], "speed": 90, "element": "water"}))
+    assert tiers["unit"][0] == "comet" and len(tiers) == 101
+    with pytest.raises(UserError, match="Or did you mean 'c17'"):
+        duels[0].balance(units=pd.DataFrame({"name": ["C17"], "speed": 90}))
+
+
+def test_an_empty_cell_in_a_table_of_changes_changes_nothing():
+    names = [f"hero{n:02}" for n in range(20)]
+    model = battle.fit(
+        make_drafts(count=300), units=pd.DataFrame({"unit": names, "flying": [1, 0] * 10, "air_damage": 9})
+    )
+    changes = pd.DataFrame({"unit": names[:2], "flying": [None, True], "air_damage": [None, 5]})
+    table = with_units_table(model, changes, None).odds.roster.table
+    assert table.loc[names[:2], ["flying", "air_damage"]].to_numpy().tolist() == [[1, 9], [1, 5]]
 
 
 @pytest.mark.slow
@@ -99,3 +118,9 @@ def test_a_study_with_a_patch_goes_to_a_report_of_who_gains(ray_running, tmp_pat
     assert new < 0.7 * old
     survivors = result.model.predict(result.battles)["expected_survivors_a"]
     assert np.corrcoef(survivors, result.battles["survivors_a"])[0, 1] > 0.8
+
+
+def test_a_unit_that_the_patch_names_is_not_tested_as_one_of_many():
+    estimates = np.tile([2.6, 1.0], (12, 1))  # each is 2.6 standard deviations from 0
+    assert not differs_from_zero(estimates).any()
+    assert np.flatnonzero(differs_from_zero(estimates, [3])).tolist() == [3]

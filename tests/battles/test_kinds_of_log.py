@@ -36,6 +36,11 @@ def test_pairs_that_meet_again_and_again_get_their_observed_rates(public_data):
     assert model.has_signal and model.validation["log_loss"] < 0.6
 
 
+def test_a_picks_utility_allows_for_the_few_enemies_that_it_is_measured_on(public_data):
+    utility = battle.fit(public_data / "cases/rps.csv").explain().utility
+    assert (utility["low"] < -0.1).all() and (utility["high"] > 0.1).all()  # by symmetry, each is 0
+
+
 def test_decks_have_intervals_that_cover_the_truth(public_data):
     log = pd.read_csv(public_data / "cases/decks.csv")
     assert 0.85 <= coverage(battle.fit(log).predict(log), log["true_p"]) <= 0.95

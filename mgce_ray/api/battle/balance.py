@@ -1,11 +1,13 @@
 """`battle.balance`: which units win more than they should."""
 
+import numpy as np
 import pandas as pd
 
-from mgce_ray.api.battle.inputs import model_to_ask, read_setting
+from mgce_ray.api.battle.inputs import model_to_ask, read_setting, with_units_table
 from mgce_ray.battles.analysis.balance import balance_table
 from mgce_ray.battles.analysis.unit_costs import unit_costs
 from mgce_ray.battles.context_columns import Context
+from mgce_ray.common.errors import UserError
 from mgce_ray.common.storage import PathLike
 from mgce_ray.fitting.model import Model
 from mgce_ray.tables.table_files import TableSource
@@ -35,10 +37,11 @@ def balance(
         context: values such as `{"skill": 3}` or `"skill=3"`. By default, a typical one.
 
     Returns:
-        One row per unit that fought, best first: `unit`, the changed armies' `win_rate`, its 90% interval `low` to
-        `high`, and a `verdict`: `strong`, `weak`, `fair`, `unclear` or `unique`, or nothing if the model is no better
-        than chance. Squads also have their `cost`, and the `fair_cost` at which they would change nothing, with
-        `fair_cost_low` and `fair_cost_high`. Picks have their `pick_rate`, the share of the battles that had them.
+        One row per unit that fought or is new in `units`, best first: `unit`, the changed armies' `win_rate`, its 90%
+        interval `low` to `high`, and a `verdict`: `strong`, `weak`, `fair`, `unclear` or `unique`, or nothing if the
+        model is no better than chance. Squads also have their `cost`, and the `fair_cost` at which they would change
+        nothing, with `fair_cost_low` and `fair_cost_high`. Picks have their `pick_rate`, the share of the battles that
+        had them.
 
     Raises:
         UserError: squads have no costs, and the log's budgets are too unequal to estimate them.
@@ -52,6 +55,11 @@ def balance(
         >>> table.loc[0, ["unit", "verdict"]].tolist()
         ['archer', 'strong']
     """
-    fitted = model_to_ask(model, units, unit_column)
+    before = model_to_ask(model)
+    fitted = with_units_table(before, units, unit_column)
     setting = read_setting(fitted, terrain, side, context)
-    return balance_table(fitted, unit_costs(fitted) if fitted.odds.has_squads else None, setting)
+    costs = unit_costs(fitted) if fitted.odds.has_squads else None
+    is_new = np.arange(len(fitted.vocabulary.units)) >= len(before.vocabulary.units)
+    if costs is not None and len(unpriced := np.flatnonzero(is_new & np.isnan(costs))):
+        raise UserError(f"the new unit {fitted.vocabulary.units[unpriced[0]]!r} has no cost to judge. Fill it in.")
+    return balance_table(fitted, costs, setting, is_new)

@@ -55,7 +55,11 @@ class Background:
         return hosts.scaled(np.arange(hosts.counts.shape[-1]) >= part[..., None])
 
     def mean_logits(self, a: Armies, b: Armies) -> np.ndarray:
-        """Estimates of the log odds of `a` against `b`, which are [..., army], averaged over the armies."""
+        """`logits`, averaged over the armies."""
+        return self.logits(a, b).mean(-2)
+
+    def logits(self, a: Armies, b: Armies) -> np.ndarray:
+        """[..., army, 1 + deviation]: estimates of the log odds of `a` against `b`, which are [..., army]."""
         shape, odds = np.broadcast_shapes(a.units.shape[:-1], b.units.shape[:-1]), self.model.odds
         battles = self._setting.battles(self.model, a, b, np.arange(self._count) % odds.n_terrains)
-        return odds.estimate(battles).reshape(*shape, -1).mean(-2)
+        return odds.estimate(battles).reshape(*shape, -1)

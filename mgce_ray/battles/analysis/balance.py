@@ -7,7 +7,7 @@ import pandas as pd
 
 from mgce_ray.battles.analysis.pick_swaps import swap_in
 from mgce_ray.battles.analysis.setting import Setting
-from mgce_ray.battles.analysis.significance import differs_from_zero, interval
+from mgce_ray.battles.analysis.significance import differs_from_zero, interval, sample_mean
 from mgce_ray.battles.armies import Armies
 from mgce_ray.battles.draft_rules import marker_units
 from mgce_ray.battles.models.battle_model import BattleModel
@@ -27,10 +27,12 @@ class Gains(NamedTuple):
     estimate: np.ndarray  # [unit, discount, 1 + deviation]: the gain in win rate; NaN for a unit that is not rated
 
 
-def balance_table(model: BattleModel, costs: np.ndarray | None, setting: Setting) -> pd.DataFrame:
-    """One row for each unit that fought, best first. A model of squads needs `costs`."""
+def balance_table(
+    model: BattleModel, costs: np.ndarray | None, setting: Setting, new: np.ndarray | bool = False
+) -> pd.DataFrame:
+    """One row for each unit that fought or is marked as `new`, best first. A model of squads needs `costs`."""
     coverage = model.odds.roster.coverage
-    gains = unit_gains(model, costs, setting, DISCOUNTS)
+    gains = unit_gains(model, costs, setting, DISCOUNTS, new)
     gain = gains.estimate[:, gains.estimate.shape[1] // 2]
     low, high = (np.clip(gains.baseline + end, 0, 1) for end in interval(gain))
     rates = {"win_rate": np.clip(gains.baseline + gain[:, 0], 0, 1), "low": low, "high": high}
@@ -52,16 +54,22 @@ def balance_table(model: BattleModel, costs: np.ndarray | None, setting: Setting
         "fair",
     )
     table = table.assign(verdict=verdicts if model.has_signal else "")
-    return table[coverage.largest_squad > 0].sort_values("win_rate", ascending=False, ignore_index=True)
+    return table[(coverage.largest_squad > 0) | new].sort_values("win_rate", ascending=False, ignore_index=True)
 
 
-def unit_gains(model: BattleModel, costs: np.ndarray | None, setting: Setting, discounts: np.ndarray) -> Gains:
+def unit_gains(
+    model: BattleModel,
+    costs: np.ndarray | None,
+    setting: Setting,
+    discounts: np.ndarray,
+    new: np.ndarray | bool = False,
+) -> Gains:
     """Each unit's gain; for squads at each of the `discounts` on its cost."""
     coverage, battles = model.odds.roster.coverage, model.examples[model.examples.contested()]
     armies, enemies = Armies.of(battles).flattened(), Armies.of(battles)[:, ::-1].flattened()
     hosts = _Hosts(model, armies, armies if model.odds.has_squads else enemies, battles.terrain.repeat(2), setting)
     discounts = discounts if model.odds.has_squads else np.ones(1)
-    rated = np.flatnonzero((coverage.largest_squad > model.odds.has_squads) & ~hosts.is_kept)
+    rated = np.flatnonzero((coverage.largest_squad > model.odds.has_squads) & ~hosts.is_kept | new)
     # By the units of the first log, so that a model and its patches are measured on the same armies.
     queries = SQUAD_QUERIES // len(DISCOUNTS) if model.odds.has_squads else PICK_QUERIES
     size = max(queries // len(model.config.vocabulary.units), MIN_ARMIES)
@@ -70,8 +78,7 @@ def unit_gains(model: BattleModel, costs: np.ndarray | None, setting: Setting, d
     for unit in rated.tolist():
         changed, rows = hosts.swapped(unit, size) if costs is None else hosts.bought(unit, size, costs, discounts)
         gains = hosts.chances(changed, rows).reshape(len(discounts), len(rows), -1) - unchanged[rows]
-        sampling_error = gains[..., 0].std(axis=1) / np.sqrt(len(rows))  # these armies stand for all of the log's
-        estimate[unit] = np.column_stack([gains.mean(axis=1), sampling_error])
+        estimate[unit] = sample_mean(gains)
     return Gains(float(unchanged[:, 0].mean()), estimate)
 
 

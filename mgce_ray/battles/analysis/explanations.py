@@ -11,7 +11,7 @@ import pandas as pd
 from mgce_ray.battles.analysis.background import Background
 from mgce_ray.battles.analysis.massne_terms import learned_terms
 from mgce_ray.battles.analysis.setting import Setting
-from mgce_ray.battles.analysis.significance import interval, stand_out
+from mgce_ray.battles.analysis.significance import interval, sample_mean, stand_out
 from mgce_ray.battles.armies import Armies
 from mgce_ray.battles.battle_arrays import Battles
 from mgce_ray.battles.explanation import Explanation
@@ -141,11 +141,11 @@ def _utility_curves(background: Background, unit: np.ndarray, count: np.ndarray)
     """A squad comes on top of its host. A pick takes another's place."""
     squads, hosts = Armies.squads(unit[:, None], count[:, None]), background.hosts(unit)[0]
     kept = hosts if background.model.odds.has_squads else background.less(hosts, np.ones((1, 1)))
-    gain = background.mean_logits(kept + squads, background.opponents)
-    gain -= background.mean_logits(hosts, background.opponents)
+    gain = background.logits(kept + squads, background.opponents) - background.logits(hosts, background.opponents)
     is_first = np.append(True, unit[1:] != unit[:-1])
-    steps = np.where(is_first, count, count - np.roll(count, 1))[:, None]
-    marginal = np.where(is_first[:, None], gain, gain - np.roll(gain, 1, axis=0)) / steps
+    steps = np.where(is_first, count, count - np.roll(count, 1))[:, None, None]
+    marginal = np.where(is_first[:, None, None], gain, gain - np.roll(gain, 1, axis=0)) / steps
+    gain, marginal = sample_mean(gain), sample_mean(marginal)
     (low, high), (marginal_low, marginal_high) = interval(gain), interval(marginal)
     return pd.DataFrame(
         {

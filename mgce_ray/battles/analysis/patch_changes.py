@@ -9,15 +9,17 @@ from mgce_ray.battles.analysis.significance import differs_from_zero, interval
 from mgce_ray.battles.models.battle_model import BattleModel
 
 
-def patch_changes(before: BattleModel, after: BattleModel) -> pd.DataFrame:
+def patch_changes(before: BattleModel, after: BattleModel, named: np.ndarray) -> pd.DataFrame:
     """Each unit's win rate as `balance` gives it, before and after the patch, with the largest gain first.
 
-    The two models share their deviations, so an error that both make drops out of the change.
+    The two models share their deviations, so an error that both make drops out of the change. The `named` units
+    are those that the patch was said to change.
     """
     old, new = (_win_rates(model, len(after.vocabulary.units)) for model in (before, after))
     change = new - old
     low, high = interval(change)
-    verdict = np.where(differs_from_zero(change) & after.has_signal, np.where(change[:, 0] > 0, "gains", "loses"), "")
+    is_clear = differs_from_zero(change, named) & after.has_signal
+    verdict = np.where(is_clear, np.where(change[:, 0] > 0, "gains", "loses"), "")
     columns = {"before": old[:, 0], "after": new[:, 0], "change": change[:, 0], "low": low, "high": high}
     table = pd.DataFrame({"unit": after.vocabulary.units, **columns, "verdict": verdict})
     return table.dropna(subset="after").sort_values("change", ascending=False, ignore_index=True)
