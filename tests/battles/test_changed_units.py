@@ -113,7 +113,9 @@ def test_a_study_with_a_patch_goes_to_a_report_of_who_gains(ray_running, tmp_pat
     changes = pd.read_csv(tmp_path / "shifts/buff/changes.csv")
     assert changes.loc[0, ["unit", "verdict"]].tolist() == ["archer", "gains"] and changes["low"][0] > 0
     assert "The patch buff helps archer" in (tmp_path / "report.html").read_text()
-    fights = battle.fight(STUDY, result.shifts["buff"].plan(changed="archer", count=100, seed=1), shift="buff")
+    # Random battles, since a model is bound to look bad on those that it was asked to pick as close.
+    has_archers = result.battles["army_a"].str.contains("archer") != result.battles["army_b"].str.contains("archer")
+    fights = battle.fight(STUDY, result.battles.loc[has_archers, ["army_a", "army_b", "terrain"]][:100], shift="buff")
     old, new = ((m.predict(fights)["p_a"] - fights["wins"]).abs().mean() for m in (result.model, result.shifts["buff"]))
     assert new < 0.7 * old
     survivors = result.model.predict(result.battles)["expected_survivors_a"]
