@@ -39,15 +39,16 @@ def _show_run(result: Any, out: str, as_json: bool) -> None:
     from mgce_ray.api.run_results import BattleRunResult
 
     if isinstance(result, BattleRunResult):
+        from mgce_ray.battles.report.findings import patch_finding
+
         if as_json:
-            print(
-                json.dumps(
-                    {"validation": result.model.validation, "balance": records(result.balance), "report": result.report}
-                )
-            )
+            tables = {"balance": records(result.balance), "shifts": {k: v.changes for k, v in result.shifts.items()}}
+            print(json.dumps({"validation": result.model.validation, **tables, "report": result.report}))
         else:
             show_model(result.model, shown(out, "model"), as_json=False)
             show_table(result.balance, as_json=False)
+            for name, adapted in result.shifts.items():
+                print(patch_finding(f"The patch {name}", adapted))
             print(f"Report: {result.report}")
         return
     if as_json:

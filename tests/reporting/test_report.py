@@ -95,8 +95,9 @@ def test_a_run_replays_episodes(browser, tmp_path):
 def test_a_battle_model_gets_findings_heatmaps_and_curves(browser, tmp_path, battle_model):
     battle_model.save(tmp_path)
     page = opened(browser, mgce_ray.report(tmp_path), width=380)
-    assert page.locator(".heatmaplayer image").count() == 2 and page.locator(".scatterlayer .trace").count() == 2 + 5
+    assert page.locator(".heatmaplayer .hm").count() == 2 * 2  # the clear pairs and the grey ones
+    assert page.locator(".scatterlayer .trace").count() == 2 + 5
     strongest = (
-        page.inner_text("#findings").partition("the strongest counters are ")[2].split(",")[0].split(" against ")
+        page.inner_text("#findings").partition("The strongest counters are ")[2].split(",")[0].split(" against ")
     )
     assert UNITS.index(strongest[1]) == (UNITS.index(strongest[0]) + 1) % len(UNITS)

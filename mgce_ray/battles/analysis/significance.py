@@ -7,7 +7,7 @@ from scipy.special import stdtr, stdtrit
 
 from mgce_ray.battles.models.log_odds import standard_deviation
 from mgce_ray.battles.models.sparse_regression import DRAWS
-from mgce_ray.common.intervals import Z
+from mgce_ray.common.intervals import Z, discoveries
 
 FALSE_VERDICTS = 0.05  # the chance of any among a table's units; for pairs, their expected share of those marked
 
@@ -39,6 +39,4 @@ def differs_from_zero(estimate: np.ndarray, named: np.ndarray | Sequence[int] = 
 def stand_out(estimate: np.ndarray) -> np.ndarray:
     """[...]: the figures that differ from 0, with Benjamini and Hochberg's control of false discoveries."""
     size = np.abs(estimate[..., 0]) / (np.nan_to_num(standard_deviation(estimate)) + 1e-9)
-    p_values = 2 * stdtr(DRAWS, -size)
-    ranked = np.sort(p_values[~np.isnan(p_values)])
-    return p_values <= ranked[ranked <= FALSE_VERDICTS * np.arange(1, len(ranked) + 1) / len(ranked)].max(initial=-1)
+    return discoveries(2 * stdtr(DRAWS, -size), FALSE_VERDICTS)

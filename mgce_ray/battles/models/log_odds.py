@@ -96,14 +96,13 @@ class LogOdds:
         """[battle, deviation]: from an `estimate` of the log odds. An empty army always loses.
 
         A calibrated chance is a mean over what is not known, so it is nearer a half than the true one tends to be. An
-        interval is centred on the log odds that give that mean (MacKay, 1992), and stretched to hold it if need be.
+        interval is centred on the log odds that give that mean: MacKay's (1992) near a half, and a log-normal's in the
+        tails. The centre moves by one standard deviation at most, so that the interval holds the chance.
         """
         value, sd = estimate[:, 0], standard_deviation(estimate)  # `sd` may be NaN
-        centre = value * np.sqrt(1 + np.pi / 8 * sd**2) if self.effects else value
-        ends = [
-            value + np.sign(z) * np.maximum(np.sign(z) * (centre + z * sd - value), 0) if z else value
-            for z in deviations
-        ]
+        shift = np.min([np.abs(value) * (np.sqrt(1 + np.pi / 8 * sd**2) - 1), sd**2 / 2, sd], axis=0)
+        centre = value + np.sign(value) * shift if self.effects else value
+        ends = [centre + z * sd if z else value for z in deviations]
         has_units = np.asarray(battles.counts.any(axis=2))
         return np.where(
             has_units.all(axis=1, keepdims=True), expit(np.column_stack(ends)), 0.5 + has_units @ [[0.5], [-0.5]]
