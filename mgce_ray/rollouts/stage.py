@@ -1,6 +1,7 @@
 """Playing shards in this process, with the last game and policies kept for the next."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -56,6 +57,7 @@ class Stage:
         self.study, self._snapshots, self._recorder, self._learner = study, snapshots or {}, recorder, learner
         self._seated: tuple[Cell, Arena] | None = None
         self._lineup: Lineup | None = None
+        self.building_seconds = 0.0  # what the current arena took
         self._skipped: Collection[int] = ()
         self._reported: dict[str, set[Read]] = defaultdict(set)  # by identity
 
@@ -75,23 +77,17 @@ class Stage:
     def arena(self, cell: Cell, known: Repeatability = Repeatability.SEEDED) -> Arena:
         """The arena for `cell`. `known` is what has been found out about its game elsewhere."""
         cell, root = self._with_snapshots(cell), self.study.root
-        if self._seated and self._seated[0].scenario == cell.scenario:
-            seated, arena = self._seated
-            is_current = not known.needs_isolation or arena.repeatability is known
-            if is_current and seated != cell:
-                self._lineup = None
-                with starting(), reading_for(_owner(cell)):
-                    is_current = arena.suits(setup_of(cell, root))
-            if is_current:
-                self._seated = cell, arena
-                return arena
+        if kept := self._kept_arena(cell, known):
+            return kept
         self.close()
+        start = time.monotonic()
         with starting(), reading_for(owner := _owner(cell.scenario)):
             if self._recorder:  # native code may open these, unseen
                 for file in named_files(cell.scenario.spec.params.values(), root, any_suffix=True):
                     self._recorder.note_read(str(file), owner)
             arena = arena_for(cell, root, known)
         arena.survives_errors, self._seated = True, (cell, arena)
+        self.building_seconds = time.monotonic() - start
         return arena
 
     def seat(self, cell: Cell, known: Repeatability = Repeatability.SEEDED) -> tuple[Arena, Lineup]:
@@ -102,6 +98,10 @@ class Stage:
             with starting(), reading_for(_owner(cell)):
                 self._lineup = cast(self._with_snapshots(cell), arena, self.study.root, learner)
         return arena, self._lineup
+
+    def unseat(self) -> None:
+        """The next `seat` loads its policies anew."""
+        self._lineup = None
 
     def playable(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         """The numbers and seeds of the episodes of `shard`, apart from those that this attempt skips."""
@@ -148,6 +148,21 @@ class Stage:
         seated, self._seated, self._lineup = self._seated, None, None
         if seated:
             seated[1].close()
+
+    def _kept_arena(self, cell: Cell, known: Repeatability) -> Arena | None:
+        """The last arena, if it will do for `cell`."""
+        if not self._seated or self._seated[0].scenario != cell.scenario:
+            return None
+        seated, arena = self._seated
+        if known.needs_isolation and arena.repeatability is not known:
+            return None
+        if seated != cell:
+            self._lineup = None
+            with starting(), reading_for(_owner(cell)):
+                if not arena.suits(setup_of(cell, self.study.root)):
+                    return None
+        self._seated = cell, arena
+        return arena
 
     def _with_snapshots(self, cell: Cell) -> Cell:
         if not self._snapshots:
