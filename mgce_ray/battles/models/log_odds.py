@@ -21,6 +21,7 @@ from mgce_ray.battles.models.terms import Scales
 
 CHUNK_BATTLES = 16_384  # at once, which bounds the memory of terms and deviations
 FORMAT_1_WIDENING = 1.6  # of the intervals of a model stored in that format, which keeps them
+CONTEXT_MARGIN = 0.1  # of its range in the log, by which a number may pass that range, as next week's date does
 Reduction = Callable[[np.ndarray], np.ndarray]
 
 
@@ -95,14 +96,13 @@ class LogOdds:
         """[battle, deviation]: from an `estimate` of the log odds. An empty army always loses.
 
         A calibrated chance is a mean over what is not known, so it is nearer a half than the true one tends to be. An
-        interval is centred on the log odds that give that mean (MacKay, 1992), and stretched to hold it if need be.
+        interval is centred on the log odds that give that mean: MacKay's (1992) near a half, and a log-normal's in the
+        tails. The centre moves by one standard deviation at most, so that the interval holds the chance.
         """
         value, sd = estimate[:, 0], standard_deviation(estimate)  # `sd` may be NaN
-        centre = value * np.sqrt(1 + np.pi / 8 * sd**2) if self.effects else value
-        ends = [
-            value + np.sign(z) * np.maximum(np.sign(z) * (centre + z * sd - value), 0) if z else value
-            for z in deviations
-        ]
+        shift = np.min([np.abs(value) * (np.sqrt(1 + np.pi / 8 * sd**2) - 1), sd**2 / 2, sd], axis=0)
+        centre = value + np.sign(value) * shift if self.effects else value
+        ends = [centre + z * sd if z else value for z in deviations]
         has_units = np.asarray(battles.counts.any(axis=2))
         return np.where(
             has_units.all(axis=1, keepdims=True), expit(np.column_stack(ends)), 0.5 + has_units @ [[0.5], [-0.5]]
@@ -111,6 +111,18 @@ class LogOdds:
     def value_and_sd(self, settled: Battles) -> np.ndarray:
         """[battle, 2]: an estimate with all its deviations in one, which saves memory."""
         return self._in_chunks(settled, reduce=lambda e: np.column_stack([e[:, 0], standard_deviation(e)]))
+
+    def outside(self, battles: Battles) -> np.ndarray:
+        """[battle]: whether the log had nothing like its armies or its context."""
+        outside = self.roster.outside(battles)
+        if self.patches:  # the context of their battles, such as a later date, is not kept
+            return outside
+        for kind, knots, values in zip(battles.vocabulary.context.values(), self.knots, battles.context.T, strict=True):
+            if knots:
+                outside |= np.abs(values - values.clip(knots[0], knots[-1])) > CONTEXT_MARGIN * np.ptp(knots)
+            elif not isinstance(kind, str):
+                outside |= values == len(kind)  # a new category
+        return outside
 
     def _in_chunks(self, settled: Battles, with_deviations: bool = True, reduce: Reduction = np.asarray) -> np.ndarray:
         chunks = (settled[start : start + CHUNK_BATTLES] for start in range(0, max(len(settled), 1), CHUNK_BATTLES))
