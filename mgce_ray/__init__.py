@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from mgce_ray.api.stats import stats
     from mgce_ray.api.submit import submit
     from mgce_ray.client import ServiceError, connect
-    from mgce_ray.common.errors import CampaignError, UserError
+    from mgce_ray.common.errors import CampaignError, ReplayMismatch, UserError
     from mgce_ray.core.study_file import CONFIGS
     from mgce_ray.core.study_schema import schema
     from mgce_ray.distributed.runtime import ray_session
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CONFIGS",
     "CampaignError",
+    "ReplayMismatch",
     "ServiceError",
     "UserError",
     "battle",
@@ -73,6 +74,7 @@ _HOMES = {
     "ServiceError": "client",
     "connect": "client",
     "CampaignError": "common.errors",
+    "ReplayMismatch": "common.errors",
     "UserError": "common.errors",
     "parallel_env": "games.built_in.parallel_env",
     "ray_session": "distributed.runtime",

@@ -17,7 +17,7 @@ from mgce_ray.core.study import MAX_EPISODES, StrategySpec, Study
 from mgce_ray.core.study_dict import live_game
 from mgce_ray.core.study_file import StudySource
 from mgce_ray.policies.catalog import RANDOM, in_memory_policy
-from mgce_ray.rollouts.campaign_checks import silent_scenarios, unreported
+from mgce_ray.rollouts.campaign_checks import unreported, why_unreported
 from mgce_ray.rollouts.campaign_messages import set_aside_note
 from mgce_ray.rollouts.cell_scores import SCORE_COLUMNS, score_row
 from mgce_ray.rollouts.play_in_caller import playing_here
@@ -144,6 +144,6 @@ def _play(stage: Stage, cell: Cell, episodes: int, batch: int) -> list[Summary]:
     if failures := [failure for part in played for failure in part.failures.values()]:
         raise PlayError(f"{place}: {failures[0].cause} The episode's seed is {failures[0].seed}.")
     summaries = [part.summary() for part in played]
-    if silent_scenarios([(cell.scenario, summary.reported) for summary in summaries]):
-        raise PlayError(f"{place}: {unreported(cell.scenario)}")
+    if silent := unreported([(cell.scenario, part.reported_keys) for part in played]):
+        raise PlayError(f"{place}: {why_unreported(*silent[0])}")
     return summaries

@@ -7,7 +7,7 @@ import sys
 from mgce_ray.cli import battle_commands, capability_commands, file_commands, study_commands
 from mgce_ray.cli.options import command_group
 from mgce_ray.common.argument_names import as_flag, spell_arguments
-from mgce_ray.common.errors import CampaignError, UserError
+from mgce_ray.common.errors import CampaignError, ReplayMismatch, UserError
 from mgce_ray.common.threads import declare_command_line
 
 app = command_group(
@@ -45,7 +45,7 @@ def main() -> None:
     log.propagate = False
     try:
         app(prog_name="mgce")
-    except (UserError, CampaignError) as error:
+    except (UserError, CampaignError, ReplayMismatch) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
     finally:

@@ -5,7 +5,7 @@ EXAMPLES = {
     "check": ["study.yaml"],
     "run": ["pursuit --out runs/pursuit", "study.yaml --out runs/mine --precision 0.03 --verify"],
     "rollout": ["study.yaml --out runs/mine"],
-    "replay": ["runs/mine --strategy ppo --scenario pole --episode worst"],
+    "replay": ["runs/mine --strategy ppo --scenario pole --episode worst --out worst.gif"],
     "learn": ["study.yaml"],
     "fit": [
         "scores.csv --tags tags.csv --out model",

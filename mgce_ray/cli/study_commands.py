@@ -86,16 +86,19 @@ def rollout(
 
 
 def replay(
-    run: Annotated[str, typer.Argument(help="A run folder, or a study.")],
+    source: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a study.")],
     strategy: Annotated[str, typer.Option(metavar="NAME", help="Whose episode it is.")],
-    scenario: Annotated[str, typer.Option(metavar="NAME", help="With its variant, as in chase/3.")],
+    scenario: Annotated[str, typer.Option(metavar="NAME", help="A scenario, or one variant, as in chase/3.")],
     environment: Annotated[str, typer.Option(metavar="NAME", help="base, or a shift.")] = "base",
     episode: Annotated[
         str | None, typer.Option(metavar="N", help="Or worst, best or typical. Default: a failed one, else typical.")
     ] = None,
+    run: Annotated[str | None, typer.Option(metavar="NAME", help="A training run. Default: rank over all.")] = None,
+    step: Annotated[int | None, typer.Option(metavar="N", help="A training step. Default: each run's last.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Film it: .gif, .mp4 or .webp.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Play one episode again in this process, with its traceback if it fails."""
+    """Play one episode again, check it against the record, and film it."""
     show_table(mgce_ray.replay(**given(locals())), as_json)
 
 

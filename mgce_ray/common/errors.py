@@ -18,6 +18,10 @@ class PlayError(RuntimeError):
     """A game or a policy misbehaved, so a cell cannot be scored."""
 
 
+class ReplayMismatch(RuntimeError):
+    """An episode that was played again did not come out as its run recorded it."""
+
+
 class CampaignError(RuntimeError):
     """Some cells failed. The others were played, and everything was written without the failed ones.
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from mgce_ray.common.errors import UserError, explain_invalid
 from mgce_ray.core import parameter_sampling
-from mgce_ray.core.study import Perturbations, ScenarioSpec, ShiftSpec, StrategySpec, Study
+from mgce_ray.core.study import Perturbations, ScenarioSpec, Setting, ShiftSpec, StrategySpec, Study
 from mgce_ray.tables.score_tables import BASE
 
 MAX_CELLS = 1_000_000
@@ -100,8 +100,8 @@ def _place(family: str, environment: str) -> str:
 def _grids(spec: ScenarioSpec) -> dict[tuple[str, str], list[Any]]:
     return {
         (field, name): value["grid"]
-        for field in ("params", "perturb")
-        for name, value in getattr(spec, field).items()
+        for field, group in spec.drawable.items()
+        for name, value in group.items()
         if parameter_sampling.kind_of(value) == "grid"
     }
 
@@ -120,15 +120,42 @@ def _variants(study: Study, family: str, environment: str, shift: ShiftSpec | No
     overrides = {key: value for key, value in shift or () if value and key != "only"}
     scenarios = []
     for number, point in enumerate(points):
-        fields = dict(overrides)
-        for field in ("params", "perturb"):
-            on_grid = {name: value for (owner, name), value in zip(grids, point, strict=True) if owner == field}
-            declared = getattr(spec, field) | on_grid | overrides.get(field, {})
-            fields[field] = {k: parameter_sampling.draw(v, study.seed, family, number, k) for k, v in declared.items()}
+        key = study.seed, family, number
+        drawn = _drawn(spec, dict(zip(grids, point, strict=True)), key)
+        fields = overrides | (_shifted(drawn, _drawn(shift, {}, key)) if shift else drawn)
         name = family if len(points) == 1 else f"{family}/{number}"
         perturb = _perturbations(fields["perturb"], _place(family, environment))
         scenarios.append(Scenario(name, family, environment, spec.model_copy(update=fields), perturb))
     return scenarios
+
+
+def _drawn(setting: Setting, on_grid: dict[tuple[str, str], Any], key: tuple[object, ...]) -> Values:
+    """The fields of a scenario or a shift that may hold draws, for the variant with this `key`."""
+
+    def draw(field: str, name: str, value: Any) -> Any:
+        # A shift's scales and wrappers act on top of the scenario's, so they must not draw the same numbers.
+        adds = isinstance(setting, ShiftSpec) and field != "set"
+        stream = (name,) if field in ("params", "perturb") else (field, name, adds)
+        return parameter_sampling.draw(on_grid.get((field, name), value), *key, *stream)
+
+    groups = {
+        field: {name: draw(field, name, value) for name, value in group.items()}
+        for field, group in setting.drawable.items()
+    }
+    arguments = [groups.pop(field) for field in list(groups) if field.startswith("wrappers.")]
+    wrappers = [w.model_copy(update={"arguments": a}) for w, a in zip(setting.wrappers, arguments, strict=True)]
+    return groups | {"wrappers": wrappers}
+
+
+def _shifted(base: Values, shift: Values) -> Values:
+    return {
+        "params": base["params"] | shift["params"],
+        "perturb": base["perturb"] | shift["perturb"],
+        # Paths may overlap, so the shift's come last.
+        "set": {path: value for path, value in base["set"].items() if path not in shift["set"]} | shift["set"],
+        "scale": base["scale"] | {path: base["scale"].get(path, 1) * by for path, by in shift["scale"].items()},
+        "wrappers": base["wrappers"] + shift["wrappers"],
+    }
 
 
 def _perturbations(values: Values, place: str) -> Perturbations:

@@ -39,6 +39,7 @@ class StudyDict:
             return scenario
         params = partial(self._parameter, games=self._games_of(scenario))
         converters: dict[str, Any] = {"game": self._game, "others": self._strategy, "params": params}
+        converters["wrappers"] = self._wrappers
         return {key: converters.get(key, _plain)(value) for key, value in scenario.items()}
 
     def _games_of(self, scenario: Mapping[str, Any]) -> list[Any]:
@@ -47,6 +48,16 @@ class StudyDict:
             return [scenario.get("game")]
         shifted = [entry for name, entry in scenarios.items() if name in (scenario.get("only") or [name])]
         return [entry.get("game") for entry in shifted if isinstance(entry, Mapping)]
+
+    def _wrappers(self, wrappers: Any) -> Any:
+        if isinstance(wrappers, list | tuple):
+            return list(map(self._wrappers, wrappers))
+        if not isinstance(wrappers, Mapping):
+            return self._reference(LiveObject.of(wrappers)) if callable(wrappers) else _plain(wrappers)
+        if "name" in wrappers:
+            arguments = self._parameter(wrappers.get("arguments"), [wrappers["name"]])
+            return {**wrappers, "name": self._wrappers(wrappers["name"]), "arguments": arguments}
+        return {self._wrappers(kind): self._parameter(arguments, [kind]) for kind, arguments in wrappers.items()}
 
     def _strategy(self, strategy: Any) -> Any:
         if isinstance(strategy, Mapping) and (strategy.keys() & StrategySpec.model_fields or _is_text(strategy)):

@@ -10,10 +10,21 @@ from mgce_ray.core.study import Study
 _SHORT_FORMS = {
     "StrategySpec": ["string"],
     "Success": ["string"],
+    "Wrapper": ["string", "object"],
     "TrainingSpec": ["string"],
     "EmbeddingSpec": ["string", "array"],
 }
-_NAME_LISTS = ("capabilities", "controls", "only", "depends", "modalities", "untracked", "keep_wrappers")
+_NAME_LISTS = (
+    "capabilities",
+    "controls",
+    "only",
+    "depends",
+    "modalities",
+    "untracked",
+    "keep_wrappers",
+    "metrics",
+    "wrappers",
+)
 
 
 def schema() -> dict[str, Any]:

@@ -5,12 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
 
 from mgce_ray.games.training_wrappers import TrainingSetup, WrapperFindings
+
+if TYPE_CHECKING:
+    from mgce_ray.games.camera import Camera
 
 # An array with one row per acting agent, or a dict or tuple of them, nested as its space is.
 Batch = Any
@@ -35,14 +38,14 @@ class Turn(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """One value per episode. An episode that has not finished has 0 steps."""
+    """One row per episode. An episode that has not finished has 0 steps."""
 
     returns: np.ndarray
     steps: np.ndarray
     success: np.ndarray  # NaN where the game did not say
     success_steps: np.ndarray  # when it came, in an episode that succeeded
-    info: np.ndarray  # the score, where that is read from the info; else NaN
-    reported: np.ndarray  # whether the game reported the info key that the score reads
+    info: np.ndarray  # [episode, the scenario's `info_scores`]; NaN where the game did not say
+    reported: np.ndarray  # [episode, its `info_keys`]: whether the game reported each
 
     def take(self, episodes: np.ndarray | slice) -> "Outcomes":
         return Outcomes(*(values[episodes] for values in self))
@@ -83,6 +86,8 @@ class Arena(ABC):
     # If set, an episode whose game raises ends alone, with its error in `errors` under its place in the batch.
     survives_errors = False
     errors: Mapping[int, BaseException] = MappingProxyType({})
+    camera: "Camera | None" = None  # is shown its episode after the reset, and after each step
+    may_render = True  # False if it is known that the game cannot draw itself
 
     @property
     def repeatability(self) -> Repeatability:

@@ -26,6 +26,8 @@ from mgce_ray.games.built_in.speaker_listener import SpeakerListener
 from mgce_ray.games.built_in.spread import Spread
 from mgce_ray.games.built_in.tag import Tag
 from mgce_ray.games.hosted_arena import HostedArena
+from mgce_ray.games.rendering import RENDER_MODE
+from mgce_ray.games.scenario_wrappers import wrapped
 from mgce_ray.games.training_wrappers import TrainingSetup
 
 BUILT_IN: dict[str, Any] = {"pursuit": Pursuit, "spread": Spread, "speaker_listener": SpeakerListener, "tag": Tag}
@@ -86,8 +88,14 @@ def make_arena(
     """
     if spec.game not in BUILT_IN:
         return _users_arena(spec, root, setup or TrainingSetup(), known)
-    if spec.info_score:
-        raise UserError(f"score: {spec.game} reports no info. Use speed, success, return or steps.")
+    if spec.changes_to_game:
+        raise UserError(
+            f"{spec.changes_to_game[0]}: {spec.game} is a compiled game, which cannot be changed in this way. Use its "
+            "params, or perturb. A shift can leave it out with `only`."
+        )
+    if spec.info_scores:
+        place = spec.place_of(next(iter(spec.info_scores)))
+        raise UserError(f"{place}: {spec.game} reports no info. Use speed, success, return or steps.")
     if spec.success.when == "end":
         raise UserError(f"success: in {spec.game}, success on any step counts. Remove `when: end`.")
     if spec.horizon and "horizon" in spec.params:
@@ -152,6 +160,18 @@ def game_factory(spec: ScenarioSpec, root: str) -> Callable[..., Any]:
     return lambda **given: make(**(size if is_required else {}) | with_live_values(spec.params) | given)
 
 
+def for_rendering(spec: ScenarioSpec, root: str) -> ScenarioSpec:
+    """The scenario `spec` in `root`, with the `render_mode` that gives pictures if its game may take one."""
+    if named := library_game(spec.game):
+        takes_mode = named.library.package != "vmas"  # its render() takes the mode
+    elif spec.game in BUILT_IN:
+        takes_mode = False
+    else:
+        parameters = inspect.signature(import_reference(spec.game, root)).parameters
+        takes_mode = "render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return spec.model_copy(update={"params": spec.params | {"render_mode": RENDER_MODE}}) if takes_mode else spec
+
+
 def small_batch(spec: ScenarioSpec, root: str) -> Any:
     """A batched environment with `few_slots` of the scenario `spec` in `root`. None if its game is a single one."""
     make = game_factory(spec, root)
@@ -174,6 +194,12 @@ def small_batch(spec: ScenarioSpec, root: str) -> Any:
 def _users_arena(spec: ScenarioSpec, root: str, setup: TrainingSetup, known: Repeatability) -> Arena:
     make = game_factory(spec, root)
     if (env := small_batch(spec, root)) is not None:
+        if spec.changes_to_game:
+            close_quietly(env)
+            raise UserError(
+                f"{spec.changes_to_game[0]}: this works on single games, and {spec.game} is a batched simulator. Name "
+                "the game as gymnasium:ID, or make the change in your own function, from its params."
+            )
         return BatchedArena(lambda size: make(num_envs=size), env, spec, setup, known)
 
     def single() -> Any:
@@ -181,7 +207,7 @@ def _users_arena(spec: ScenarioSpec, root: str, setup: TrainingSetup, known: Rep
             close_quietly(env)
             remedy = f"game: it gave a batch, a {type(env).__name__}. Have it take `num_envs`, and return that many."
             raise UserError(USE_BATCH if NUM_ENVS in spec.params else remedy)
-        return env
+        return wrapped(env, spec.wrappers, root)
 
     return HostedArena(single, spec, setup, known)
 

@@ -40,7 +40,7 @@ class Runner(ABC):
     seed: int
     # Set by the arena, for the episode in play:
     number: int  # its place in the batch
-    is_followed: bool  # whether its steps are recorded or compared
+    is_followed: bool  # whether its steps are recorded, compared or filmed
     generator_states: dict[str, Any]  # of the other global generators
 
     def __init__(self, env: Any, keys: list[str]) -> None:

@@ -17,13 +17,15 @@ from mgce_ray.common.errors import PlayError, UserError
 from mgce_ray.common.hashing import derive_seed
 from mgce_ray.common.opened_files import current_owner, reading_for
 from mgce_ray.common.watchdog import NO_EPISODE, beat, running_seed
-from mgce_ray.core.study import ScenarioSpec
+from mgce_ray.core.study import InfoScore, ScenarioSpec
 from mgce_ray.games.arena import Agents, Arena, Batch, Outcomes, Repeatability, StartAgain, Turn
+from mgce_ray.games.attribute_changes import AttributeChanges
 from mgce_ray.games.env_reuse import EnvCopies
 from mgce_ray.games.env_runners import Runner, Tally, TurnRunner, checksum, may_have_teams, runner_kind
 from mgce_ray.games.global_generators import SEED_RANGE, EpisodeGenerators, seed_numpy
 from mgce_ray.games.info_values import Series, info_score, success_step
 from mgce_ray.games.recordings import Recording
+from mgce_ray.games.rendering import has_render, rendered, step_rate
 from mgce_ray.games.space_batches import CHOICES, leaves, stack, stack_masks, unstack
 from mgce_ray.games.training_wrappers import TrainingSetup, for_evaluation, layers, own_attribute
 
@@ -51,7 +53,9 @@ class HostedArena(Arena):
     errors: dict[int, BaseException]
 
     def __init__(self, make: Callable[[], Any], spec: ScenarioSpec, setup: TrainingSetup, known: Repeatability) -> None:
-        self._make, self._spec, self._setup, self._info_score = make, spec, setup, spec.info_score
+        self._make, self._spec, self._setup = make, spec, setup
+        self._measures, self._info_scores, self._keys = spec.measures, list(spec.info_scores.values()), spec.info_keys
+        self._changes = AttributeChanges(spec, make)
         self._kind: type[Runner] | None = None
         self._file_owner = current_owner()  # whoever built it also owns the files that it opens later
         self._going: dict[int, Runner] = {}  # by the episode's place in the batch
@@ -155,10 +159,10 @@ class HostedArena(Arena):
 
     def outcomes(self, agents: Agents) -> Outcomes:
         ids = [self._ids[agent] for agent in agents]
-        returns, steps, success, success_steps, info = np.array([self._outcome(t, ids) for t in self._tallies]).T
-        key = self._info_score.key if self._info_score else self._spec.success.key
-        reported = np.array([bool(tally.reports and self._series(tally, key, ids)) for tally in self._tallies])
-        return Outcomes(returns, steps.astype(np.int64), success, success_steps, info, reported)
+        figures = np.array([self._outcome(tally, ids) for tally in self._tallies])
+        (returns, steps, success, success_steps), info = figures[:, :4].T, figures[:, 4:]
+        reported = np.array([[bool(self._series(tally, key, ids)) for tally in self._tallies] for key in self._keys])
+        return Outcomes(returns, steps.astype(np.int64), success, success_steps, info, reported.T)
 
     def earnings(self, agents: Agents) -> np.ndarray:
         return np.array([[tally.returns.get(self._ids[agent], 0.0) for tally in self._tallies] for agent in agents])
@@ -182,10 +186,11 @@ class HostedArena(Arena):
             if isinstance(env, gymnasium.Env) and may_have_teams(env):  # that copy has played a step
                 env.close()
                 return self._new_runner()
-        return self._kind(env, [self._spec.success.key, *([self._info_score.key] if self._info_score else [])])
+        self._changes.attach(env)
+        return self._kind(env, self._keys)
 
     def _describe(self, runner: Runner) -> None:
-        self.turn_based = isinstance(runner, TurnRunner)
+        self.turn_based, self.may_render = isinstance(runner, TurnRunner), has_render(runner.env)
         self._ids = {str(agent): agent for agent in runner.agents}
         self.agents = tuple(self._ids)
         self._spaces = {name: checked_spaces(*runner.spaces(agent)) for name, agent in self._ids.items()}
@@ -227,6 +232,9 @@ class HostedArena(Arena):
             self._recordings[number].advance(runner)
         else:
             runner.advance()
+        if self.camera is not None and number == self.camera.episode:
+            is_last = not runner.waiting or runner.tally.steps >= self._last_step
+            self.camera.follow(partial(rendered, runner.env), is_last)
 
     def _begin_episodes(self) -> None:
         """As many as there are copies for."""
@@ -249,6 +257,9 @@ class HostedArena(Arena):
                     self._recordings[number] = recording
                 if number < COMPARED_EPISODES:
                     self._trails[number] = runner.fingerprint()
+                if self.camera is not None and number == self.camera.episode:
+                    runner.is_followed = True
+                    self.camera.begin(partial(rendered, runner.env), step_rate(runner.env))
             except BaseException as error:
                 self._fail(runner, error)
             else:
@@ -267,7 +278,7 @@ class HostedArena(Arena):
     def _check_end(self, runner: Runner) -> None:
         """The episode is over, or has reached its last step."""
         if not runner.waiting:
-            if self._spec.score == "speed" and not self._spec.horizon:
+            if "speed" in self._measures and not self._spec.horizon:
                 _check_limit_counts_steps(runner)
         elif self._spec.horizon:
             runner.cut_off()
@@ -301,27 +312,27 @@ class HostedArena(Arena):
             return of_agents
         return [s for (name, owner), s in tally.reports.items() if name == key and str(owner) not in self._ids]
 
-    def _outcome(self, tally: Tally, agents: list[Any]) -> tuple[float, int, float, int, float]:
+    def _outcome(self, tally: Tally, agents: list[Any]) -> tuple[float, ...]:
+        """The return, the steps, the success and its step, and then each score from the info."""
         if not tally.is_over:
-            return np.nan, 0, np.nan, 0, np.nan
+            return np.nan, 0, np.nan, 0, *[np.nan] * len(self._info_scores)
         returns, took_part, total = tally.returns, [], 0.0
         for agent in agents:
             if agent in tally.took_part or returns[agent]:
                 took_part.append(agent)
                 total += returns[agent]
         mean_return = total / (len(took_part) or 1)
-        if not (tally.reports or self._info_score):
-            return mean_return, tally.steps, np.nan, 0, np.nan
+        if not (tally.reports or self._info_scores):
+            return mean_return, tally.steps, np.nan, 0
         reports = [
             series for series in self._series(tally, self._spec.success.key, agents) if not np.isnan(series.last)
         ]
-        steps = [success_step(series, self._spec.success, self._spec.score) for series in reports]
+        steps = [success_step(series, self._spec.success, self._measures) for series in reports]
         success = all(steps) if steps else np.nan
-        return mean_return, tally.steps, success, max(steps, default=0), self._info(tally, agents, took_part)
+        info = [self._info(score, tally, agents, took_part) for score in self._info_scores]
+        return mean_return, tally.steps, success, max(steps, default=0), *info
 
-    def _info(self, tally: Tally, agents: list[Any], took_part: list[Any]) -> float:
-        if not (score := self._info_score):
-            return np.nan
+    def _info(self, score: InfoScore, tally: Tally, agents: list[Any], took_part: list[Any]) -> float:
         values = [info_score(series, score) for series in self._series(tally, score.key, agents)]
         if score.reduction == "sum" and (not values or any((score.key, agent) in tally.reports for agent in agents)):
             return sum(values) / max(len(values), len(took_part), 1)  # whoever reported no cost had none
@@ -332,8 +343,9 @@ def checked_horizon(spec: ScenarioSpec, limit: int | None) -> int | None:
     """The horizon of the scenario `spec`, whose game ends by itself after `limit` steps."""
     if spec.horizon and limit and spec.horizon > limit:
         raise UserError(f"horizon: the game ends by itself after {limit} steps. Raise its own limit, in params.")
-    if spec.score == "speed" and not (spec.horizon or limit):
-        raise UserError("score: speed is measured against a horizon, and the game has none. Add `horizon`.")
+    if "speed" in spec.measures and not (spec.horizon or limit):
+        place = spec.place_of("speed")
+        raise UserError(f"{place}: speed is measured against a horizon, and the game has none. Add `horizon`.")
     return spec.horizon or limit
 
 
@@ -357,6 +369,6 @@ def _check_limit_counts_steps(runner: Runner) -> None:
     for layer in layers(runner.stepped):
         if isinstance(layer, gymnasium.wrappers.TimeLimit) and layer._elapsed_steps != runner.tally.steps:
             raise UserError(
-                f"score: speed needs the episode's limit in steps, but the game's time limit counted "
+                f"speed needs the episode's limit in steps, but the game's time limit counted "
                 f"{layer._elapsed_steps} where its agent took {runner.tally.steps}. Add `horizon`."
             )

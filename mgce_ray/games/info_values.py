@@ -1,7 +1,7 @@
 """What a game reports in its info over an episode, and the success and scores that follow from it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def info_score(series: Series, score: InfoScore) -> float:
     """One agent's `score`, from its `series`."""
     if score.reduction is None and len(series.values) > 1:
         raise UserError(
-            f"score: the game reports {score.key!r} on more than one step, so `info.{score.key}` is ambiguous. Write "
+            f"the game reports {score.key!r} on more than one step, so `info.{score.key}` is ambiguous. Write "
             f"`sum(info.{score.key})` for a value that each step adds, `last(info.{score.key})` for a running total or "
             "a final value, or max, min or mean."
         )
@@ -62,19 +62,19 @@ def info_score(series: Series, score: InfoScore) -> float:
     return float(getattr(np, str(score.reduction))(series.values))
 
 
-def success_step(series: Series, success: Success, score: str) -> int:
+def success_step(series: Series, success: Success, measures: Collection[str]) -> int:
     """The step on which one agent succeeded, or 0 if it did not.
 
-    `success` says which steps count. Where it does not and the `score` depends on that, this raises `UserError`.
+    `success` says which steps count. Where it does not and the `measures` depend on that, this raises `UserError`.
     """
     at_any, at_end = series.first_true, series.true_since if series.is_current else 0
     if success.when == "any":
         return at_any
-    if success.when is None and score in ("success", "speed"):
+    if success.when is None and ("success" in measures or "speed" in measures):
         if success.key == SB3_SUCCESS:  # it is judged on the last step, unless it was reported only earlier
             is_ambiguous = series.true_since != at_end
         else:
-            is_ambiguous = at_any != at_end if score == "speed" else bool(at_any) != bool(at_end)
+            is_ambiguous = at_any != at_end if "speed" in measures else bool(at_any) != bool(at_end)
         if is_ambiguous:
             raise UserError(
                 f"success: {success.key!r} was true on step {at_any} of an episode and not on every later one. Write "

@@ -20,6 +20,7 @@ from mgce_ray.common.errors import UserError, suggest
 Normaliser = Callable[[Any], Any]
 _ENVIRONMENTS = (gymnasium.Env, AECEnv, ParallelEnv)
 _WAYS_TO_THE_GAME = {"env", "unwrapped", "get_wrapper_attr"}
+IS_DECLARED = "_is_declared_by_the_study"  # marks a scenario's own wrappers, which are never set aside
 FEWEST_TRAINING_SAMPLES = 100  # fewer observations come from a test reset, not from training
 
 
@@ -137,7 +138,8 @@ def for_evaluation(env: Any, keep: bool | list[str] | None, setup: TrainingSetup
 
 
 def _is_kept(layer: Any, keep: bool | list[str] | None) -> bool:
-    return type(layer).__name__ in keep if isinstance(keep, list) else bool(keep)
+    is_named = type(layer).__name__ in keep if isinstance(keep, list) else bool(keep)
+    return is_named or bool(own_attribute(layer, IS_DECLARED))
 
 
 def _has(present: list[Any], kind: type) -> bool:

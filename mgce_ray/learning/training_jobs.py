@@ -31,7 +31,8 @@ class TrainingJob:
     def arena(self, cell: Cell) -> Arena:
         """Learning follows rewards, so an episode goes on after a success unless the game ends it."""
         with naming(cell.scenario.place):
-            return make_arena(cell.scenario.spec.model_copy(update={"score": "return"}), self.root, LEARNERS_SETUP)
+            spec = cell.scenario.spec.model_copy(update={"score": "return", "metrics": []})
+            return make_arena(spec, self.root, LEARNERS_SETUP)
 
     def roster(self) -> Roster:
         """The team to train. Refuses an algorithm that does not suit the game."""

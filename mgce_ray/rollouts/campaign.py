@@ -19,7 +19,7 @@ from mgce_ray.core.study import Study
 from mgce_ray.games.arena import Repeatability
 from mgce_ray.games.catalog import BUILT_IN
 from mgce_ray.policies.catalog import RANDOM
-from mgce_ray.rollouts.campaign_checks import check_built_in, preflight, silent_scenarios, unreported
+from mgce_ray.rollouts.campaign_checks import check_built_in, preflight, unreported, why_unreported
 from mgce_ray.rollouts.cell_scores import SCORE_COLUMNS, score_row
 from mgce_ray.rollouts.checkpoint_snapshots import Snapshot
 from mgce_ray.rollouts.dry_runs import DryRun
@@ -343,9 +343,9 @@ class Campaign:
 
     def _unreported(self) -> dict[Key, Failure]:
         played = [shard for shard in self.shards if shard.name in self.summaries]
-        reports = [(shard.cell.scenario, self.summaries[shard.name].reported) for shard in played]
-        silent = {(scenario.name, scenario.environment) for scenario in silent_scenarios(reports)}
-        return {cell.key: Failure(unreported(cell.scenario)) for cell in self.cells if cell.key[1:] in silent}
+        reports = [(s.cell.scenario, self.summaries[s.name].reported_keys(s.cell.scenario.spec)) for s in played]
+        silent = {(s.name, s.environment): why_unreported(s, measure) for s, measure in reversed(unreported(reports))}
+        return {cell.key: Failure(silent[cell.variant]) for cell in self.cells if cell.variant in silent}
 
     def _episode(self, key: Key, failure: Failure) -> int:
         return episode_number(self.study.seed, key[1], failure.seed or 0)

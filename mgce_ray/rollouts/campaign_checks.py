@@ -1,11 +1,11 @@
 """Finding out what would go wrong in a campaign, before it starts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from mgce_ray.common.errors import UserError, naming
 from mgce_ray.common.log import log
 from mgce_ray.core.cells import Cell, Key, Scenario, scenarios_of
-from mgce_ray.core.study import ScenarioSpec, Study
+from mgce_ray.core.study import ScenarioSpec, Study, info_score_of
 from mgce_ray.games.catalog import BUILT_IN, make_arena
 from mgce_ray.rollouts.dry_runs import DryRun, dry_run_shard, observation_shapes
 from mgce_ray.rollouts.failures import Failure
@@ -47,36 +47,54 @@ def preflight(
     results = run_each(workers, "dry_run", shards, lambda s: s.cell.pairing[:2], lambda s: s.cell.variant)
     refuse_mistakes(results)
     dry_runs = list(zip(firsts.values(), results, strict=True))
-    # A key that is summed may be rare, so only the whole campaign can show that it is never reported.
-    finished = [
-        (cell.scenario, dry_run.reported)
-        for cell, dry_run in dry_runs
-        if isinstance(dry_run, DryRun) and not dry_run.pace.is_guess and not cell.scenario.spec.info_score
-    ]
-    refuse_mistakes(Failure(f"{s.place}: {unreported(s)}", in_study=True) for s in silent_scenarios(finished))
+    finished = [(c.scenario, run.reported) for c, run in dry_runs if isinstance(run, DryRun) and not run.pace.is_guess]
+    mistakes = []
+    for scenario, measure in unreported(finished):
+        message = f"{scenario.place}: {why_unreported(scenario, measure)}"
+        if not _is_sum(measure):
+            mistakes.append(Failure(message, in_study=True))
+        elif scenario.environment == BASE:  # it may be rare, so only the whole campaign can show that it never comes
+            log.warning("%s So far only a few episodes were played.", message)
+    refuse_mistakes(mistakes)
     return dry_runs
 
 
-def silent_scenarios(reports: list[tuple[Scenario, bool]]) -> list[Scenario]:
-    """Those whose score reads an info key, of a family in which no episode reported it."""
-    heard = {(scenario.family, scenario.spec.game) for scenario, reported in reports if reported}
-    return [s for s, _ in reports if _needs_a_report(s.spec) and (s.family, s.spec.game) not in heard]
+def unreported(reports: Sequence[tuple[Scenario, Sequence[str]]]) -> list[tuple[Scenario, str]]:
+    """Scenarios, each with a measure whose info key no episode of its family reported.
+
+    `reports` are scenarios with the keys that some of their episodes reported.
+    """
+    heard = {(scenario.family, scenario.spec.game, key) for scenario, keys in reports for key in keys}
+    return [
+        (scenario, measure)
+        for scenario in {(scenario.name, scenario.environment): scenario for scenario, _ in reports}.values()
+        for measure in scenario.spec.measures
+        if _needs_a_report(scenario.spec, measure)
+        and (scenario.family, scenario.spec.game, scenario.spec.key_of(measure)) not in heard
+    ]
 
 
-def _needs_a_report(spec: ScenarioSpec) -> bool:
-    """The other scores of an info key fail each episode that lacks it."""
-    return spec.score in ("success", "speed") or bool(spec.info_score and spec.info_score.reduction == "sum")
+def _needs_a_report(spec: ScenarioSpec, measure: str) -> bool:
+    """A score from the info, unless it is a sum, fails each episode that lacks its key instead."""
+    fails_episodes = measure == spec.score and spec.info_score and not _is_sum(measure)
+    return spec.key_of(measure) is not None and not fails_episodes
 
 
-def unreported(scenario: Scenario) -> str:
-    """What to tell the user of a silent `scenario`."""
-    spec = scenario.spec
-    if spec.info_score:
-        return f"the score is {spec.score}, but the game never put {spec.info_score.key!r} in its info. Check the key."
-    return (
-        f"the score is {spec.score}, but the game never put {spec.success.key!r} in its info. "
-        "Report it, true or false, on the last step; or name the key with `success`; or use `score: return`."
+def _is_sum(measure: str) -> bool:
+    return (score := info_score_of(measure)) is not None and score.reduction == "sum"
+
+
+def why_unreported(scenario: Scenario, measure: str) -> str:
+    """What to tell the user of a `scenario` whose game never reported what a `measure` needs."""
+    spec, is_score = scenario.spec, measure == scenario.spec.score
+    fact = (
+        f"{'the score' if is_score else 'a metric'} is {measure}, but the game never put {spec.key_of(measure)!r} in "
+        "its info."
     )
+    if info_score_of(measure):
+        return f"{fact} Check the key."
+    otherwise = "use `score: return`" if is_score else "remove the metric"
+    return f"{fact} Report it, true or false, on the last step; or name the key with `success`; or {otherwise}."
 
 
 def _check_shapes(cells: list[Cell], unplayed: list[Cell], workers: Workers) -> None:

@@ -39,12 +39,21 @@ class _Death:
     status: int
     seed: int
 
+    @property
+    def cause(self) -> str:
+        how = signal.strsignal(-self.status) if self.status < 0 else f"exit status {self.status}"
+        return f"its process died ({how})."
+
 
 class GuardedStage:
     """Takes a `Stage`'s `study` and `snapshots`. With `quiet`, what games print is dropped."""
 
     def __init__(self, study: Study, snapshots: Mapping[str, str], quiet: bool = False) -> None:
-        self._step_timeout = study.step_timeout
+        self._study, self._snapshots, self._quiet = study, snapshots, quiet
+        self._start()
+
+    def _start(self) -> None:
+        study, snapshots, quiet = self._study, self._snapshots, self._quiet
         self._pipe, theirs = Pipe()
         self._supervisor: Any
         if threads.may_fork():  # which saves importing this package again
@@ -61,11 +70,27 @@ class GuardedStage:
             self._pipe.send((work, item, skipped))
             if not isinstance(result := self._pipe.recv(), _Death):
                 return result
-            if has_hung := time.monotonic() - start > 2 * self._step_timeout and result.status == 1:
+            if has_hung := time.monotonic() - start > 2 * self._study.step_timeout and result.status == 1:
                 break
-        how = signal.strsignal(-result.status) if result.status < 0 else f"exit status {result.status}"
-        cause = "it hung in native code, and its process died." if has_hung else f"its process died ({how})."
+        cause = "it hung in native code, and its process died." if has_hung else result.cause
         return Failure(cause, seed=None if result.seed == NO_EPISODE else result.seed)
+
+    def attempt_within(self, work: Callable[[Stage, Any], T], item: Any, seconds: float) -> T | Failure:
+        """As `attempt`, but only once, and the process is ended if it takes longer than `seconds`."""
+        self._pipe.send((work, item, ()))
+        if self._pipe.poll(seconds):
+            result = self._pipe.recv()
+            return Failure(result.cause) if isinstance(result, _Death) else result
+        # It may answer while it is being ended, so none of it is used again.
+        with suppress(psutil.Error):
+            supervisor = psutil.Process(self._supervisor.pid)
+            supervisor.suspend()  # or it would fork another
+            for process in [*supervisor.children(recursive=True), supervisor]:
+                with suppress(psutil.Error):
+                    process.kill()
+        self.close()
+        self._start()
+        return Failure(f"it took more than {seconds:.0f} s.")
 
     def close(self) -> None:
         self._pipe.close()

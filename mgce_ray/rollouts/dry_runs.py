@@ -28,7 +28,7 @@ MANY_STEPS = 100  # a batch that takes more in a dry run is quick enough for tha
 class DryRun:
     pace: Pace
     batch: int  # the most episodes that it can afford to play together
-    reported: bool  # whether any episode that ended reported the info key that the score reads
+    reported: list[str]  # the info keys that any episode that ended reported
     repeatable: bool = True  # whether the game and the policies together gave the same episodes twice
     repeatability: Repeatability = Repeatability.SEEDED  # of the game
     set_aside: tuple[str, ...] = ()  # the game's training wrappers
@@ -56,7 +56,8 @@ def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
     stage.play(replace(shard, episodes=shard.episodes[:1]), seconds=0)  # loading and compiling are not timed
     if not packages(shard.cell):  # nothing in it is the user's code, so it is known to repeat
         played, seconds = timed_play(stage, shard, DRY_RUN_SECONDS)
-        return _always_fails(stage, played) or DryRun(Pace(seconds), shard.batch, True, failure=_first_failure(played))
+        keys = shard.cell.scenario.spec.info_keys
+        return _always_fails(stage, played) or DryRun(Pace(seconds), shard.batch, keys, failure=_first_failure(played))
     copy_bytes = bytes_per_copy(arena, stage.playable(shard)[1])
     with naming(shard.cell.scenario.place):
         arena.examine(0)
@@ -82,7 +83,7 @@ def dry_run(stage: Stage, shard: Shard) -> DryRun | Failure:
     return DryRun(
         Pace(seconds, building, is_guess=not is_finished),
         batch=batch,
-        reported=bool(second.outcomes.reported.any() or timed.outcomes.reported.any()),
+        reported=second.reported_keys + timed.reported_keys,
         repeatable=verdict is not Repeatability.UNSEEDED and (verdict.needs_isolation or _agree(first, second)),
         repeatability=verdict,
         set_aside=arena.wrappers.set_aside,

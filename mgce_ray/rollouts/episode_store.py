@@ -1,9 +1,7 @@
 """A run's episodes: one Parquet file per task, with its shards' summaries in the footer."""
 
-import functools
 import hashlib
 import json
-import operator
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -28,7 +26,8 @@ _FOOTER_KEY = b"mgce_ray.shards"
 _LABELS = [*CELL, "shard"]
 
 
-def encode(played: list[Played], summaries: dict[str, Summary]) -> bytes:
+def encode(played: list[Played], summaries: dict[str, Summary], metrics: Iterable[str]) -> bytes:
+    """Every file gets all the study's `metrics`, since other readers take a folder's columns from its first file."""
     owner = np.repeat(np.arange(len(played), dtype=np.int32), [len(p.seeds) for p in played])
     labels = pd.DataFrame([(*p.shard.cell.key, p.shard.name) for p in played], columns=_LABELS)
     success = np.concatenate([p.outcomes.success for p in played])
@@ -40,6 +39,9 @@ def encode(played: list[Played], summaries: dict[str, Summary]) -> bytes:
         "steps": np.concatenate([p.outcomes.steps for p in played]),
         "success": pa.array(success == 1, mask=np.isnan(success)),
     }
+    for name in metrics:
+        values = np.concatenate([p.metrics.get(name, np.full(len(p.seeds), np.nan)) for p in played])
+        columns[name] = pa.array(values, mask=np.isnan(values))
     return to_parquet(pa.table(columns), summaries)
 
 
@@ -131,11 +133,12 @@ class EpisodeStore:
                 missing -= found
         return _joined(tables)
 
-    def of_cell(self, cell: Key) -> pd.DataFrame:
-        """The current episodes of a `cell`."""
-        mine = functools.reduce(operator.and_, (pc.field(c) == name for c, name in zip(CELL, cell, strict=True)))
-        tables = [table.filter(mine) for table in self._tables()]
-        return pa.concat_tables(tables).to_pandas() if tables else pd.DataFrame(columns=["episode", "score", "shard"])
+    def of_cells(self, cells: Collection[Key]) -> pd.DataFrame:
+        """The current episodes of these `cells`."""
+        wanted = pd.DataFrame(list(cells), columns=CELL)
+        strategy, scenario, environment = (pc.field(column).isin(list(set(wanted[column]))) for column in CELL)
+        tables = [table.filter(strategy & scenario & environment) for table in self._tables()]
+        return _joined(tables).merge(wanted) if tables else pd.DataFrame(columns=[*_LABELS, "episode", "score"])
 
     def has_episodes(self) -> bool:
         return bool(self._contents(self.folder))
@@ -185,4 +188,4 @@ def _summaries(file: Location) -> dict[str, Summary]:
 def _summary(*values: Any) -> Summary:
     provenance = Provenance(*values[5]) if len(values) > 5 else Provenance()
     reads = tuple((name, version) for name, version in provenance.reads)
-    return Summary(*values[:5])._replace(provenance=provenance._replace(reads=reads))
+    return Summary(*values)._replace(provenance=provenance._replace(reads=reads))

@@ -41,7 +41,7 @@ def needed_files(study: Study | BattleStudy) -> Iterator[Path]:
         identities.of_scenario(scenario)
     for cell in cells:
         identities.of_strategy(cell.strategy, cell.scenario.spec.game)
-    params = [scenario.spec.params for scenario in scenarios]
+    params = [scenario.spec.given_to_game for scenario in scenarios]
     files = identities.files | named_files(params, root, any_suffix=True)
     files |= {Path(root, spec.image) for spec in [*study.scenarios.values(), *study.shifts.values()] if spec.image}
     for name in set(strings_in(params)):

@@ -24,9 +24,9 @@ from mgce_ray.tables.score_tables import BASE
 
 _SOURCE_HASH = "dc57abb1f8d1bc527d8e49968b60550c"  # of the one release that wrote format 1
 # Keys that came later count only where a study sets them.
-_LATER_KEYS = {"frame_stack", "network", "arguments", "weights", "rebuild", "batch"}
+_LATER_KEYS = {"frame_stack", "network", "arguments", "weights", "rebuild", "batch", "wrappers", "set", "scale"}
 _IGNORED_KEYS = {"keep_wrappers", "deterministic", "start_timeout", "allowed_failures", "untracked", "live_objects"}
-_IGNORED_KEYS |= {"runs", "checkpoint", "seeds"}
+_IGNORED_KEYS |= {"runs", "checkpoint", "seeds", "metrics"}
 
 
 class Format1Identities:
@@ -71,10 +71,13 @@ class Format1Identities:
         if (key := (scenario.name, scenario.environment)) not in self._scenarios:
             spec, root = scenario.spec, self._study.root
             with naming(scenario.place):
-                files = named_files(spec.params.values(), root, any_suffix=True) | matching_files(spec.depends, root)
+                files = named_files(spec.given_to_game, root, any_suffix=True) | matching_files(spec.depends, root)
                 if module := game_module(spec.game):
                     with naming("game"):
                         files |= self._module_files(module, root, mentioned=True)
+                with naming("wrappers"):
+                    for wrapper in spec.wrappers:
+                        files |= self._module_files(wrapper.name, root, mentioned=True)
                 with naming("others"):
                     others = spec.others and self._strategy(spec.others, spec.game)
             self._scenarios[key] = digest(_dump(spec, DESCRIPTIVE), self._contents(frozenset(files)), others)
@@ -103,6 +106,8 @@ def _dump(value: Any, exclude: Collection[str] = ()) -> Any:
         return value.key
     if isinstance(value, dict):
         return {key: _dump(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_dump, value))
     if not isinstance(value, Spec):
         return value
     return {

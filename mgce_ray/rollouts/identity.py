@@ -23,6 +23,7 @@ from mgce_ray.rollouts.lineup import sources
 PLAYING_RULES = 1
 # The fields of a scenario that only say how to read its results, or how many to play.
 DESCRIPTIVE = {"capabilities", "variants", "bounds", "lower_is_better", "description", "image", "deterministic"}
+DESCRIPTIVE |= {"metrics"}  # a shard's summary says which it holds
 STUDY = "the study"
 
 Inputs = dict[str, str]  # hashes, by what a message calls each: a file's path, an installed package, or STUDY
@@ -41,6 +42,7 @@ class Identities:
         self.inputs: dict[str, Inputs] = defaultdict(dict)
         self.inputs[STUDY] = {"the study's seed": str(study.seed), "mgce-ray's playing rules": str(PLAYING_RULES)}
         self._game, self._matching = cache(self._game_inputs), cache(self._pattern_inputs)
+        self._module = cache(lambda reference: self._hashed(reference, module_files(reference, study.root)))
         self._policies: dict[tuple[str, str], Inputs] = {}
         self._scenarios: dict[tuple[str, str], str] = {}
         self._strategies: dict[tuple[str, str], str] = {}
@@ -56,6 +58,9 @@ class Identities:
             spec = scenario.spec
             with naming(scenario.place):
                 files = self._game(spec.game) | self._depended_on(spec.depends)
+                with naming("wrappers"):
+                    for wrapper in spec.wrappers:
+                        files |= self._module(wrapper.name)
                 with naming("others"):
                     files |= self._policy_inputs(spec.others, spec.game) if spec.others else {}
             if scenario.place not in self.inputs:
@@ -63,7 +68,8 @@ class Identities:
                 dumps = [part.model_dump(exclude=DESCRIPTIVE, exclude_defaults=True) for part in declared if part]
                 self.inputs[scenario.place] = {STUDY: digest(dumps), **files}
             others = spec.others and list(sources(spec.others, spec.game))  # their order counts, and a dump's does not
-            self._scenarios[key] = digest(spec.model_dump(exclude=DESCRIPTIVE, exclude_defaults=True), others, files)
+            dump = spec.model_dump(exclude=DESCRIPTIVE, exclude_defaults=True)
+            self._scenarios[key] = digest(dump, others, files, *spec.set)  # so does that of paths that overlap
         return self._scenarios[key]
 
     def of_strategy(self, name: str, game: str) -> str:

@@ -50,9 +50,9 @@ def setup_of(cell: Cell, root: str) -> TrainingSetup:
 
 
 def packages(cell: Cell) -> set[str]:
-    """The Python packages that a `cell` names, for its game and its policies."""
+    """The Python packages that a `cell` names, for its game, its wrappers and its policies."""
     game, others = cell.scenario.spec.game, cell.scenario.spec.others
-    references = [game_module(game)]
+    references = [game_module(game), *(wrapper.name for wrapper in cell.scenario.spec.wrappers)]
     for spec in filter(None, (cell.spec, others)):
         references += [*filter(is_python, sources(spec, game).values()), spec.network]
     return {package_of(reference) for reference in references if reference}

@@ -14,7 +14,8 @@ from mgce_ray.rollouts.dry_runs import DryRun, dry_run, inspect
 from mgce_ray.rollouts.episode_store import encode
 from mgce_ray.rollouts.failures import Failure, failures_in_a_row
 from mgce_ray.rollouts.paces import Pace, Sample, time_sample
-from mgce_ray.rollouts.replays import drawn_episode
+from mgce_ray.rollouts.replays import Episode
+from mgce_ray.rollouts.report_films import Film, drawn_episode, filmed_episode, films_within_limits, may_render
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 from mgce_ray.rollouts.shard_results import Played, Summary
 from mgce_ray.rollouts.shards import Shard
@@ -52,11 +53,12 @@ class Player:
         self.study, self._snapshots = study, snapshots
         self._stage: Stage | GuardedStage = stage or Stage(study, snapshots, Recorder(study.root, study.untracked))
 
-    def guard(self) -> None:
+    def guard(self) -> GuardedStage:
         """From now on, play in a process of its own, which can die at little cost."""
         if isinstance(self._stage, Stage):
             self._stage.close()
             self._stage = GuardedStage(self.study, self._snapshots)
+        return self._stage
 
     def close(self) -> None:
         self._stage.close()
@@ -74,6 +76,16 @@ class Player:
 
     def draw(self, episodes: list[tuple[str, Cell, int]]) -> TaskResult[dict[str, Any]]:
         return _each(episodes, lambda episode: self._stage.attempt(drawn_episode, episode))
+
+    def film(self, reels: list[list[Episode]]) -> TaskResult[list[Film | Failure | None]]:
+        """Graphics code may crash or block, so it runs in a process of its own, under a time limit."""
+
+        def film(episode: Episode, seconds: float) -> Film | Failure | None:
+            if self._stage.attempt(may_render, episode) is not True:  # which saves an actor from starting that process
+                return None
+            return self.guard().attempt_within(filmed_episode, episode, seconds)
+
+        return _each(reels, lambda episodes: films_within_limits(episodes, film))
 
     def spot_check(self, checks: list[SpotCheck]) -> TaskResult[SpotCheckResult]:
         return _each(checks, lambda check: self._despite_failures(spot_check, check, check.shard)[0])
@@ -95,7 +107,8 @@ class Player:
             return ShardResult({block.shard.episodes: summary for block, summary in blocks}, played.failures | lost)
 
         result = _each(shards, play_shard, lambda shard: shard.cell.key)
-        return replace(result, parquet=encode(stored, summaries) if stored else None, summaries=summaries)
+        metrics = dict.fromkeys(name for spec in self.study.scenarios.values() for name in spec.columns)
+        return replace(result, parquet=encode(stored, summaries, metrics) if stored else None, summaries=summaries)
 
     def _despite_failures(
         self, work: Callable[[Stage, Any], T], item: Any, shard: Shard

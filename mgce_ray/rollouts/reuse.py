@@ -97,7 +97,7 @@ class Reuse:
         return {key: chosen.get(key) or new_generation(first, self._blocks) for key, first in identities.items()}
 
     def _candidates(self, cells: list[Cell], identities: dict[Key, str]) -> dict[Key, list[str]]:
-        """Each cell's generations whose files are unchanged, starting with the one that the folder last used."""
+        """Each cell's generations with unchanged files and all its metrics, the one that the folder last used first."""
         generations = defaultdict(list)
         for identity in sorted(self._blocks):
             generations[identity.partition("_")[0]].append(identity)
@@ -111,11 +111,13 @@ class Reuse:
                     stored_identities.append(identity)
             candidates[cell.key] = []
             for identity in sorted(stored_identities, key=lambda identity: identity not in self._current):
-                stored = (self.summaries[name].provenance for name in self._blocks[identity].values())
-                if changed := changed_files((read for one in stored for read in one.reads), self._version):
+                stored = [self.summaries[name] for name in self._blocks[identity].values()]
+                if changed := changed_files((read for one in stored for read in one.provenance.reads), self._version):
                     self.reasons.setdefault(cell.key, f"{listing(changed, 3)} changed")
                     if identity in self._current:
                         self._changed_files |= dict.fromkeys(packages(cell) - {"gymnasium"}, self.reasons[cell.key])
+                elif lacking := dict.fromkeys(name for one in stored for name in one.lacking(cell.scenario.spec)):
+                    self.reasons.setdefault(cell.key, f"their episodes were stored without {listing(lacking, 3)}")
                 else:
                     candidates[cell.key].append(identity)
         return candidates

@@ -66,11 +66,18 @@ def episode_scores(outcomes: Outcomes, scenario: Scenario, horizon: int | None) 
 
 def raw_scores(outcomes: Outcomes, scenario: Scenario, horizon: int | None) -> np.ndarray:
     """As `episode_scores`, but they may be NaN or infinite."""
-    kind, success = scenario.spec.score, np.nan_to_num(outcomes.success)
-    if kind == "speed":
+    return measured(scenario.spec.score, outcomes, scenario, horizon)
+
+
+def measured(measure: str, outcomes: Outcomes, scenario: Scenario, horizon: int | None) -> np.ndarray:
+    """The value, in each of the `outcomes`, of a `measure`: the `scenario`'s score or one of its metrics."""
+    success = np.nan_to_num(outcomes.success)
+    if measure == "speed":
         return success * np.maximum(1 - outcomes.success_steps / horizon, 0)
-    scores = {"success": success, "return": outcomes.returns, "steps": outcomes.steps}.get(kind, outcomes.info)
-    return scores.astype(float)
+    from_info = dict(zip(scenario.spec.info_scores, outcomes.info.T, strict=True))
+    return ({"success": success, "return": outcomes.returns, "steps": outcomes.steps} | from_info)[measure].astype(
+        float
+    )
 
 
 def unscorable(score: float, scenario: Scenario) -> PlayError:

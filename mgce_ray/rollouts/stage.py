@@ -23,7 +23,7 @@ from mgce_ray.rollouts.checkpoint_snapshots import redirected
 from mgce_ray.rollouts.failures import Failure, describe_failure
 from mgce_ray.rollouts.identity import PLAYING_RULES
 from mgce_ray.rollouts.lineup import Lineup, arena_for, cast, packages, setup_of
-from mgce_ray.rollouts.rollout_loop import episode_seeds, play, raw_scores, unscorable
+from mgce_ray.rollouts.rollout_loop import episode_seeds, measured, play, raw_scores, unscorable
 from mgce_ray.rollouts.shard_results import Played, Provenance
 from mgce_ray.rollouts.shards import Shard
 
@@ -83,7 +83,7 @@ class Stage:
         start = time.monotonic()
         with starting(), reading_for(owner := _owner(cell.scenario)):
             if self._recorder:  # native code may open these, unseen
-                for file in named_files(cell.scenario.spec.params.values(), root, any_suffix=True):
+                for file in named_files(cell.scenario.spec.given_to_game, root, any_suffix=True):
                     self._recorder.note_read(str(file), owner)
             arena = arena_for(cell, root, known)
         arena.survives_errors, self._seated = True, (cell, arena)
@@ -115,7 +115,7 @@ class Stage:
         numbers, seeds = self.playable(shard)
         if not len(seeds):
             nothing = np.zeros(0)
-            return Played(shard, numbers, seeds, Outcomes(*[nothing] * 6), nothing, Provenance(), {})
+            return Played(shard, numbers, seeds, Outcomes(*[nothing] * 6), nothing, {}, Provenance(), {})
         arena.first_seed = int(episode_seeds(self.study.seed, scenario.name, shard.episodes[:1])[0])
         known_before = arena.repeatability
         arena.first_episode, arena.block_size = shard.episodes.start, shard.batch
@@ -136,7 +136,9 @@ class Stage:
             known_after=arena.repeatability,
             block_size=shard.batch,
         )
-        return Played(shard, numbers[ended], seeds[ended], outcomes.take(ended), scores[ended], provenance, failures)
+        outcomes = outcomes.take(ended)
+        metrics = {name: measured(name, outcomes, scenario, arena.horizon) for name in scenario.spec.columns}
+        return Played(shard, numbers[ended], seeds[ended], outcomes, scores[ended], metrics, provenance, failures)
 
     def reads(self, cell: Cell) -> set[Read]:
         """The user's files that the game and policies of `cell` have opened in this process."""

@@ -1,6 +1,7 @@
 """A batched simulator behind the arena interface: exactly one episode from each of its slots."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from mgce_ray.games.batched.seed_audit import audit
 from mgce_ray.games.batched.simulator import Frame, Simulator
 from mgce_ray.games.env_runners import SEED_RANGE
 from mgce_ray.games.hosted_arena import MAX_STEPS, EndlessEpisode, checked_horizon, checked_spaces
+from mgce_ray.games.rendering import step_rate
 from mgce_ray.games.space_batches import leaves, map_leaves
 from mgce_ray.games.training_wrappers import TrainingSetup
 
@@ -96,6 +98,9 @@ class BatchedArena(Arena):
         self._series: dict[tuple[str, int], SeriesBatch] = {}
         self._actions: list[Batch] = [None] * len(self.agents)
         self._note_reports()
+        if self.camera is not None:
+            slot = int(self._slots[self.camera.episode])
+            self.camera.begin(partial(simulator.picture, slot), step_rate(simulator.env))
         self._are_alike = self.live > 1 and all(
             _rows_are_equal(self._spaces[agent][0], self.observe((agent,)).observations) for agent in self.agents
         )
@@ -140,9 +145,13 @@ class BatchedArena(Arena):
         self._rows = np.arange(self.live) if simulator.skips_slots else self._slots
         self._running += self._live_rows(frame.rewards, axis=1)
         self._note_reports()
-        if self.clock == 1 and self._spec.score == "speed" and not self._spec.horizon:
+        if self.clock == 1 and "speed" in self._spec.measures and not self._spec.horizon:
             _check_limit_counts_steps(simulator)
         is_over = np.ones(self.live, bool) if self.clock == self._spec.horizon else self._live_rows(frame.is_over)
+        if self.camera is not None:
+            for row in np.flatnonzero(self._episodes == self.camera.episode):
+                if simulator.shows_last_step or not frame.is_over[self._rows[row]]:
+                    self.camera.follow(partial(simulator.picture, int(self._slots[row])), is_over[row])
         if is_over.any():
             self._finish(is_over)
         if self.live and self.clock > max(MAX_STEPS, self.horizon or 0):
@@ -150,20 +159,23 @@ class BatchedArena(Arena):
 
     def outcomes(self, agents: Agents) -> Outcomes:
         spec, steps, places = self._spec, self._steps, [self._places[agent] for agent in agents]
-        is_over, nothing = steps > 0, np.full(len(steps), np.nan)
-        success, success_steps, info = nothing.copy(), np.zeros(len(steps)), nothing.copy()
+        is_over, success, success_steps = steps > 0, np.full(len(steps), np.nan), np.zeros(len(steps))
         if reports := self._reported(spec.success.key, places):
-            each = np.array([series.success_steps(spec.success, spec.score, steps) for series in reports])
+            each = np.array([series.success_steps(spec.success, spec.measures, steps) for series in reports])
             has_said = is_over & ~np.isnan([series.last for series in reports])
             success = np.where(has_said.any(axis=0), ((each > 0) | ~has_said).all(axis=0), np.nan)
             success_steps = each.max(axis=0).astype(float)
-        if score := spec.info_score:
+        info = np.full((len(steps), len(spec.info_scores)), np.nan)
+        for column, score in enumerate(spec.info_scores.values()):
             reports = self._reported(score.key, places)
             total = sum((np.where(s.is_reported, s.scores(score, is_over), 0) for s in reports), np.zeros(len(steps)))
             # In a sum, whoever reported no cost had none.
             count = len(places) if score.reduction == "sum" else sum(series.is_reported for series in reports)
-            np.divide(total, count, out=info, where=is_over & (count > 0))
-        reported = sum((series.is_reported for series in reports), np.zeros(len(steps))) > 0
+            np.divide(total, count, out=info[:, column], where=is_over & (count > 0))
+        reported = np.zeros((len(steps), len(spec.info_keys)), bool)
+        for column, key in enumerate(spec.info_keys):
+            for series in self._reported(key, places):
+                reported[:, column] |= series.is_reported
         returns = np.where(is_over, self._returns[places].mean(axis=0), np.nan)
         return Outcomes(returns, steps.copy(), success, success_steps, info, reported)
 
@@ -258,6 +270,6 @@ def _check_limit_counts_steps(simulator: Simulator) -> None:
     """After one step. Beneath a wrapper that skips frames, a time limit counts frames."""
     if (counted := simulator.counted_steps() or 0) > 1:
         raise UserError(
-            f"score: speed needs the episode's limit in steps, but the game's time limit counted {counted} where its "
+            f"speed needs the episode's limit in steps, but the game's time limit counted {counted} where its "
             "agent took 1. Add `horizon`."
         )

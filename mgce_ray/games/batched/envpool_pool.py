@@ -52,8 +52,8 @@ class EnvPoolSimulator(Simulator):
         observations, rewards, terminated, truncated, info = self.env.step(actions[0], slots)
         return self._seen(observations, (rewards, terminated | truncated), info)
 
-    def picture(self) -> Any:
-        return self.env.render()[0]
+    def picture(self, slot: int) -> Any:
+        return self.env.render(env_ids=[slot])[0]
 
     def close(self) -> None:
         super().close()

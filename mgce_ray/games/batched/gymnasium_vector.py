@@ -18,6 +18,7 @@ from mgce_ray.games.batched.simulator import Frame, Simulator, as_numpy, is_inst
 from mgce_ray.games.batched.slot_games import LARGEST_LOCAL_BATCH, LARGEST_REMOTE_BATCH, SlotGames
 from mgce_ray.games.batched.vector_wrappers import Evaluation
 from mgce_ray.games.env_runners import SOLE_AGENT
+from mgce_ray.games.rendering import rendered
 from mgce_ray.games.space_batches import leaves, map_leaves
 from mgce_ray.games.training_wrappers import TrainingSetup, layers
 
@@ -28,8 +29,8 @@ class VectorSimulator(Simulator):
         self.size, self.spaces = env.num_envs, {SOLE_AGENT: (env.single_observation_space, env.single_action_space)}
         declared_mode = env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(declared_mode) if declared_mode else None
-        self._scored_key = spec.info_score.key if spec.info_score else None
-        self._scored_key = spec.success.key if spec.score in ("success", "speed") else self._scored_key
+        self.shows_last_step = self._mode is AutoresetMode.NEXT_STEP
+        self._scored_keys = set(filter(None, map(spec.key_of, spec.measures)))
         self._games: SlotGames | None = None
         evaluation = Evaluation(spec.keep_wrappers, setup)
         evaluation.wrappers(env)
@@ -50,8 +51,9 @@ class VectorSimulator(Simulator):
         frame = self._frame([observations], (rewards, is_over), reports, self._mask(info))
         return self._restarted(frame) if self._mode is AutoresetMode.DISABLED and is_over.any() else frame
 
-    def picture(self) -> Any:
-        return self.env.render()[0]
+    def picture(self, slot: int) -> Any:
+        core = self.env.unwrapped
+        return rendered(core.envs[slot]) if isinstance(core, SyncVectorEnv) else _of_slot(self.env.render(), slot)
 
     def counted_steps(self) -> int | None:
         return self._games.counted_steps() if self._games else None
@@ -64,7 +66,7 @@ class VectorSimulator(Simulator):
             return
         self._games, self.seeds_each_slot = SlotGames(core.call), True
         self.limit = self._games.limit()
-        if self._scored_key:
+        if self._scored_keys:
             core._add_info = partial(_add_exactly, core._add_info)  # type: ignore[method-assign]
         if isinstance(core, SyncVectorEnv):
             self.largest_batch = LARGEST_LOCAL_BATCH
@@ -118,7 +120,7 @@ class VectorSimulator(Simulator):
             return list_report([part.get("final_info", part) for part in info], key)
         report = batch_report(info, key)
         if "final_info" not in info:
-            if self._mode in (AutoresetMode.SAME_STEP, None) and key == self._scored_key and report and is_over.any():
+            if self._mode in (AutoresetMode.SAME_STEP, None) and key in self._scored_keys and report and is_over.any():
                 raise UserError(
                     f"game: it may reset on an episode's last step, and gives no final_info, so {key!r} could be the "
                     'next episode\'s. Report final_info; or if it resets later, say so in metadata["autoreset_mode"].'
@@ -162,6 +164,10 @@ class AleSimulator(VectorSimulator):
 
 def _report(info: Any, key: str) -> Report | None:
     return batch_report(info, key) if isinstance(info, Mapping) else list_report(info, key)
+
+
+def _of_slot(pictures: Any, slot: int) -> Any:
+    return None if pictures is None else pictures[slot]
 
 
 def _like(example: Any, values: np.ndarray) -> Any:

@@ -1,6 +1,6 @@
 """What a batch of episodes reports in its info, as arrays. The rules are those of `games/info_values.py`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,11 +82,11 @@ class SeriesBatch:
         reduced = {"max": self._max, "min": self._min, "mean": self._sum / np.maximum(self._count, 1)}
         return np.where(self._count > 0, reduced.get(str(score.reduction), self.last), self.last)
 
-    def success_steps(self, success: Success, score: str, steps: np.ndarray) -> np.ndarray:
-        """The `success_step`, for this `success` and `score`, of each episode that ended after so many `steps`."""
+    def success_steps(self, success: Success, measures: Collection[str], steps: np.ndarray) -> np.ndarray:
+        """The `success_step`, for this `success` and `measures`, of each episode that ended after so many `steps`."""
         found, series = np.zeros(len(steps), np.int64), Series(self.key)
         for episode in np.flatnonzero((steps > 0) & (self._first_true > 0) & ~np.isnan(self.last)):
             series.first_true, series.true_since = self._first_true[episode], self._true_since[episode]
             series.is_current = self._last_step[episode] == steps[episode]
-            found[episode] = success_step(series, success, score)
+            found[episode] = success_step(series, success, measures)
         return found

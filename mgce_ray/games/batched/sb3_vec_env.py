@@ -11,12 +11,15 @@ from mgce_ray.games.batched.simulator import Frame, Simulator, is_instance
 from mgce_ray.games.batched.slot_games import LARGEST_LOCAL_BATCH, LARGEST_REMOTE_BATCH, SlotGames
 from mgce_ray.games.batched.vector_wrappers import Evaluation, vector_layers
 from mgce_ray.games.env_runners import SOLE_AGENT
+from mgce_ray.games.rendering import rendered
 from mgce_ray.games.training_wrappers import TrainingSetup
 
 MODULE = "stable_baselines3.common.vec_env"
 
 
 class VecEnvSimulator(Simulator):
+    shows_last_step = False
+
     def __init__(self, env: Any, spec: ScenarioSpec, setup: TrainingSetup) -> None:
         super().__init__(env, spec, setup)
         self.size, self.spaces = env.num_envs, {SOLE_AGENT: (env.observation_space, env.action_space)}
@@ -44,8 +47,9 @@ class VecEnvSimulator(Simulator):
         current = [new if over else info for info, new, over in zip(infos, self._reset_infos(), is_over, strict=True)]
         return self._frame([observations], (rewards, is_over), reports, self._masks(current))
 
-    def picture(self) -> Any:
-        return self.env.get_images()[0]
+    def picture(self, slot: int) -> Any:
+        is_local = is_instance(self._core, MODULE, "DummyVecEnv")
+        return rendered(self._core.envs[slot]) if is_local else self.env.get_images()[slot]
 
     def counted_steps(self) -> int | None:
         return self._games.counted_steps() if self._games else None

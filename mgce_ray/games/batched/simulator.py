@@ -44,11 +44,12 @@ class Simulator(ABC):
     largest_batch = 4000
     seeds_each_slot = False  # otherwise one generator may serve them all
     skips_slots = False  # whether it can step some slots and leave the rest
+    shows_last_step = True  # otherwise a slot may show its next episode by the time that its last step returns
     resizes = False  # whether `reset` takes any number of seeds, and builds the slots anew
 
     def __init__(self, env: Any, spec: ScenarioSpec, setup: TrainingSetup) -> None:
         self.env = env
-        self.keys = list(dict.fromkeys([spec.success.key, *([spec.info_score.key] if spec.info_score else [])]))
+        self.keys = spec.info_keys
 
     @staticmethod
     @abstractmethod
@@ -63,8 +64,8 @@ class Simulator(ABC):
         """Play each agent's `actions`. They are for the `slots` if it `skips_slots`, and else for all."""
 
     @abstractmethod
-    def picture(self) -> Any:
-        """What the first slot looks like."""
+    def picture(self, slot: int) -> Any:
+        """What a `slot` looks like."""
 
     def reset(self, seeds: np.ndarray) -> Frame:
         """Start every slot, from its own one of the `seeds` or all from the first."""

@@ -47,8 +47,8 @@ class VmasSimulator(Simulator):
             rewards = torch.stack([reward.reshape(self.size) for reward in self._by_agent(rewards)])
             return self._seen(observations, (rewards, ends[0] | ends[-1]), infos)
 
-    def picture(self) -> Any:
-        return self.env.render(mode="rgb_array")
+    def picture(self, slot: int) -> Any:
+        return self.env.render(mode="rgb_array", env_index=slot)
 
     def _reset(self, seeds: np.ndarray) -> Frame:
         with self._without_gradients():

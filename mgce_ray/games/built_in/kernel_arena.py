@@ -6,8 +6,8 @@ In every kernel, `e` is such a column.
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar, NamedTuple
+from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -15,6 +15,7 @@ from pydantic import Field
 
 from mgce_ray.core.spec_base import Spec
 from mgce_ray.games.arena import Agents, Arena, Outcomes, Turn
+from mgce_ray.games.built_in.pictures import Disc, draw
 from mgce_ray.games.rng import kernel, start_streams
 
 
@@ -40,15 +41,6 @@ class Team:
         return observed, (continuous, spaces.Discrete(len(self.moves)))
 
 
-class Disc(NamedTuple):
-    """A circle in a picture of the game."""
-
-    x: float
-    y: float
-    radius: float
-    colour: str
-
-
 class KernelArena(Arena):
     """A game whose rules are numba kernels over `state`.
 
@@ -72,8 +64,8 @@ class KernelArena(Arena):
         """Draw every episode's start into `state`, which is zero."""
 
     @abstractmethod
-    def discs(self) -> list[Disc]:
-        """The first episode seen from above, always in the same order."""
+    def discs(self, column: int = 0) -> list[Disc]:
+        """The episode in a `column` seen from above, always in the same order."""
 
     @abstractmethod
     def advance(self) -> None:
@@ -97,10 +89,13 @@ class KernelArena(Arena):
         self.streams = start_streams(seeds, "game")
         self.live, self.clock = episodes, 0
         self._episodes = np.arange(episodes)  # the episode in each column
-        self._earned, self._succeeded = np.zeros((agents, episodes)), np.zeros(episodes, np.bool_)
-        self._results = np.zeros((agents + 2, episodes))  # each agent's return, then the steps and the success
+        self._earned = np.zeros((agents, episodes))
+        self._succeeded = np.zeros(episodes, np.int32)  # the first step of success, or 0
+        self._results = np.zeros((agents + 2, episodes))  # each agent's return, the steps and `_succeeded`
         self._turns: dict[Agents, Turn] = {}
         self._place()
+        if self.camera is not None:
+            self.camera.begin(partial(self._picture, self.camera.episode))
 
     def observe(self, agents: Agents) -> Turn:
         turn = self._turns.get(agents) or self._allocate_turn(agents)
@@ -125,8 +120,12 @@ class KernelArena(Arena):
     def settle(self) -> None:
         """Count the step's rewards, and retire the episodes that it ended."""
         self.clock += 1
-        _accumulate(self.rewards, self.solved, self._earned, self._succeeded, self.live)
+        _accumulate(self.rewards, self.solved, self._earned, self._succeeded, self.live, self.clock)
         at_horizon = self.clock == self.horizon
+        if self.camera is not None:
+            for column in np.flatnonzero(self._episodes[: self.live] == self.camera.episode):
+                is_last = at_horizon or (self.stop_on_success and self._succeeded[column] > 0)
+                self.camera.follow(partial(self._picture, int(column)), is_last)
         if at_horizon or self.stop_on_success:
             records = (self._episodes, self._earned, self._succeeded, self._results)
             live = _retire(self.state, self.streams, *records, self.live, self.clock, at_horizon)
@@ -135,15 +134,22 @@ class KernelArena(Arena):
 
     def outcomes(self, agents: Agents) -> Outcomes:
         returns = self._results[[self._numbers[agent] for agent in agents]].mean(axis=0)
-        steps, success = self._results[-2:]
-        # Where the score is speed, play stops at success, so that is the last step.
-        return Outcomes(returns, steps.astype(np.int64), success, steps, np.full(len(steps), np.nan), steps > 0)
+        steps, first = self._results[-2:]
+        success, success_steps, no_info = (
+            (first > 0).astype(float),
+            np.where(first, first, steps),
+            np.empty((len(steps), 0)),
+        )
+        return Outcomes(returns, steps.astype(np.int64), success, success_steps, no_info, steps[:, None] > 0)
 
     def earnings(self, agents: Agents) -> np.ndarray:
         numbers = [self._numbers[agent] for agent in agents]
         earned = self._results[numbers]
         earned[:, self._episodes[: self.live]] = self._earned[numbers, : self.live]
         return earned
+
+    def _picture(self, column: int) -> np.ndarray:
+        return draw(self.discs(column))
 
     def _allocate_turn(self, agents: Agents) -> Turn:
         size, capacity = self._team_of[agents[0]].observation_size, self.state.shape[1]
@@ -183,13 +189,15 @@ def _decode_continuous(
 
 
 @kernel
-def _accumulate(rewards: np.ndarray, solved: np.ndarray, earned: np.ndarray, succeeded: np.ndarray, live: int) -> None:
+def _accumulate(
+    rewards: np.ndarray, solved: np.ndarray, earned: np.ndarray, succeeded: np.ndarray, live: int, clock: int
+) -> None:
     for agent in range(len(rewards)):
         total, reward = earned[agent], rewards[agent]
         for e in range(live):
             total[e] += reward[e]
     for e in range(live):
-        succeeded[e] |= solved[e]
+        succeeded[e] += clock * (solved[e] & (succeeded[e] == 0))
 
 
 @kernel

@@ -6,13 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 from pettingzoo import ParallelEnv
-from PIL import Image, ImageDraw
 
-from mgce_ray.games.built_in.kernel_arena import Disc
+from mgce_ray.games.built_in.pictures import draw
 from mgce_ray.games.catalog import built_in
-
-PIXELS = 448  # the side of a picture: twice the 224 that most image encoders take
-MIN_EXTENT = 1.2  # a picture shows at least ± this, a little more than the square within ±1
 
 
 def parallel_env(
@@ -105,14 +101,3 @@ class BuiltInEnv(ParallelEnv):
 
     def _observations(self) -> dict[str, np.ndarray]:
         return {agent: self.arena.observe((agent,)).observations[0].copy() for agent in self.agents}
-
-
-def draw(discs: list[Disc]) -> np.ndarray:
-    """An RGB image of the discs, zoomed out until all of them fit."""
-    extent = max(MIN_EXTENT, *(max(abs(disc.x), abs(disc.y)) + disc.radius for disc in discs))
-    image = Image.new("RGB", (PIXELS, PIXELS), "white")
-    canvas, middle, zoom = ImageDraw.Draw(image), PIXELS / 2, PIXELS / 2 / extent
-    canvas.rectangle([middle - zoom, middle - zoom, middle + zoom, middle + zoom], outline="lightgray", width=2)
-    for disc in discs:
-        canvas.circle((middle + disc.x * zoom, middle - disc.y * zoom), disc.radius * zoom, disc.colour)
-    return np.array(image)

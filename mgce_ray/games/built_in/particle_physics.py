@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from mgce_ray.games.built_in.kernel_arena import Disc, GameParams, KernelArena, Team
+from mgce_ray.games.built_in.kernel_arena import GameParams, KernelArena, Team
+from mgce_ray.games.built_in.pictures import Disc
 from mgce_ray.games.built_in.ray_sensors import cast_rays
 from mgce_ray.games.rng import kernel, uniform
 
@@ -105,12 +106,12 @@ class ParticleArena(KernelArena):
         for row, position in zip(self.body_rows + self.landmark_rows, [*agents, *landmarks], strict=True):
             self.state[row : row + 2] = np.reshape(position, (2, 1))
 
-    def discs(self) -> list[Disc]:
+    def discs(self, column: int = 0) -> list[Disc]:
         obstacles = [Landmark(self.params.obstacle_radius, "dimgray")] * self.params.obstacles
         entities: list[Body | Landmark] = [*obstacles, *self.landmarks, *self.bodies]
         rows = self._obstacle_rows + self.landmark_rows + self.body_rows
         return [
-            Disc(self.state[row, 0], self.state[row + 1, 0], entity.radius, entity.colour)
+            Disc(self.state[row, column], self.state[row + 1, column], entity.radius, entity.colour)
             for row, entity in zip(rows, entities, strict=True)
         ]
 

@@ -14,7 +14,8 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from pydantic import Field
 
-from mgce_ray.games.built_in.kernel_arena import Disc, GameParams, KernelArena, Team
+from mgce_ray.games.built_in.kernel_arena import GameParams, KernelArena, Team
+from mgce_ray.games.built_in.pictures import Disc
 from mgce_ray.games.built_in.ray_sensors import cast_rays
 from mgce_ray.games.built_in.vector_math import (
     Vector,
@@ -99,12 +100,15 @@ class Pursuit(KernelArena):
         values = params.model_dump(include=set(Rules._fields))
         self.rules = Rules(**values | {"evader": get_args(Evader).index(params.evader)})
 
-    def discs(self) -> list[Disc]:
+    def discs(self, column: int = 0) -> list[Disc]:
         circles = [(row, self.rules.obstacle_radius, "dimgray") for row in range(OBSTACLES, len(self.state), 3)]
         circles += [(6 * n, DRAWN_RADIUS, "royalblue") for n in range(PURSUERS)] + [
             (6 * EVADER, DRAWN_RADIUS, "orangered")
         ]
-        return [Disc(self.state[row, 0], self.state[row + 1, 0], radius, colour) for row, radius, colour in circles]
+        return [
+            Disc(self.state[row, column], self.state[row + 1, column], radius, colour)
+            for row, radius, colour in circles
+        ]
 
     def _place(self) -> None:
         _place(self.state, self.streams, self.rules)
