@@ -33,7 +33,9 @@ def intervals() -> None:
     rng, rows = np.random.default_rng(100), []
     for shared in (0, 0.5, 0.95):
         for runs in (3, 5, 10):
-            arrays = {f"{kind} {n}": runs_of(rng, runs, SPREADS[kind], shared) for kind in SPREADS for n in range(COPIES)}
+            arrays = {
+                f"{kind} {n}": runs_of(rng, runs, SPREADS[kind], shared) for kind in SPREADS for n in range(COPIES)
+            }
             table, row = mgce_ray.stats(table_of(arrays), raw=True), {"shared": shared, "runs": runs}
             for statistic in ("iqm", "mean", "median"):
                 covered = (table[f"{statistic}_low"] <= 0.5) & (table[f"{statistic}_high"] >= 0.5)
@@ -63,11 +65,15 @@ def speed() -> None:
     ours = mgce_ray.stats(table, raw=True).set_index("strategy")[list(names)]
     middle = time.process_time()
     theirs, _ = library.get_interval_estimates(
-        arrays, lambda scores: np.array([getattr(metrics, f"aggregate_{name}")(scores) for name in names]), reps=RESAMPLES
+        arrays,
+        lambda scores: np.array([getattr(metrics, f"aggregate_{name}")(scores) for name in names]),
+        reps=RESAMPLES,
     )
     seconds = middle - start, time.process_time() - middle
     print("ours {:.3f} s, rliable {:.1f} s".format(*seconds), f"{seconds[1] / seconds[0]:.0f} times as fast")
-    print("largest difference of a point estimate:", max(np.abs(ours.loc[name] - theirs[name]).max() for name in arrays))
+    print(
+        "largest difference of a point estimate:", max(np.abs(ours.loc[name] - theirs[name]).max() for name in arrays)
+    )
 
 
 if __name__ == "__main__":

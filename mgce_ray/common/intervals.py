@@ -1,4 +1,4 @@
-"""The level of every interval that the product reports."""
+"""The default level of intervals, and a test of many hypotheses at once."""
 
 import numpy as np
 

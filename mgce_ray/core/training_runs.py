@@ -56,30 +56,30 @@ def entrant_name(strategy: str, run: str = "", step: int | None = None) -> str:
     return strategy + f"/{run}" * bool(run) + f"@{step}" * (step is not None)
 
 
-def checkpoints(study: Study) -> dict[str, Checkpoint | None]:
-    """By entrant. A strategy that is one policy has None."""
-    return {name: spec.checkpoint for name, spec in study.strategies.items()}
+def checkpoints(study: Study) -> pd.DataFrame:
+    """By entrant: its `strategy`, `run` and `step`, and whether it `is_last` in its run."""
+    return checkpoint_table({name: spec.checkpoint for name, spec in study.strategies.items()})
+
+
+def checkpoint_table(known: dict[str, Checkpoint | None]) -> pd.DataFrame:
+    """As `checkpoints`. A strategy that is a single policy has None."""
+    rows = [(checkpoint or Checkpoint(strategy=name)).model_dump() for name, checkpoint in known.items()]
+    table = pd.DataFrame(rows, list(known)).astype({"step": "Int64"})
+    return table.assign(is_last=~table.duplicated(["strategy", "run"], keep="last"))  # they are in order of step
 
 
 def last_entrants(study: Study) -> dict[str, list[str]]:
     """By strategy, the entrants at the last step of each of its runs."""
-    last: dict[str, dict[str, str]] = {}
-    for name, checkpoint in checkpoints(study).items():  # they are in order of step
-        checkpoint = checkpoint or Checkpoint(strategy=name)
-        last.setdefault(checkpoint.strategy, {})[checkpoint.run] = name
-    return {strategy: list(by_run.values()) for strategy, by_run in last.items()}
+    return {str(name): list(rows.index) for name, rows in checkpoints(study).query("is_last").groupby("strategy")}
 
 
-def by_run(table: pd.DataFrame, known: dict[str, Checkpoint | None]) -> pd.DataFrame:
-    """The `table`, whose `strategy` names `known` entrants, with `run` and `step` columns too if those have any."""
-    if not any(known.values()):
+def by_run(table: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
+    """The `table`, whose `strategy` names entrants, with `run` and `step` too if their `known` checkpoints have any."""
+    columns = ["strategy", *["run"] * any(known["run"]), *["step"] * any(known["step"].notna())]
+    if len(columns) == 1:
         return table
-    rows = [(checkpoint or Checkpoint(strategy=name)).model_dump() for name, checkpoint in known.items()]
-    own = pd.DataFrame(rows, list(known)).astype({"step": "Int64"})
-    own = own.loc[:, [True, (own["run"] != "").any(), own["step"].notna().any()]]
-    return pd.concat(
-        [own.reindex(table["strategy"].astype("str")).set_axis(table.index), table.drop(columns="strategy")], axis=1
-    )
+    own = known[columns].reindex(table["strategy"].astype("str")).set_axis(table.index)
+    return pd.concat([own, table.drop(columns="strategy")], axis=1)
 
 
 def _declared(spec: StrategySpec, root: str) -> Iterator[tuple[str, int | None, Policy | None]]:

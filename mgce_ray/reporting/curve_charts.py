@@ -14,22 +14,31 @@ LOG_RANGE = 20  # an axis whose ends differ by this factor is logarithmic, if it
 
 
 def bands(
-    title: str, rows: pd.DataFrame, columns: tuple[str, str], axes: tuple[str, str], order: list[str]
+    title: str,
+    rows: pd.DataFrame,
+    columns: tuple[str, str],
+    axes: tuple[str, str],
+    order: list[str],
+    joined: bool = True,
 ) -> go.Figure:
-    """A line for each `strategy` of `rows`, in a band from `low` to `high`. Its style follows its place in `order`."""
+    """A line for each `strategy` of `rows`, in a band from `low` to `high`. Its style follows its place in `order`.
+
+    Points that are not `joined`, and categories, get error bars instead.
+    """
     (x, y), curves = columns, dict(iter(rows.groupby("strategy")))
     shown = [name for name in order if name in curves][:MAX_CURVES]
     figure = blank_figure(title + f": the best {len(shown)} of {len(curves)}" * (len(curves) > len(shown)), 380)
     is_numeric = pd.api.types.is_numeric_dtype(rows[x])
+    joined &= is_numeric
     for name in shown:
         curve, n = curves[name].sort_values(x), order.index(name)
         colour, along = COLOURS[n % len(COLOURS)], (curve[x] if is_numeric else curve[x].map(label)).tolist()
         line = {
             "x": along, "y": curve[y].tolist(), "name": label(name), "legendgroup": str(n),
             "line": {"color": colour, "dash": DASHES[n % len(DASHES)]}, "marker": {"symbol": SYMBOLS[n % len(SYMBOLS)]},
-            "mode": ("lines+markers" if len(curve) <= MAX_MARKED_POINTS else "lines") if is_numeric else "markers",
+            "mode": ("lines+markers" if len(curve) <= MAX_MARKED_POINTS else "lines") if joined else "markers",
         }  # fmt: skip
-        if not is_numeric:
+        if not joined:
             above, below = curve["high"] - curve[y], curve[y] - curve["low"]
             line |= {
                 "error_y": {"array": above.tolist(), "arrayminus": below.tolist(), "width": 0},
@@ -44,7 +53,7 @@ def bands(
         figure.add_scatter(**line)
     kind = "category" if not is_numeric else "log" if _is_logarithmic(np.unique(rows[x])) else "linear"
     figure.update_layout(xaxis={"title": label(axes[0]), "type": kind}, yaxis_title=label(axes[1]))
-    return figure.update_layout(showlegend=True, scattermode="group", margin_b=100)
+    return figure.update_layout(showlegend=True, scattermode="overlay" if is_numeric else "group", margin_b=100)
 
 
 def surface(title: str, grid: pd.DataFrame, ends: list[float], name: str) -> go.Figure:

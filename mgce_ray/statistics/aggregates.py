@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr
-from scipy.stats import false_discovery_control
 
 from mgce_ray.common.errors import listing
+from mgce_ray.common.intervals import discoveries
 from mgce_ray.statistics.means import PREDICTIONS_CORRELATION, GroupedMeans, Variance
 from mgce_ray.statistics.run_matrix import RunMatrix, run_matrices
 from mgce_ray.statistics.run_scores import RunScores
@@ -77,7 +77,7 @@ def _differ(lead: np.ndarray, own: Variance, redrawn: np.ndarray, scenarios: int
     variance = own.plus(Variance(*(part[:, None] for part in own))).plus(Variance.of(paired, scenarios - 1))
     p_values = np.nan_to_num(2 * stdtr(variance.freedom, -np.abs(lead) / (np.sqrt(variance.value) + 1e-300)), nan=1)
     differs, pairs = np.zeros(lead.shape, bool), np.triu_indices(len(lead), 1)
-    differs[pairs] = false_discovery_control(p_values[pairs]) <= (1 - confidence) / 2
+    differs[pairs] = discoveries(p_values[pairs], (1 - confidence) / 2)
     return differs | differs.T
 
 

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from mgce_ray.statistics.means import clipped, mean_table
 from mgce_ray.statistics.run_scores import RunScores
+from mgce_ray.tables.numbers_as_text import rounded
 
-MAX_VALUES, BINS, SURFACE_BINS = 16, 8, 5  # a drawn parameter with more values is binned, if others vary too
+MIN_BINNED = 24  # variants; fewer are shown one by one
+BINS, SURFACE_BINS, VARIANTS_IN_BIN = 8, 5, 6
 _NOT_PARAMETERS = ["game", "scored_by", "family", "like"]
 
 
@@ -23,13 +24,26 @@ class Sweep(NamedTuple):
     values: pd.DataFrame  # by scenario, the parameters that vary
     rows: pd.DataFrame  # the measured ones
 
-    def rows_along(self, *parameters: str) -> pd.DataFrame:
-        """The rows, with these parameters' values as columns."""
-        others, bins = len(self.values.columns) > 1, BINS if len(parameters) == 1 else SURFACE_BINS
-        columns = {name: _binned(self.values[name], bins) if others else self.values[name] for name in parameters}
-        return self.rows.join(pd.DataFrame(columns).add_prefix("at "), on="scenario").dropna(
-            subset=[f"at {p}" for p in parameters]
+    @property
+    def is_controlled(self) -> bool:
+        """Whether one parameter varies, or several on a full grid. Otherwise the others confound each one's effect."""
+        counts = self.values.value_counts(dropna=False)
+        return len(self.values.columns) == 1 or (
+            len(counts) == self.values.nunique(dropna=False).prod() and counts.nunique() == 1
         )
+
+    @property
+    def has_curves(self) -> bool:
+        """Whether its points may be joined: it is controlled, or has enough variants for the others to average out."""
+        return self.is_controlled or len(self.values) >= MIN_BINNED
+
+    def rows_along(self, *parameters: str) -> pd.DataFrame:
+        """The rows, with these parameters' values as the columns `at NAME`."""
+        values = self.values[list(parameters)].dropna()
+        if self.has_curves and not self.is_controlled:
+            bins = (len(values) / VARIANTS_IN_BIN) ** (1 / len(parameters))
+            values = values.apply(_binned, bins=min(round(bins), BINS if len(parameters) == 1 else SURFACE_BINS))
+        return self.rows.join(values.add_prefix("at "), on="scenario", how="inner")
 
     def means(self, scores: RunScores, *parameters: str) -> pd.DataFrame:
         """By strategy and by the values of these parameters, as `at NAME`, the mean over the other parameters."""
@@ -76,9 +90,11 @@ def axis_name(parameter: str) -> str:
     return re.sub(r"^(scale|set|perturb|params|wrappers)\.", "", parameter) + " ×" * parameter.startswith("scale.")
 
 
-def value_name(parameter: str, value: object) -> str:
-    """As in `model.body_mass × 1.4` or `action_delay = 2`."""
-    return f"{axis_name(parameter)}{'' if parameter.startswith('scale.') else ' ='} {_text(value)}"
+def value_name(parameter: str, value: object, is_short: bool = False) -> str:
+    """As in `model.body_mass × 1.4` or `action_delay = 2`; or in short `× 1.4` and `2`."""
+    if parameter.startswith("scale."):
+        return f"{'×' if is_short else axis_name(parameter)} {_text(value)}"
+    return _text(value) if is_short else f"{axis_name(parameter)} = {_text(value)}"
 
 
 def scenario_names(scores: RunScores) -> dict[str, str]:
@@ -100,18 +116,11 @@ def _family(scenario: str, parameters: dict) -> str:
 
 
 def _text(value: object) -> str:
-    return (
-        f"{value:.3g}"
-        if isinstance(value, float) and abs(value) < 1000
-        else f"{value:.0f}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    return rounded(value) if isinstance(value, float) else str(value)
 
 
 def _binned(values: pd.Series, bins: int) -> pd.Series:
-    """Each value becomes the mean of its bin, unless a grid repeats few of them."""
-    distinct = values.nunique()
-    if not pd.api.types.is_numeric_dtype(values) or (distinct <= MAX_VALUES and distinct <= len(values) / 2):
+    """Each drawn value becomes the mean of its bin."""
+    if not pd.api.types.is_numeric_dtype(values) or values.nunique() <= max(bins, len(values) / VARIANTS_IN_BIN):
         return values
-    return values.groupby(pd.qcut(values, int(np.clip(len(values) // 3, 2, bins)), duplicates="drop")).transform("mean")
+    return values.groupby(pd.qcut(values, max(bins, 2), duplicates="drop")).transform("mean")

@@ -160,7 +160,7 @@ class CampaignJob(ExitStack):
 
     def _with_metrics(self, scores: pd.DataFrame) -> pd.DataFrame:
         """Each metric's mean. `steps` is there already."""
-        listed = [name for spec in self.campaign.study.scenarios.values() for name in getattr(spec, "metrics", [])]
+        listed = [name for spec in self.campaign.study.scenarios.values() for name in spec.metrics]
         if scores.empty or not (metrics := [name for name in dict.fromkeys(listed) if name not in scores]):
             return scores
         episodes = self._store.read(CELL).reindex(columns=[*CELL, *metrics]).astype(dict.fromkeys(metrics, "Float64"))

@@ -6,7 +6,7 @@ from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.core.study import Checkpoint
 from mgce_ray.core.study_yaml import parse_yaml
-from mgce_ray.core.training_runs import by_run
+from mgce_ray.core.training_runs import by_run, checkpoint_table
 from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.tables.score_tables import CELL
@@ -16,12 +16,12 @@ _NOT_METRICS = [*CELL, "run", "step", "shard", "episode", "seed"]
 _SHARES = ("success", "speed")  # which lie between 0 and 1
 
 
-def folder_checkpoints(folder: RunFolder) -> dict[str, Checkpoint | None]:
-    """By entrant. The study is only parsed, so the files that it names need not be at hand."""
+def folder_checkpoints(folder: RunFolder) -> pd.DataFrame:
+    """As `checkpoints`. The study is only parsed, so the files that it names need not be at hand."""
     strategies = parse_yaml(folder / "study.yaml")["strategies"]
-    return {
-        name: Checkpoint(**spec["checkpoint"]) if "checkpoint" in spec else None for name, spec in strategies.items()
-    }
+    return checkpoint_table(
+        {name: s.get("checkpoint") and Checkpoint(**s["checkpoint"]) for name, s in strategies.items()}
+    )
 
 
 def folder_episodes(folder: RunFolder, store: str = "episodes") -> pd.DataFrame:

@@ -1,22 +1,26 @@
-episodes: 40
+episodes: 20
 scenarios:
-  long_pole:
-    game: cartpole:make
-    params: {length: {grid: [1.0, 1.5, 2.0]}}
+  mass:
+    game: gymnasium:InvertedPendulum-v5
+    horizon: 200
+    scale: {model.body_mass: {grid: [0.25, 0.5, 1, 2, 4]}}
     capabilities: [physics]
     bounds: [0, 200]
-  weak_motor:
-    game: cartpole:make
-    params: {force: {grid: [2, 3, 5]}}
+  gravity:
+    game: gymnasium:InvertedPendulum-v5
+    horizon: 200
+    scale: {model.opt.gravity: {grid: [1, 2, 4]}}
     capabilities: [physics]
     bounds: [0, 200]
-  noisy_sensors:
-    game: cartpole:make
-    perturb: {observation_noise: {grid: [0.1, 0.2, 0.4]}}
-    capabilities: [noise]
+  noise:
+    game: gymnasium:InvertedPendulum-v5
+    horizon: 200
+    perturb: {observation_noise: {grid: [0, 0.05, 0.2]}}
+    capabilities: [sensing]
     bounds: [0, 200]
 strategies:
-  sb3: checkpoints/*.zip
-  random: random
+  a2c: {runs: "a2c/seed{run}/model_{step}_steps.zip"}
+  ppo: {runs: "ppo/seed{run}/model_{step}_steps.zip"}
+  trpo: {runs: "trpo/seed{run}/model_{step}_steps.zip"}
 shifts:
-  laggy: {perturb: {action_delay: 5}}
+  lag: {perturb: {action_delay: 2}}

@@ -9,7 +9,11 @@ from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 STEPS, COPIES, CHECKPOINTS = int(sys.argv[1]) if sys.argv[1:] else 24_000, 8, 3
-ALGORITHMS = {"a2c": (A2C, {}), "ppo": (PPO, {"n_steps": 125, "batch_size": 125}), "trpo": (TRPO, {"n_steps": 125, "batch_size": 125})}
+ALGORITHMS = {
+    "a2c": (A2C, {}),
+    "ppo": (PPO, {"n_steps": 125, "batch_size": 125}),
+    "trpo": (TRPO, {"n_steps": 125, "batch_size": 125}),
+}
 
 torch.set_num_threads(1)
 for name, (algorithm, settings) in ALGORITHMS.items():

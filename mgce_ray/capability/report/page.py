@@ -28,7 +28,7 @@ def add_model_sections(report: Report, model: CapabilityModel) -> None:
         return
     if len(model.dataset.capabilities) > 1:
         profile = capability_profile(model)
-        report.findings += capability_findings(profile)
+        report.findings[report.overall : report.overall] = capability_findings(profile)
         order = [name for name in report.order if name in set(model.dataset.strategies)]
         report.sections.insert(1, _capabilities_section(profile, order))
     # A scenario's floor is what a strategy far worse than any here would score, which no score has shown.

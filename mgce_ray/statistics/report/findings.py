@@ -118,7 +118,9 @@ def _points(rows: pd.DataFrame, at: str) -> pd.DataFrame:
 
 def _fall(parameter: str, means: pd.Series, start: object, worse: list, sign: int) -> str:
     worst = (sign * means[worse]).idxmin()
-    ends = "from {} to {}".format(*(f"{rounded(means[at])} at {value_name(parameter, at)}" for at in (start, worst)))
+    ends = "from {} to {}".format(
+        *(f"{rounded(means[at])} at {value_name(parameter, at, True)}" for at in (start, worst))
+    )
     if sign > 0 and 0 <= means[worst] <= means[start] / 2 and pd.api.types.is_numeric_dtype(means.index):
         path = means.loc[start:worst] if worst > start else means.loc[worst:start][::-1]
         last_good = path.index[(path <= means[start] / 2).argmax() - 1]

@@ -31,6 +31,7 @@ class Report:
     findings: list[str] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # findings that come after all others
+    overall: int = 0  # how many findings are on the overall ranking
 
     def page(self, title: str) -> str:
         return render(f"Strategy evaluation: {title}", self.sections, self.findings + self.notes)
@@ -44,6 +45,7 @@ def score_report(scores: RunScores, threshold: float | None = None, environment:
     report = Report(list(dict.fromkeys([*aggregates["strategy"], *scores.strategies])))
     if len(aggregates):
         _add_overall(report, scores, aggregates)
+        report.overall = len(report.findings)
         _add_learning(report, scores)
     _add_parameters(report, scores)
     _add_shifts(report, scores, names)
@@ -117,10 +119,12 @@ def _add_parameters(report: Report, scores: RunScores) -> None:
         name = scores.name_in(sweep.rows["scenario"].iloc[0])
         for parameter in sweep.values.columns[: MAX_PANELS - len(panels)]:
             columns, axes = (f"at {parameter}", "score"), (axis_name(parameter), name)
-            panels.append(curve_charts.bands(title, sweep.means(scores, parameter), columns, axes, report.order))
-            if is_base and len(sentences) < MAX_PARAMETER_FINDINGS:
+            panels.append(
+                curve_charts.bands(title, sweep.means(scores, parameter), columns, axes, report.order, sweep.has_curves)
+            )
+            if is_base and sweep.is_controlled and len(sentences) < MAX_PARAMETER_FINDINGS:
                 sentences.append(findings.parameter_finding(scores, sweep, parameter, report.order))
-        if is_base and len(sweep.values.columns) == 2 and len(surfaces) < MAX_PANELS:
+        if is_base and sweep.has_curves and len(sweep.values.columns) == 2 and len(surfaces) < MAX_PANELS:
             means, (x, y) = sweep.means(scores, *sweep.values), sweep.values.columns
             ends, grids = means["score"].agg(["min", "max"]).tolist(), dict(iter(means.groupby("strategy")))
             for strategy in [name for name in report.order if name in grids][:MAX_SURFACES]:
@@ -130,8 +134,8 @@ def _add_parameters(report: Report, scores: RunScores) -> None:
     if panels:
         report.findings += sentences
         text = (
-            "The measured score against each parameter that varies, with a band for its interval. Where several vary, "
-            "a curve is the mean over the others, and drawn values are grouped into bins."
+            "The measured score against each parameter that varies, with its interval. Where several vary, a curve is "
+            "the mean over the others, with drawn values in bins; but a few such variants are only shown as points."
         )
         report.sections.append(Section("Parameters", [text], table=parameter_curves(scores), panels=panels + surfaces))
 
