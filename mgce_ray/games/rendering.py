@@ -12,7 +12,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from pettingzoo import AECEnv, ParallelEnv
 
 from mgce_ray.games.training_wrappers import layers
 
@@ -25,7 +24,7 @@ _NO_WINDOWS = {
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     "MPLBACKEND": "Agg",
 }
-_NO_RENDER = {kind.render for kind in (gymnasium.Env, AECEnv, ParallelEnv)}
+_DRAW_NOTHING = ("gymnasium.core", "gymnasium.wrappers.common", "pettingzoo.utils")  # base classes and plain wrappers
 # By the name of a library that a traceback passes through.
 _REMEDIES = {
     "mujoco": (
@@ -67,9 +66,8 @@ def _mujoco_backend() -> str | None:
 
 def has_render(env: Any) -> bool:
     """Whether the game `env`, or one of its wrappers, has a `render` of its own."""
-    own = [type(layer).render for layer in layers(env)]
-    passing_on = ("gymnasium.core", "gymnasium.wrappers.common", "pettingzoo.utils")
-    return any(render not in _NO_RENDER and not render.__module__.startswith(passing_on) for render in own)
+    modules = [str(getattr(type(layer).render, "__module__", "")) for layer in layers(env)]
+    return not all(module.startswith(_DRAW_NOTHING) for module in modules)
 
 
 def rendered(env: Any) -> Any:

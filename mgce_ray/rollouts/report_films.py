@@ -3,6 +3,7 @@
 import base64
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ def may_render(stage: Stage, episode: Episode) -> bool:
 def filmed_episode(stage: Stage, episode: Episode) -> Film:
     """An `episode`'s seed, score and steps, and its `film` as a data URI."""
     camera = Camera(FILM_FRAMES, FILM_PIXELS, int(episode.stored[RESULTS.index("steps")]) if episode.stored else 0)
-    with offscreen(hide_screen=True):
+    with offscreen(hide_screen=True), closing(stage):  # closing a game that has drawn may block too
         figures = play_again(stage, episode, camera)
     film = base64.b64encode(encode_film(camera, ".webp", FILM_RATE)).decode()
     about = {key: figures[key] for key in ("episode", "seed", "score", "steps")}

@@ -65,7 +65,7 @@ def _films(job: CampaignJob, games: list[pd.DataFrame], cells: dict[Key, Cell]) 
         episodes.append(Episode.recorded(cell, row, job.campaign.summaries[row["shard"]].provenance))
     try:
         [films] = run_each(job.workers, "film", [episodes], lambda _: "films")  # one task, with one limit on its time
-    except UserError as error:  # no actor would start
+    except (UserError, EOFError, OSError) as error:  # no actor would start, or the guarding process itself died
         films = Failure(str(error))
     films = [films] * len(episodes) if isinstance(films, Failure) else films
     for cause in dict.fromkeys(film.cause for film in films if isinstance(film, Failure)):

@@ -10,6 +10,7 @@ import mgce_ray
 from mgce_ray import UserError
 from mgce_ray.core.cells import expand
 from mgce_ray.core.study_file import load_study
+from mgce_ray.learning.training_jobs import training_jobs
 from mgce_ray.rollouts.files_to_ship import needed_files
 from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.rollout_loop import episode_seeds
@@ -189,6 +190,18 @@ def test_a_wrappers_file_decides_episodes_and_travels(tmp_path):
     assert mgce_ray.rollout(study, tmp_path / "run")["score"].item() == 6
     (tmp_path / "changeable.py").write_text(MODULES["changeable"].replace("by=2", "by=3"))
     assert mgce_ray.rollout(study, tmp_path / "run")["score"].item() == 9 and training_identity() != before
+
+
+def test_a_strategy_learns_in_the_changed_game():
+    scenario = WEIGHED | {"scale": {"body.mass": 3}, "wrappers": ["changeable:Times"], "metrics": ["speed"]}
+    study = load_study({"root": str(TESTS), "scenarios": {"s": scenario}, "strategies": {"p": {"learn": "ppo"}}})
+    [job] = training_jobs(study)
+    arena = job.arena(job.cells[0])
+    arena.reset(np.arange(2))
+    arena.observe(arena.agents)
+    arena.submit(arena.agents, np.zeros(2, int))
+    arena.step()
+    assert arena.earnings(arena.agents).tolist() == [[6, 6]]
 
 
 def test_a_dict_may_hold_wrappers_as_objects():
