@@ -49,12 +49,16 @@ def intervals() -> None:
                 beaten += [not pairs.loc[name, "low"] <= 0.5 <= pairs.loc[name, "high"] for name in "bc"]
                 covered_chance.append(pairs.loc["d", "low"] <= ndtr(0.5**0.5) <= pairs.loc["d", "high"])
             figures = {"any pair untied": called, "P excludes a half": beaten, "P covered": covered_chance}
-            rows.append(row | {name: np.mean(values) for name, values in figures.items()})
+            rows.append(row | {name: round(float(np.mean(values)), 3) for name, values in figures.items()})
             print(rows[-1], flush=True)
 
 
 def speed() -> None:
+    from arch.bootstrap import IIDBootstrap
     from rliable import library, metrics
+
+    start_bootstrap = IIDBootstrap.__init__  # rliable passes an option that arch 8 has dropped
+    IIDBootstrap.__init__ = lambda self, *arrays, random_state=None: start_bootstrap(self, *arrays)
 
     rng = np.random.default_rng(0)
     arrays = {f"s{n}": rng.lognormal(size=(10, 50)) for n in range(10)}

@@ -59,6 +59,11 @@ class Cell:
         """Cells that differ only in their strategy, and so are played on the same copies of a game."""
         return self.key[1:]
 
+    @cached_property
+    def kind(self) -> Key:
+        """Pairings that differ only in their strategy's training run and step."""
+        return self.spec.checkpoint.strategy if self.spec.checkpoint else self.strategy, *self.pairing[1:]
+
     def __reduce__(self) -> tuple[object, ...]:
         return Cell, (self.strategy, self.scenario, self.spec)
 

@@ -53,6 +53,8 @@ def bands(
         figure.add_scatter(**line)
     kind = "category" if not is_numeric else "log" if _is_logarithmic(np.unique(rows[x])) else "linear"
     figure.update_layout(xaxis={"title": label(axes[0]), "type": kind}, yaxis_title=label(axes[1]))
+    if kind == "log" and rows[x].nunique() <= MAX_MARKED_POINTS:
+        figure.update_xaxes(tickvals=np.unique(rows[x]).tolist(), tickformat=".3~g")
     return figure.update_layout(showlegend=True, scattermode="overlay" if is_numeric else "group", margin_b=100)
 
 

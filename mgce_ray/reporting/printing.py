@@ -23,7 +23,7 @@ def printed(sections: list[Section]) -> dict[str, go.Figure]:
         for inches, group in ((COLUMN_INCHES, section.panels), (PAGE_INCHES, section.figures)):
             for figure in group:
                 words = f"{section.title} {figure.layout.title.text or ''}"
-                name = "-".join(dict.fromkeys(re.findall(r"\w+", words.lower())))[:80]
+                name = "-".join(re.findall(r"\w+", words.lower()))[:80]
                 name = next(n for n in (name, *(f"{name}-{k}" for k in range(2, len(figures) + 2))) if n not in figures)
                 figures[name] = _at_width(styled(go.Figure(figure)), inches)
     return figures

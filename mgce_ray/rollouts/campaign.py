@@ -170,6 +170,8 @@ class Campaign:
             fails = dry_run.failure and not self.study.allowed_failures
             note = self._explained(cell.key, dry_run.failure) if dry_run.failure else _caveat(dry_run)
             rows.append((*cell.pairing, "fails" if fails else "ok", note))
+        alike = {cell.kind: run.pace for cell, run in dry_runs if isinstance(run, DryRun)}
+        self.paces = {cell.pairing: alike[cell.kind] for cell in unplayed if cell.kind in alike} | self.paces
         return pd.DataFrame(rows, columns=[*CELL, "status", "note"])
 
     def play(self, run: Callable[[Schedule[Shard]], None], label: str) -> None:

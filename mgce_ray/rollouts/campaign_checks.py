@@ -32,6 +32,8 @@ def preflight(
 ) -> list[tuple[Cell, DryRun | Failure]]:
     """Dry-run one variant of each pairing. A mistake in the study raises; a failure in play does not.
 
+    The checkpoints of one strategy are alike, so one stands for all in each pairing, and each other is tried once.
+
     Args:
         study: what is to be played.
         cells: all of its cells.
@@ -41,8 +43,13 @@ def preflight(
     """
     _check_shapes(cells, unplayed, workers)
     firsts: dict[Key, Cell] = {}
+    entrants: set[tuple[str, str]] = set()
+    kinds: set[Key] = set()
     for cell in unplayed:
-        firsts.setdefault(cell.pairing, cell)
+        if (entrant := (cell.strategy, cell.scenario.spec.game)) not in entrants or cell.kind not in kinds:
+            firsts[cell.pairing] = cell
+        entrants.add(entrant)
+        kinds.add(cell.kind)
     shards = [dry_run_shard(cell, study.episodes, batch_of(cell)) for cell in firsts.values()]
     results = run_each(workers, "dry_run", shards, lambda s: s.cell.pairing[:2], lambda s: s.cell.variant)
     refuse_mistakes(results)

@@ -66,6 +66,7 @@ def sweeps(scores: RunScores, environment: str | None = None) -> Iterator[Sweep]
         families = {scenario: _family(scenario, values) for scenario, values in parameters.items()}
         for family, of_family in rows.groupby(rows["scenario"].map(families)) if environment in (None, name) else ():
             values = pd.DataFrame.from_dict({s: parameters[s] for s in of_family["scenario"].unique()}, orient="index")
+            values = values.fillna({name: 1.0 for name in values if name.startswith("scale.")})
             values = values.drop(columns=_NOT_PARAMETERS, errors="ignore").loc[:, lambda table: table.nunique() > 1]
             if len(values.columns):
                 values = values.apply(lambda column: column.map(_text, "ignore") if column.dtype == object else column)

@@ -121,7 +121,15 @@ class RunScores:
 
     def comparable_rows(self, environment: str | None) -> pd.DataFrame:
         """The rows of the scenarios that all strategies of a `group` have. Groups share no measured scenario."""
-        rows = self.rows_in(environment)
+        if (environment := environment or self.base) not in self._comparable:
+            self._comparable[environment] = self._shared_rows(self.rows_in(environment))
+        return self._comparable[environment]
+
+    @cached_property
+    def _comparable(self) -> dict[str, pd.DataFrame]:
+        return {}
+
+    def _shared_rows(self, rows: pd.DataFrame) -> pd.DataFrame:
         cells = rows.drop_duplicates(["strategy", "scenario"])
         measured = self.rows[~self.rows["predicted"]]
         (i, strategies), (j, scenarios) = (pd.factorize(measured[name], sort=True) for name in ("strategy", "scenario"))

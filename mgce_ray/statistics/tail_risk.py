@@ -14,7 +14,7 @@ _FIGURES = [f"{name}{end}" for name in ("worst_tenth", "failure_rate") for end i
 
 
 def tail_risk(scores: RunScores, environment: str | None = None, threshold: float | None = None) -> pd.DataFrame:
-    """A row per cell with episodes; by default in every environment.
+    """A row per cell with episodes; by default in every environment. Each run has its own worst tenth.
 
     An episode fails if its score is worse than `threshold` or, without one, if the game reports no success.
     """
@@ -25,10 +25,10 @@ def tail_risk(scores: RunScores, environment: str | None = None, threshold: floa
         scores.episodes if environment is None else scores.episodes[scores.episodes["environment"] == environment]
     )
     sign = episodes["scenario"].map(scores.signs)
-    merit, cells = sign * episodes["score"], [episodes[name] for name in CELL]
+    merit, runs = sign * episodes["score"], [episodes[name] for name in (*CELL, "run")]
     # The tail's mean is the mean of these values (Rockafellar and Uryasev, 2000), so its interval is a mean's.
-    rank, count = merit.groupby(cells).rank(method="first"), merit.groupby(cells).transform("size")
-    edge = merit.where(rank == np.ceil(TAIL * count - 1e-9)).groupby(cells).transform("max")
+    rank, count = merit.groupby(runs).rank(method="first"), merit.groupby(runs).transform("size")
+    edge = merit.where(rank == np.ceil(TAIL * count - 1e-9)).groupby(runs).transform("max")
     worst = within_bounds(scores, _means(episodes, sign * (edge - (edge - merit).clip(lower=0) / TAIL), scores))
     table = episodes.groupby(CELL, sort=False)["score"].agg(episodes="size", mean="mean").reset_index()
     table = table.merge(_named(worst, "worst_tenth"), how="left")

@@ -164,6 +164,9 @@ class CampaignJob(ExitStack):
         if scores.empty or not (metrics := [name for name in dict.fromkeys(listed) if name not in scores]):
             return scores
         episodes = self._store.read(CELL).reindex(columns=[*CELL, *metrics]).astype(dict.fromkeys(metrics, "Float64"))
+        if "success" in metrics:  # as for `score: success`, an episode that does not report it has none
+            reports = episodes["success"].notna().groupby(episodes["scenario"]).transform("any")
+            episodes.loc[reports & episodes["success"].isna(), "success"] = 0
         means = episodes.astype(dict.fromkeys(CELL, "str")).groupby(CELL).mean().astype(float)
         return scores.merge(self.by_run(means.reset_index()), how="left")
 

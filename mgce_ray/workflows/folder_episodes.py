@@ -46,6 +46,8 @@ def with_metric(episodes: pd.DataFrame, metric: str) -> pd.DataFrame:
     if values is None or values.isna().all():
         known = [name for name in metrics.values() if episodes[name].notna().any()]
         raise UserError(f"{argument('score', metric)}: the episodes have no such metric. {suggest(metric, known)}")
+    if key == "success":  # as for `score: success`, an episode that does not report it has none
+        values = values.mask(values.isna() & values.notna().groupby(episodes["scenario"]).transform("any"), 0)
     return episodes.assign(score=values)[values.notna()]
 
 

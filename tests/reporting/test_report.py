@@ -53,7 +53,9 @@ def test_a_radar_is_drawn_only_for_strategies_with_strengths_of_their_own():
     scores, tags, _ = make_scores(strategies=4, scenarios=12)
     level = scores["strategy"].str[1:].astype(int)
     is_own = scores.merge(tags.drop_duplicates("scenario"), how="left")["capability"].str[1:].astype(int) == level
-    nested, distinct = (mgce_ray.fit(scores.assign(score=score), tags=tags, model="mgce") for score in (level, 1.0 * is_own))
+    nested, distinct = (
+        mgce_ray.fit(scores.assign(score=score), tags=tags, model="mgce") for score in (level, 1.0 * is_own)
+    )
     assert "capabilities" not in mgce_ray.figures(nested)
     assert [trace.type for trace in mgce_ray.figures(distinct)["capabilities"].data] == ["scatterpolar"] * 4
 

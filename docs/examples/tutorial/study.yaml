@@ -3,13 +3,13 @@ scenarios:
   mass:
     game: gymnasium:InvertedPendulum-v5
     horizon: 200
-    scale: {model.body_mass: {grid: [0.25, 0.5, 1, 2, 4]}}
+    scale: {model.body_mass: {grid: [0.1, 0.3, 1, 3, 10]}}
     capabilities: [physics]
     bounds: [0, 200]
   gravity:
     game: gymnasium:InvertedPendulum-v5
     horizon: 200
-    scale: {model.opt.gravity: {grid: [1, 2, 4]}}
+    scale: {model.opt.gravity: {grid: [1, 3, 6]}}
     capabilities: [physics]
     bounds: [0, 200]
   noise:

@@ -100,7 +100,7 @@ def parameter_finding(scores: RunScores, sweep: Sweep, parameter: str, order: li
         level = 1 - (1 - scores.confidence) / max(len(change), 1)
         worse = changes.keys[at][-sign * change > np.nan_to_num(variance.margin(level))] if variance else []
         if len(worse):
-            parts.append(f"{name} {_fall(parameter, means, start, list(worse), sign)}")
+            parts.append(f"{name} {_fall(parameter, means, start, list(worse), sign, is_short=bool(parts))}")
         else:
             steady.append(name)
     parts += [f"there is no clear loss for {listing(steady)}"] * bool(steady)
@@ -116,7 +116,7 @@ def _points(rows: pd.DataFrame, at: str) -> pd.DataFrame:
     return points.assign(error=np.sqrt(points["error"] / points["n"]), scenario="", predicted=False)
 
 
-def _fall(parameter: str, means: pd.Series, start: object, worse: list, sign: int) -> str:
+def _fall(parameter: str, means: pd.Series, start: object, worse: list, sign: int, is_short: bool) -> str:
     worst = (sign * means[worse]).idxmin()
     ends = "from {} to {}".format(
         *(f"{rounded(means[at])} at {value_name(parameter, at, True)}" for at in (start, worst))
@@ -124,7 +124,8 @@ def _fall(parameter: str, means: pd.Series, start: object, worse: list, sign: in
     if sign > 0 and 0 <= means[worst] <= means[start] / 2 and pd.api.types.is_numeric_dtype(means.index):
         path = means.loc[start:worst] if worst > start else means.loc[worst:start][::-1]
         last_good = path.index[(path <= means[start] / 2).argmax() - 1]
-        return f"falls by half {'beyond' if worst > start else 'below'} {value_name(parameter, last_good)}, {ends}"
+        side = "beyond" if worst > start else "below"
+        return f"falls by half {side} {value_name(parameter, last_good, is_short)}, {ends}"
     return f"{'falls' if sign > 0 else 'rises'} {ends}"
 
 

@@ -234,6 +234,6 @@ def _add_tails(report: Report, scores: RunScores, names: dict[str, str], thresho
         rates = _wide(base, "failure_rate", report.order)
         figures.append(_heatmap("Failure rate", base, rates, 1 - rates, names, "Viridis"))
     failing = "ends without success" if threshold is None else f"scores worse than {threshold:g}"
-    text = ["The mean of the worst tenth of the episodes, in the base environment."]
+    text = ["The mean of the worst tenth of each run's episodes, in the base environment."]
     text += [f"An episode fails if it {failing}."] * ("failure_rate" in tails)
     report.sections.append(Section("Bad episodes", text, figures, tails))
