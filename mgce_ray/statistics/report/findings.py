@@ -86,7 +86,7 @@ def parameter_finding(scores: RunScores, sweep: Sweep, parameter: str, order: li
     """How far each of the leading strategies falls from its score at the usual value, or else at its best."""
     at, sign = f"at {parameter}", scores.signs[sweep.rows["scenario"].iloc[0]]
     rows = sweep.rows_along(parameter)
-    names, parts, steady = [name for name in order if name in set(rows["strategy"].unique())][:NAMED], [], []
+    names, parts, steady = [name for name in order if name in set(rows["strategy"].unique())][:NAMED], list[str](), []
     for name in names:
         points = _points(rows[rows["strategy"] == name], at)
         means = points.groupby(at)["score"].mean()
