@@ -7,7 +7,7 @@ import pandas as pd
 
 from mgce_ray.api.shared_options import in_range
 from mgce_ray.common.argument_names import argument
-from mgce_ray.common.errors import UserError, suggest
+from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.common.log import log
 from mgce_ray.common.storage import Location, PathLike, locate, output_file, output_folder
 from mgce_ray.fitting.model import Model
@@ -19,6 +19,7 @@ from mgce_ray.tables.table_files import TableSource, write_table
 from mgce_ray.workflows.run_score_sources import Scaling, is_model, read_run_scores
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", *FORMATS.values())
+_OTHER_SUFFIXES = (".html", ".json", ".txt", ".pdf", ".png")  # of names that are surely not meant as folders
 MAX_PUBLISHED_ROWS = 500  # a longer table is written only as CSV
 
 
@@ -38,6 +39,7 @@ def stats(
     reference: TableSource | None = None,
     raw: bool = False,
     lower_is_better: bool = False,
+    figures: str | None = None,
     tags: TableSource | None = None,
     scenarios: TableSource | None = None,
     strategy: str | None = None,
@@ -59,7 +61,7 @@ def stats(
             `tails` or `cells`.
         pairs: short for the table `pairs`.
         against: for `pairs` and `differences`, the strategy to compare each other with. By default all pairs are, or
-            with over 24 strategies each with the best. Alone, it asks for `pairs`.
+            with over 24 strategies each with the one whose mean is best. Alone, it asks for `pairs`.
         environment: the one to analyse. By default the unshifted one; for `parameters`, `tails` and `cells`, all.
         score: the column that holds the score, or any metric of a run folder's episodes.
         step: take each run at its last checkpoint that is not after this training step. By default at its last.
@@ -69,6 +71,7 @@ def stats(
         reference: a table of the scores that count as 0 and 1 in each scenario, such as `random` and `human`.
         raw: aggregate the scores as they are.
         lower_is_better: whether the score is a cost.
+        figures: `pdf`, `svg` or `png`, to write the report's figures at print size, in `figures/` under `out`.
         tags: a table with the columns `scenario` and `capability`, for learning curves by capability.
         scenarios: a table of each `scenario`'s parameters, and optionally its `family`.
         strategy: the column that names the strategy, if it is not called `strategy`.
@@ -104,6 +107,7 @@ def stats(
         raise UserError(f"{argument('table', name)}: give one table. {suggest(name, TABLES)}")
     in_range(argument("confidence"), confidence, 0.5, 0.9999)
     is_file = out is not None and locate(out).name.lower().endswith(_TABLE_SUFFIXES)
+    _check_output(out, is_file, figures)
     target = out and (
         output_file(out, model, reference) if is_file else output_folder(out, "aggregates.csv", "statistics")
     )
@@ -116,6 +120,7 @@ def stats(
         read_as = ScoreLayout(strategy, scenario, run, environment_column, wide, step_column, columns)
         scores = read_run_scores(model, score, step, environment, read_as, tags, scenarios)
     scores = replace(Scaling(bounds, reference, raw, lower_is_better).applied(scores), confidence=confidence)
+    scores.rows_in(environment)  # refuses an unknown one
     asked = Question(environment, against, threshold)
     for message in scores.caveats(environment) if name in ("aggregates", "profiles", "learning") else ():
         log.warning("%s", message)
@@ -124,8 +129,20 @@ def stats(
     if target and is_file:
         _write(result, target)
     elif target:
-        _write_all(scores, asked, target)
+        _write_tables({n: result if n == name else kind.of(scores, asked) for n, kind in TABLES.items()}, target)
+        _write_report(scores, asked, step, figures, target)
     return result
+
+
+def _check_output(out: PathLike | None, is_file: bool, figures: str | None) -> None:
+    if out is not None and locate(out).name.lower().endswith(_OTHER_SUFFIXES):
+        raise UserError(f"{argument('out')}: name a folder, or a file that ends in one of {listing(_TABLE_SUFFIXES)}.")
+    if figures is not None:
+        from mgce_ray.reporting.printing import check_format  # it imports Plotly
+
+        check_format("figures", figures)
+        if out is None or is_file:
+            raise UserError(f"{argument('figures')} needs a folder as {argument('out')}.")
 
 
 def _model_scores(source: object) -> RunScores:
@@ -143,15 +160,28 @@ def _write(table: pd.DataFrame, file: Location) -> None:
     file.write(published(table, form)) if form else write_table(table, file)
 
 
-def _write_all(scores: RunScores, asked: Question, folder: Location) -> None:
-    from mgce_ray.statistics.report.sections import score_report  # it imports Plotly
-
-    for name, kind in TABLES.items():
-        table = kind.of(scores, asked)
+def _write_tables(tables: dict[str, pd.DataFrame], folder: Location) -> None:
+    """A file that is not written is deleted, since it would be an earlier call's."""
+    for name, table in tables.items():
         for suffix in (".csv", *FORMATS.values()):
-            is_wanted = name == "aggregates" or 0 < len(table) <= (
-                float("inf") if suffix == ".csv" else MAX_PUBLISHED_ROWS
-            )
-            _write(table, folder / f"{name}{suffix}") if is_wanted else (folder / f"{name}{suffix}").delete()
-    (folder / "report.html").write(score_report(scores, asked.threshold, asked.environment).page(folder.name))
+            fits = suffix == ".csv" or len(table) <= MAX_PUBLISHED_ROWS
+            if name == "aggregates" or (len(table) and fits):
+                _write(table, folder / f"{name}{suffix}")
+            else:
+                (folder / f"{name}{suffix}").delete()
+
+
+def _write_report(
+    scores: RunScores, asked: Question, step: float | None, figures: str | None, folder: Location
+) -> None:
+    # These import Plotly.
+    from mgce_ray.reporting.printing import printed, write_figures
+    from mgce_ray.statistics.report.sections import score_report
+
+    report = score_report(scores, asked.threshold, asked.environment)
+    if step is not None:
+        report.findings.insert(0, f"Except in the learning curves, each run is taken as it was by step {step:,.0f}.")
+    (folder / "report.html").write(report.page(folder.name))
     log.info("Report: %s", folder / "report.html")
+    if figures is not None:
+        write_figures(printed(report.sections), folder / "figures", figures)

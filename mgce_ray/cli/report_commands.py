@@ -39,6 +39,7 @@ def stats(
     bounds: Bounds = None,
     reference: Annotated[str | None, Option(metavar="FILE", help="Each scenario's scores for 0 and 1.")] = None,
     raw: Annotated[bool, Option("--raw", help="Do not normalise the scores.")] = False,
+    figures: Annotated[str | None, Option(metavar="FORM", help="Also write the figures: pdf, svg or png.")] = None,
     lower_is_better: LowerIsBetter = False, tags: Tags = None, scenarios: Scenarios = None,
     strategy: StrategyColumn = None, scenario: ScenarioColumn = None, run: RunColumn = None,
     environment_column: EnvironmentColumn = None, wide: Wide = None, columns: Columns = None,

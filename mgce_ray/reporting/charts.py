@@ -39,13 +39,19 @@ def radar(theta: pd.DataFrame) -> go.Figure:
 
 
 def intervals(
-    title: str, rows: pd.DataFrame, columns: tuple[str, str, str], axis: str, neutral: float | None = None
+    title: str,
+    rows: pd.DataFrame,
+    columns: tuple[str, str, str],
+    axis: str,
+    neutral: float | None = None,
+    ascending: bool = False,
 ) -> go.Figure:
     """A dot and an error bar for each `strategy` of `rows`. `columns` name the value and its low and high ends.
 
     `rows` may also have `predicted`, which changes the dot's symbol. A dotted line marks the `neutral` value.
+    The highest comes first, unless they are `ascending`, as costs are.
     """
-    rows = rows.sort_values(columns[0], ascending=False)
+    rows = rows.sort_values(columns[0], ascending=ascending)
     if (count := len(rows)) > MAX_ROWS:
         title += f": first {MAX_ROWS - LAST_ROWS} and last {LAST_ROWS} of {count}"
         rows = pd.concat([rows[: MAX_ROWS - LAST_ROWS], rows[-LAST_ROWS:]])
@@ -85,15 +91,19 @@ def heatmap(
     shades: pd.DataFrame,
     predicted: pd.DataFrame | None = None,
     colours: str = "Viridis",
+    ends: tuple[str, str] = ("worse", "better"),
 ) -> go.Figure:
-    """A heatmap of `values`, coloured by `shades` from 0 for bad to 1 for good. `predicted` cells are marked."""
+    """A heatmap of `values`, coloured by `shades` from 0 for bad to 1 for good, which the colour bar calls `ends`.
+
+    `predicted` cells are marked.
+    """
     x, y = [label(name) for name in values.columns], [label(name) for name in values.index]
     is_written = len(x) <= MAX_WRITTEN_COLUMNS and values.size <= MAX_WRITTEN_CELLS
     cells = go.Heatmap(
         z=shades.to_numpy(np.float32), x=x, y=y, colorscale=colours, zmin=0, zmax=1,
         customdata=values.to_numpy(np.float32), hovertemplate="%{y}<br>%{x}<br>%{customdata:.4~r}<extra></extra>",
         hoverongaps=False, showscale=not is_written,
-        colorbar={"thickness": 10, "tickvals": [0, 1], "ticktext": ["worse", "better"]},
+        colorbar={"thickness": 10, "tickvals": [0, 1], "ticktext": list(ends)},
     )  # fmt: skip
     if is_written:
         marks = np.where(False if predicted is None else predicted, "~", "")

@@ -7,9 +7,9 @@ from plotly.colors import hex_to_rgb
 
 from mgce_ray.reporting.charts import DASHES, SYMBOLS, blank_figure
 from mgce_ray.reporting.page import COLOURS, label
-from mgce_ray.tables.numbers_as_text import rounded
 
 MAX_CURVES, MAX_MARKED_POINTS = len(COLOURS), 15
+MAX_SHORT_NAME, LEGEND_LINE = 16, 20  # letters, and pixels: a longer name takes a line of the legend to itself
 LOG_RANGE = 20  # an axis whose ends differ by this factor is logarithmic, if its values are spaced that way
 
 
@@ -27,7 +27,11 @@ def bands(
     """
     (x, y), curves = columns, dict(iter(rows.groupby("strategy")))
     shown = [name for name in order if name in curves][:MAX_CURVES]
-    figure = blank_figure(title + f": the best {len(shown)} of {len(curves)}" * (len(curves) > len(shown)), 380)
+    if len(curves) > len(shown):
+        title += f": the best {len(shown)} of {len(curves)}"
+    has_long_names = max(map(len, shown), default=0) > MAX_SHORT_NAME
+    legend_height = LEGEND_LINE * len(shown) if has_long_names else 0
+    figure = blank_figure(title, 380 + legend_height)
     is_numeric = pd.api.types.is_numeric_dtype(rows[x])
     joined &= is_numeric
     for name in shown:
@@ -55,14 +59,13 @@ def bands(
     figure.update_layout(xaxis={"title": label(axes[0]), "type": kind}, yaxis_title=label(axes[1]))
     if kind == "log" and rows[x].nunique() <= MAX_MARKED_POINTS:
         figure.update_xaxes(tickvals=np.unique(rows[x]).tolist(), tickformat=".3~g")
-    return figure.update_layout(showlegend=True, scattermode="overlay" if is_numeric else "group", margin_b=100)
+    mode = "overlay" if is_numeric else "group"
+    return figure.update_layout(showlegend=True, scattermode=mode, margin_b=100 + legend_height)
 
 
 def surface(title: str, grid: pd.DataFrame, ends: list[float], name: str) -> go.Figure:
-    """A heatmap of the score `name` over two parameters, which are the `grid`'s axes. Colours span `ends`."""
-    x, y = (
-        [rounded(v) if isinstance(v, float) else label(str(v)) for v in axis] for axis in (grid.columns, grid.index)
-    )
+    """A heatmap of the score `name` over two parameters, which are the `grid`'s axes, as text. Colours span `ends`."""
+    x, y = ([label(value) for value in axis] for axis in (grid.columns, grid.index))
     figure = blank_figure(title, 380).add_heatmap(
         z=grid.to_numpy(float).tolist(), x=x, y=y, zmin=ends[0], zmax=ends[1], colorscale="Viridis",
         texttemplate="%{z:.3~r}" if grid.size <= 100 else None, colorbar={"thickness": 10, "title": label(name)},

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import plotly.graph_objects as go
 
-from mgce_ray.common.errors import UserError
+from mgce_ray.common.argument_names import argument
+from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.common.storage import Location
 from mgce_ray.reporting.page import Section, styled
 
@@ -14,6 +15,11 @@ FORMATS = ("pdf", "svg", "png")
 PIXELS_PER_INCH, PNG_DPI = 96, 300  # a browser's, in which Plotly lays figures out
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75  # as in the two-column styles of ICML and AAAI
 FONT_PIXELS, SHRINK = 10, 0.7  # 7.5 points; heights and margins shrink with the text
+
+
+def check_format(option: str, form: str) -> None:
+    if form not in FORMATS:
+        raise UserError(f"{argument(option, form)}: figures are not written in this form. {suggest(form, FORMATS)}")
 
 
 def printed(sections: list[Section]) -> dict[str, go.Figure]:

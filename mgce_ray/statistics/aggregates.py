@@ -1,5 +1,6 @@
 """The aggregates of Agarwal et al. (2021), with intervals as in `means.py`, and which strategies are tied."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ STATISTICS = ("iqm", "mean", "median", "optimality_gap")
 MIN_DRAWS, MAX_DRAWS = 100, 2000
 MAX_DRAWN_VALUES = 4_000_000  # fewer draws for a large table, whose intervals are narrow anyway
 EQUAL = 1e-9  # a share of the larger score, below which a difference is rounding
+DECIMALS = 12  # of a normalised figure; any further ones are rounding, and would turn a 0 into 1e-16
 
 
 class _Estimate(NamedTuple):
@@ -46,9 +48,11 @@ def _group_table(scores: RunScores, rows: pd.DataFrame, draws: int) -> pd.DataFr
     table = pd.DataFrame({"strategy": names, "measured": [1 - m.predicted.mean() for m in matrices.values()]})
     for name, value, margin in zip(STATISTICS, values.T, margins.T, strict=True):
         limits = (0, np.inf if scores.is_raw else 1 - scores.limits[0]) if name == "optimality_gap" else scores.limits
-        low, high = np.clip([value - margin, value + margin], *limits)
-        table = table.assign(**{name: value, f"{name}_low": low, f"{name}_high": high})
-    merit = scores.sign * values[:, 0]
+        figures = np.array([value, *np.clip([value - margin, value + margin], *limits)])
+        if name == "optimality_gap" and scores.sign < 0:  # a shortfall from 1 means nothing for a raw cost
+            figures *= np.nan
+        table[[name, f"{name}_low", f"{name}_high"]] = figures.T if scores.is_raw else figures.T.round(DECIMALS) + 0.0
+    merit = scores.sign * table["iqm"].to_numpy()
     lead = np.where(np.isclose(merit[:, None], merit, EQUAL, 0), 0, merit[:, None] - merit)
     is_tied = ~_differ(
         lead, Variance(*(part[:, 0] for part in variance)), redrawn[..., 0], scenarios, scores.confidence
@@ -100,7 +104,7 @@ def _estimate(matrix: RunMatrix, draws: int) -> _Estimate:
     values, redrawn = _statistics(scores, shares, evenly, cut)[0], np.zeros((draws, len(STATISTICS)))
     variance, rng = Variance.of(0 * values, 1), np.random.default_rng(0)
     if matrix.unit == "scenarios":
-        weights = rng.multinomial(scenarios, evenly[0], draws) / scenarios
+        weights = _redrawn_weights(scenarios, draws)
         bessel = np.sqrt(scenarios / (scenarios - 1)) if scenarios > 1 else np.nan
         return _Estimate(values, variance, bessel * (_statistics(scores, shares, weights, cut) - values))
     if matrix.unit == "runs":
@@ -115,6 +119,12 @@ def _estimate(matrix: RunMatrix, draws: int) -> _Estimate:
         freedom = Variance(cells.value.sum(), cells.own_variance.sum()).freedom
         variance = variance.plus(Variance.of(noisy.var(0), freedom))
     return _Estimate(values, variance, redrawn)
+
+
+@lru_cache(maxsize=1)
+def _redrawn_weights(scenarios: int, draws: int) -> np.ndarray:
+    """[draw, scenario]: a bootstrap of the scenarios, which is the same for all strategies."""
+    return np.random.default_rng(0).multinomial(scenarios, np.full(scenarios, 1 / scenarios), draws) / scenarios
 
 
 def _statistics(scores: np.ndarray, shares: np.ndarray, weights: np.ndarray, cut: float) -> np.ndarray:

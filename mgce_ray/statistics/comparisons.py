@@ -8,17 +8,17 @@ from scipy.special import ndtr
 
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
-from mgce_ray.statistics.means import GroupedMeans, Variance
+from mgce_ray.statistics.means import GroupedMeans, Variance, wilson_interval
 from mgce_ray.statistics.run_matrix import RunMatrix, run_matrices
 from mgce_ray.statistics.run_scores import RunScores
 
-MAX_FOR_ALL_PAIRS = 24  # with more strategies, each is compared only with the best
+MAX_FOR_ALL_PAIRS = 24  # with more strategies, each is compared only with the one whose mean is best
 
 
 def improvement(scores: RunScores, environment: str | None = None, against: str | None = None) -> pd.DataFrame:
     """The chance that a run of one strategy beats a run of another, in a scenario that both were measured in."""
     rows, table = scores.rows_in(environment).query("not predicted"), []
-    matrices = run_matrices(rows.assign(score=rows["score"] * rows["scenario"].map(scores.signs)))
+    matrices = run_matrices(rows.assign(score=rows["score"] * scores.signs_of(rows)))
     for first, second in _pairs(scores, rows, against):
         if len(both := matrices[first].scenarios.intersection(matrices[second].scenarios)):
             a, b = (matrices[name].of_scenarios(both) for name in (first, second))
@@ -40,7 +40,7 @@ def differences(scores: RunScores, environment: str | None = None, against: str 
     if is_single.any() and scores.episodes is not None and "episode" in scores.episodes:
         episodes = scores.episodes[scores.episodes["environment"] == (environment or scores.base)]
         margin[is_single] = _paired_margins(episodes, pairs[is_single], margin[is_single], scores.confidence)
-    gain = difference * pairs["scenario"].map(scores.signs)
+    gain = difference * scores.signs_of(pairs)
     verdict = np.select([np.isnan(margin), gain > margin, gain < -margin], ["", "better", "worse"], "tied")
     figures = {"difference": difference, "low": difference - margin, "high": difference + margin, "verdict": verdict}
     return pairs[["strategy", "against", "scenario"]].assign(**figures)
@@ -85,8 +85,9 @@ def _improvement(a: RunMatrix, b: RunMatrix, confidence: float) -> np.ndarray:
     chance = by_scenario(wins := _wins(lead)).mean()
     if "scenarios" in (a.unit, b.unit):
         variance = Variance.of(by_scenario(wins).var(ddof=1) / scenarios if scenarios > 1 else np.nan, scenarios - 1)
-        margin = variance.margin(confidence)
-        return np.clip([chance, chance - margin, chance + margin], 0, 1)
+        margin, (low, high) = variance.margin(confidence), wilson_interval(chance, scenarios, confidence)
+        # Winning in all of a few scenarios shows no variance, and is still no certainty.
+        return np.clip([chance, np.fmin(low, chance - margin), np.fmax(high, chance + margin)], 0, 1)
     # The episodes' own noise turns a close scenario's result.
     errors = np.hypot(a.errors, b.errors)[:, None, None]
     close = ndtr(lead / (errors + 1e-300))

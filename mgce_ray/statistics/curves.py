@@ -51,11 +51,13 @@ def learning_curves(scores: RunScores, environment: str | None = None) -> pd.Dat
     scores = scores.in_common_units()
     rows = history.merge(scores.comparable_rows(environment)[["strategy", "scenario", "environment"]].drop_duplicates())
     parts = [_on_common_steps(of_strategy) for _, of_strategy in rows.dropna(subset="step").groupby("strategy")]
-    if not parts:
+    if not (parts := [part for part in parts if part["step"].nunique() > 1]):
         return pd.DataFrame(columns=columns)
     rows = scores.normalised(pd.concat(parts))
-    tagged = [] if scores.tags is None or scores.tags["capability"].nunique() < 2 else [rows.merge(scores.tags)]
-    table = mean_table(pd.concat([rows.assign(capability=OVERALL), *tagged]), columns[:3], scores.confidence)
+    groups = [rows.assign(capability=OVERALL)]
+    if scores.tags is not None and scores.tags["capability"].nunique() > 1:
+        groups.append(rows.merge(scores.tags[scores.tags["capability"] != OVERALL]))
+    table = mean_table(pd.concat(groups), columns[:3], scores.confidence)
     return clipped(table, *scores.limits)[columns]
 
 
@@ -76,27 +78,25 @@ def _on_common_steps(rows: pd.DataFrame) -> pd.DataFrame:
     return last.loc[last.index.repeat(len(steps))].assign(step=np.tile(steps, len(last)), score=score, error=error)
 
 
-def shift_changes(scores: RunScores, by: tuple[str, ...] = ()) -> pd.DataFrame:
+def shift_changes(scores: RunScores, environment: str | None = None, by_scenario: bool = False) -> pd.DataFrame:
     """Each strategy's mean score `before` and `after` each shift, and the `change` of the same runs, with intervals.
 
-    `by` may hold `scenario`, for changes in its own units, or `capability`.
+    An `environment` that is a shift is the only one. Changes `by_scenario` are in each scenario's own units.
     """
-    keys, is_raw = ["environment", "strategy", *by], "scenario" in by
+    keys = ["environment", "strategy", "scenario"] if by_scenario else ["environment", "strategy"]
     scores = scores.in_common_units()
-    rows = scores.rows if is_raw else scores.normalised(scores.rows)
-    rows = rows.merge(scores.tags) if "capability" in by else rows
-    is_base, cell = rows["environment"] == scores.base, list(dict.fromkeys(["strategy", "scenario", *by]))
-    both = paired_changes(rows[is_base], rows[~is_base], cell) if (~is_base).any() else rows[:0]
+    rows = scores.rows if by_scenario else scores.normalised(scores.rows)
+    is_base = rows["environment"] == scores.base
+    shifted = rows[~is_base if environment in (None, scores.base) else rows["environment"] == environment]
+    both = paired_changes(rows[is_base], shifted, ["strategy", "scenario"]) if len(shifted) else shifted
     columns = [*keys, "before", "after", "after_low", "after_high", "change", "low", "high", "scenarios", "predicted"]
     if both.empty:
         return pd.DataFrame(columns=columns)
-    means, after_errors = (
-        GroupedMeans(both, keys),
-        np.sqrt(np.maximum(both["error"] ** 2 - both["error_before"] ** 2, 0)),
-    )
+    means = GroupedMeans(both, keys)
+    after_errors = np.sqrt(np.maximum(both["error"] ** 2 - both["error_before"] ** 2, 0))
     table = means.table(scores.confidence).rename(columns={"score": "change"})
     after = means.table(scores.confidence, (both["score"] + both["score_before"]).to_numpy(), after_errors.to_numpy())
-    after = within_bounds(scores, after) if is_raw else clipped(after, *scores.limits)
+    after = within_bounds(scores, after) if by_scenario else clipped(after, *scores.limits)
     counts = both.groupby(keys, sort=False)["scenario"].nunique().to_numpy()
     table = table.assign(after=after["score"], after_low=after["low"], after_high=after["high"], scenarios=counts)
     return table.assign(before=table["after"] - table["change"])[columns]

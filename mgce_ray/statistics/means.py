@@ -1,14 +1,15 @@
 """Means over scenarios and runs, with intervals that rest on the runs.
 
 A run may be good or bad in all scenarios at once, so the jackknife leaves out one whole run at a time. Noise that the
-runs do not show is added, and Welch and Satterthwaite's degrees of freedom give Student's interval.
+runs do not show is added, and Welch and Satterthwaite's degrees of freedom give Student's interval. Scores with neither
+runs nor standard errors get their interval from how the scenarios differ.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 PREDICTIONS_CORRELATION = 0.25  # predicted cells rest on the same few measured ones, so they err together
 _TINY = 1e-300
@@ -66,7 +67,17 @@ class GroupedMeans:
         noise = Variance(
             common + self._by_group(own / self._runs), self._by_group(own**2 / self._rows["freedom"] / self._runs)
         )
-        return self._by_group(self._weight * scores / self._runs), Variance.of(*of_runs).plus(noise)
+        mean, variance = self._by_group(self._weight * scores / self._runs), Variance.of(*of_runs).plus(noise)
+        if (is_unknown := np.isnan(variance.value)).any():
+            of_scenarios = self._variance_over_scenarios(scores - mean[self._group])
+            variance = Variance(*np.where(is_unknown, of_scenarios, variance))
+        return mean, variance
+
+    def _variance_over_scenarios(self, residuals: np.ndarray) -> Variance:
+        """For groups whose scenarios have one row each. It is NaN for a single scenario."""
+        count = np.bincount(self._group)
+        pairs = np.where(count > 1, count * (count - 1), np.nan)
+        return Variance.of(self._by_group(residuals**2) / pairs, count - 1)
 
     def table(
         self, confidence: float, scores: np.ndarray | None = None, errors: np.ndarray | None = None
@@ -89,6 +100,13 @@ def mean_table(rows: pd.DataFrame, keys: list[str], confidence: float) -> pd.Dat
 def clipped(table: pd.DataFrame, low: float | pd.Series, high: float | pd.Series) -> pd.DataFrame:
     """With intervals that stay within these limits."""
     return table.assign(low=table["low"].clip(low, high), high=table["high"].clip(low, high))
+
+
+def wilson_interval(rate: Any, count: Any, confidence: float) -> tuple[Any, Any]:
+    """For a share of `count` trials, or for arrays of them. It is not empty when the share is 0 or 1."""
+    prior = ndtri((1 + confidence) / 2) ** 2 / count
+    centre, margin = rate + prior / 2, np.sqrt(prior * np.abs(rate * (1 - rate)) + prior**2 / 4)
+    return (centre - margin) / (1 + prior), (centre + margin) / (1 + prior)
 
 
 def paired_changes(before: pd.DataFrame, after: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

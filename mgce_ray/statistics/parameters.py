@@ -43,14 +43,19 @@ class Sweep(NamedTuple):
         if self.has_curves and not self.is_controlled:
             bins = (len(values) / VARIANTS_IN_BIN) ** (1 / len(parameters))
             values = values.apply(_binned, bins=min(round(bins), BINS if len(parameters) == 1 else SURFACE_BINS))
-        return self.rows.join(values.add_prefix("at "), on="scenario", how="inner")
+        values = values.add_prefix("at ")
+        rows = self.rows.join(values, on="scenario", how="inner")
+        if not self.is_controlled:
+            return rows
+        # A point that lacks some of its variants would be a mean over other values than its neighbours are.
+        at = list(values.columns)
+        wanted, present = (rows.groupby(keys)["scenario"].transform("nunique") for keys in (at, [*at, "strategy"]))
+        return rows[present == wanted]
 
     def means(self, scores: RunScores, *parameters: str) -> pd.DataFrame:
         """By strategy and by the values of these parameters, as `at NAME`, the mean over the other parameters."""
-        keys, scale = (
-            ["strategy", *(f"at {name}" for name in parameters)],
-            scores.scale.loc[self.rows["scenario"].unique()],
-        )
+        keys = ["strategy", *(f"at {name}" for name in parameters)]
+        scale = scores.scale.loc[self.rows["scenario"].unique()]
         table = mean_table(self.rows_along(*parameters), keys, scores.confidence).sort_values(keys, ignore_index=True)
         return clipped(table, scale["low"].min(), scale["high"].max()) if scale["declared"].all() else table
 
@@ -62,14 +67,18 @@ def sweeps(scores: RunScores, environment: str | None = None) -> Iterator[Sweep]
         described[description.environment or scores.base][description.scenario] = description.parameters
     measured = scores.rows[~scores.rows["predicted"]]
     for name, rows in measured.groupby("environment", sort=False):
+        if environment not in (None, name):
+            continue
         parameters = described[scores.base] | described[str(name)]
         families = {scenario: _family(scenario, values) for scenario, values in parameters.items()}
-        for family, of_family in rows.groupby(rows["scenario"].map(families)) if environment in (None, name) else ():
+        for family, of_family in rows.groupby(rows["scenario"].map(families)):
             values = pd.DataFrame.from_dict({s: parameters[s] for s in of_family["scenario"].unique()}, orient="index")
             values = values.fillna({name: 1.0 for name in values if name.startswith("scale.")})
             values = values.drop(columns=_NOT_PARAMETERS, errors="ignore").loc[:, lambda table: table.nunique() > 1]
             if len(values.columns):
-                values = values.apply(lambda column: column.map(_text, "ignore") if column.dtype == object else column)
+                values = values.apply(
+                    lambda column: column.map(value_text, "ignore") if column.dtype == object else column
+                )
                 yield Sweep(str(family), str(name), values, of_family)
 
 
@@ -94,8 +103,8 @@ def axis_name(parameter: str) -> str:
 def value_name(parameter: str, value: object, is_short: bool = False) -> str:
     """As in `model.body_mass × 1.4` or `action_delay = 2`; or in short `× 1.4` and `2`."""
     if parameter.startswith("scale."):
-        return f"{'×' if is_short else axis_name(parameter)} {_text(value)}"
-    return _text(value) if is_short else f"{axis_name(parameter)} = {_text(value)}"
+        return f"{'×' if is_short else axis_name(parameter)} {value_text(value)}"
+    return value_text(value) if is_short else f"{axis_name(parameter)} = {value_text(value)}"
 
 
 def scenario_names(scores: RunScores) -> dict[str, str]:
@@ -113,11 +122,14 @@ def _family(scenario: str, parameters: dict) -> str:
     """A study names variants `family/N`. A table may have a column for it, or else its games are the families."""
     variant = re.fullmatch(r"(.+)/\d+", scenario)
     default = scenario if "scored_by" in parameters else parameters.get("game") or "all scenarios"
-    return _text(parameters.get("family") or (variant[1] if variant else default))
+    return value_text(parameters.get("family") or (variant[1] if variant else default))
 
 
-def _text(value: object) -> str:
-    return rounded(value) if isinstance(value, float) else str(value)
+def value_text(value: object) -> str:
+    """A number as it was typed; but a drawn one, which has many digits, is rounded."""
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:g}" if float(f"{value:g}") == value and abs(value) < 1e6 else rounded(value)
 
 
 def _binned(values: pd.Series, bins: int) -> pd.Series:

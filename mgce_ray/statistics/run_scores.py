@@ -58,14 +58,14 @@ class RunScores:
     def strategies(self) -> list[str]:
         return list(self.rows["strategy"].unique())
 
-    @property
-    def has_runs(self) -> bool:
-        return bool(self.rows.duplicated(CELL).any())
-
     @cached_property
     def signs(self) -> pd.Series:
         """By scenario: 1 if more is better, and else −1."""
         return 1 - 2 * self.scale["lower_is_better"].astype(int)
+
+    def signs_of(self, rows: pd.DataFrame) -> np.ndarray:
+        """The same for each row."""
+        return self.signs.loc[rows["scenario"]].to_numpy()
 
     @property
     def sign(self) -> int:
@@ -137,18 +137,18 @@ class RunScores:
         group = pd.Series(of_strategy, strategies)
         cells = cells.assign(group=cells["strategy"].map(group))
         cells = cells[cells["group"] == cells["scenario"].map(pd.Series(of_scenario, scenarios))]
-        is_shared = cells.groupby("scenario")["strategy"].transform("size") == cells.groupby("group")[
-            "strategy"
-        ].transform("nunique")
+        group_size = cells.groupby("group")["strategy"].transform("nunique")
+        is_shared = cells.groupby("scenario")["strategy"].transform("size") == group_size
         shared = rows.merge(cells.loc[is_shared, ["strategy", "scenario", "group"]])
         shared.attrs = {
             "left_out": sorted(cells["scenario"][~is_shared].unique()),
+            "sparsest": listing(cells["strategy"].value_counts(ascending=True).index[:1]),
             "unranked": sorted(set(cells["strategy"]) - set(shared["strategy"].unique())),
         }
         return shared
 
-    def caveats(self, environment: str | None = None) -> list[str]:
-        """What a reader must know of aggregates in this `environment`."""
+    def caveats(self, environment: str | None = None, names: dict[str, str] | None = None) -> list[str]:
+        """What a reader must know of aggregates in this `environment`. `names` are for scenarios."""
         rows, notes = self.comparable_rows(environment), []
         remedy = "A model from `fit` can fill in the missing cells."
         if unranked := rows.attrs["unranked"]:
@@ -156,9 +156,10 @@ class RunScores:
                 f"No scenario has scores of all of {listing(unranked, 4)}, so they have no aggregates. {remedy}"
             )
         elif left_out := rows.attrs["left_out"]:
+            left_out = [f'"{names[name]}"' if names and name in names else name for name in left_out]
             notes.append(
                 f"Aggregates use the {rows['scenario'].nunique():,} scenario(s) that all strategies share, and leave "
-                f"out {listing(left_out, 4)}. {remedy}"
+                f"out {listing(left_out, 4)}. The strategy with the fewest is {rows.attrs['sparsest']}. {remedy}"
             )
         return notes
 
@@ -185,7 +186,16 @@ def predicted_rows(cells: pd.DataFrame) -> pd.DataFrame:
     return cells.assign(run="", step=np.nan, error=error, freedom=UNCOUNTED_FREEDOM, predicted=True)[COLUMNS]
 
 
-def shared_errors(episodes: pd.DataFrame) -> pd.Series:
+def with_shared_errors(rows: pd.DataFrame, episodes: pd.DataFrame) -> pd.DataFrame:
+    """In each cell of several runs, the `error` is the one that they have in common, if `episodes` are numbered."""
+    is_replicated = rows.duplicated(CELL, keep=False)
+    if "episode" not in episodes or not is_replicated.any():
+        return rows
+    shared = _shared_errors(episodes).reindex(pd.MultiIndex.from_frame(rows[CELL]), fill_value=0).to_numpy()
+    return rows.assign(error=rows["error"].mask(is_replicated, shared))
+
+
+def _shared_errors(episodes: pd.DataFrame) -> pd.Series:
     """By cell, the standard error that its runs have in common, since they met the same starts.
 
     Its square is the covariance of two runs' scores in one episode, over the number of episodes.

@@ -41,7 +41,7 @@ TABLES = {
     "parameters": Table(
         lambda scores, asked: parameter_curves(scores, asked.environment), "scenarios that differ in a parameter"
     ),
-    "shifts": Table(lambda scores, _: shift_changes(scores), "scores in a second environment"),
+    "shifts": Table(lambda scores, asked: shift_changes(scores, asked.environment), "scores in a second environment"),
     "tails": Table(lambda scores, asked: tail_risk(scores, asked.environment, asked.threshold), "single episodes"),
     "cells": Table(lambda scores, asked: cell_scores(scores, asked.environment)),
 }

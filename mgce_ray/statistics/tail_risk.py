@@ -2,11 +2,10 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from mgce_ray.statistics.curves import within_bounds
-from mgce_ray.statistics.means import mean_table
-from mgce_ray.statistics.run_scores import RunScores, measured_rows
+from mgce_ray.statistics.means import mean_table, wilson_interval
+from mgce_ray.statistics.run_scores import RunScores, measured_rows, with_shared_errors
 from mgce_ray.tables.score_tables import CELL
 
 TAIL = 0.1
@@ -21,10 +20,10 @@ def tail_risk(scores: RunScores, environment: str | None = None, threshold: floa
     columns = [*CELL, "episodes", "mean", *_FIGURES]
     if scores.episodes is None:
         return pd.DataFrame(columns=columns)
-    episodes = (
-        scores.episodes if environment is None else scores.episodes[scores.episodes["environment"] == environment]
-    )
-    sign = episodes["scenario"].map(scores.signs)
+    episodes = scores.episodes
+    if environment is not None:
+        episodes = episodes[episodes["environment"] == environment]
+    sign = scores.signs_of(episodes)
     merit, runs = sign * episodes["score"], [episodes[name] for name in (*CELL, "run")]
     # The tail's mean is the mean of these values (Rockafellar and Uryasev, 2000), so its interval is a mean's.
     rank, count = merit.groupby(runs).rank(method="first"), merit.groupby(runs).transform("size")
@@ -38,7 +37,7 @@ def tail_risk(scores: RunScores, environment: str | None = None, threshold: floa
         failed = 1 - episodes.get("success", pd.Series(np.nan, episodes.index)).astype("Float64").astype(float)
     if failed.notna().any():
         rates = _means(episodes[failed.notna()], failed.dropna(), scores).merge(table[[*CELL, "episodes"]])
-        low, high = _wilson(rates["score"], rates["episodes"] / rates["runs"], scores.confidence)
+        low, high = wilson_interval(rates["score"], rates["episodes"] / rates["runs"], scores.confidence)
         rates = rates.assign(low=np.fmin(rates["low"], low).clip(0), high=np.fmax(rates["high"], high).clip(upper=1))
         table = table.merge(_named(rates, "failure_rate"), how="left")
     return table.reindex(columns=columns)
@@ -47,15 +46,9 @@ def tail_risk(scores: RunScores, environment: str | None = None, threshold: floa
 def _means(episodes: pd.DataFrame, values: pd.Series, scores: RunScores) -> pd.DataFrame:
     runs = values.groupby([episodes[name] for name in (*CELL, "run")], sort=False)
     runs = runs.agg(score="mean", stderr="sem", freedom="size").reset_index()
-    return mean_table(measured_rows(runs.assign(step=np.nan, freedom=runs["freedom"] - 1)), CELL, scores.confidence)
+    rows = measured_rows(runs.assign(step=np.nan, freedom=runs["freedom"] - 1))
+    return mean_table(with_shared_errors(rows, episodes.assign(score=values)), CELL, scores.confidence)
 
 
 def _named(means: pd.DataFrame, name: str) -> pd.DataFrame:
     return means[[*CELL, "score", "low", "high"]].set_axis([*CELL, name, f"{name}_low", f"{name}_high"], axis=1)
-
-
-def _wilson(rate: pd.Series, starts: pd.Series, confidence: float) -> tuple[pd.Series, pd.Series]:
-    """Wilson's interval, which is not empty when no episode failed."""
-    prior = ndtri((1 + confidence) / 2) ** 2 / starts
-    centre, margin = rate + prior / 2, np.sqrt(prior * rate * (1 - rate) + prior**2 / 4)
-    return (centre - margin) / (1 + prior), (centre + margin) / (1 + prior)

@@ -4,11 +4,13 @@ import pandas as pd
 
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, suggest
+from mgce_ray.common.storage import Location
 from mgce_ray.core.study import Checkpoint
 from mgce_ray.core.study_yaml import parse_yaml
 from mgce_ray.core.training_runs import by_run, checkpoint_table
 from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.run_folder import RunFolder
+from mgce_ray.tables.scenario_descriptions import read_descriptions
 from mgce_ray.tables.score_tables import CELL
 from mgce_ray.tables.table_files import TableSource, column_key, read_table
 
@@ -28,10 +30,21 @@ def folder_episodes(folder: RunFolder, store: str = "episodes") -> pd.DataFrame:
     return by_run(EpisodeStore(folder / store).read([*CELL, "episode"]), folder_checkpoints(folder))
 
 
-def folder_scores(folder: RunFolder, score: str) -> TableSource:
-    """The table to read the `score` from: `scores.csv`, or for another metric one that is made from the episodes."""
+def scores_file(folder: RunFolder) -> Location:
     if not (file := folder / "scores.csv").is_file():
         raise UserError(f"{folder.root}: it has no results yet. Use `mgce run` on it; no episode is played twice.")
+    return file
+
+
+def is_own_score(folder: RunFolder, metric: str) -> bool:
+    """Whether all of the folder's scenarios take this `metric` as their score, whose bounds and direction are known."""
+    described = read_descriptions(file) if (file := folder / "scenarios.csv").is_file() else []
+    return {column_key(str(row.parameters.get("scored_by", ""))) for row in described} == {column_key(metric)}
+
+
+def folder_scores(folder: RunFolder, score: str) -> TableSource:
+    """The table to read the `score` from: `scores.csv`, or for another metric one that is made from the episodes."""
+    file = scores_file(folder)
     if column_key(score) == "score" or not EpisodeStore(folder / "episodes").has_episodes():
         return file
     scored = read_table(file, CELL, "scores").cells

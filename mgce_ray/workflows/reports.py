@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError
 from mgce_ray.fitting.model_kinds import load_model
 from mgce_ray.reporting import charts
@@ -15,6 +16,7 @@ from mgce_ray.statistics.report.sections import Report, score_report
 from mgce_ray.statistics.run_scores import RunScores
 from mgce_ray.tables.score_tables import CELL
 from mgce_ray.tables.table_files import read_table
+from mgce_ray.workflows.folder_episodes import scores_file
 from mgce_ray.workflows.run_score_sources import Scaling, is_model, read_run_scores
 
 
@@ -24,17 +26,21 @@ def report_of(source: Any) -> Report:
         from mgce_ray.capability.report.page import model_report  # it imports torch
 
         return model_report(load_model(source, "capability"))
-    run = RunFolder.given(source)
-    return _run_report(run) if run else score_report(Scaling().applied(read_run_scores(source)))
+    if run := RunFolder.given(source):
+        return _run_report(run)
+    try:
+        scores = Scaling().applied(read_run_scores(source))
+    except UserError as error:
+        remedy = f"Options for a table go to `stats`, whose {argument('out')} folder has the same report and figures."
+        raise UserError(f"{error} {remedy}") from error
+    return score_report(scores)
 
 
 def _run_report(run: RunFolder) -> Report:
     """Its scores, and whatever it has of a model, failures, a verification and replays."""
     record = run.read_record()
-    if not (run / "scores.csv").is_file():
-        raise UserError(f"{run.root}: it has no results yet. Use `mgce run` on it; no episode is played twice.")
     report = Report([])
-    if len((run / "scores.csv").read_bytes().splitlines()) > 1:  # or else every cell failed
+    if len(scores_file(run).read_bytes().splitlines()) > 1:  # or else every cell failed
         scores = Scaling().applied(read_run_scores(run.root))
         report = score_report(scores)
         if (run / "model").is_folder():

@@ -11,7 +11,7 @@ from mgce_ray.common.errors import UserError, listing
 from mgce_ray.common.log import log
 from mgce_ray.fitting.model import Model
 from mgce_ray.rollouts.run_folder import RunFolder
-from mgce_ray.statistics.run_scores import RunScores, measured_rows, predicted_rows, shared_errors
+from mgce_ray.statistics.run_scores import RunScores, measured_rows, predicted_rows, with_shared_errors
 from mgce_ray.statistics.scales import score_scales, with_reference
 from mgce_ray.tables.references import read_reference
 from mgce_ray.tables.scenario_descriptions import read_descriptions
@@ -19,7 +19,7 @@ from mgce_ray.tables.score_layouts import ScoreLayout
 from mgce_ray.tables.score_tables import BASE, CELL, TRAITS, base_environment, read_tags, run_means, score_rows
 from mgce_ray.tables.table_files import TableSource, column_key, read_table
 from mgce_ray.tables.training_steps import at_step
-from mgce_ray.workflows.folder_episodes import folder_episodes, folder_scores, metric_means, with_metric
+from mgce_ray.workflows.folder_episodes import folder_episodes, folder_scores, is_own_score, metric_means, with_metric
 from mgce_ray.workflows.kept_scales import kept_scale
 
 MAX_EPISODES = 5_000_000  # of a folder, that are read for tails and pairing
@@ -78,21 +78,21 @@ def read_run_scores(
 ) -> RunScores:
     """The arguments are those of `mgce_ray.stats`. A run folder brings its own tags, scenarios and episodes."""
     folder = RunFolder.given(source)
+    if folder and (column_key(score) == "score" or is_own_score(folder, score)):
+        score = "score"
     table, rows = score_rows(
         folder_scores(folder, score) if folder else source, score, environment or BASE, layout=layout
     )
     has_base = (rows["environment"] == BASE).any()
     runs, base = run_means(rows), BASE if has_base else base_environment(rows, environment, table.source)
     chosen = at_step(runs, step)
-    cells = (
-        chosen.groupby(CELL, as_index=False)["score"]
-        .mean()
-        .join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
-    )
+    if (name := environment or base) in set(runs["environment"].unique()) - set(chosen["environment"].unique()):
+        raise UserError(f"{argument('step', step)}: only later checkpoints have scores in {name!r}.")
+    cells = chosen.groupby(CELL, as_index=False)["score"].mean()
+    cells = cells.join(rows.groupby("scenario")[TRAITS].first(), on="scenario")
     is_base = cells["environment"] == base
-    scale = score_scales(
-        cells[is_base | ~cells["scenario"].isin(cells["scenario"][is_base])], None, False, table.source
-    )
+    sets_scale = is_base | ~cells["scenario"].isin(cells["scenario"][is_base])  # or only a shift has the scenario
+    scale = score_scales(cells[sets_scale], None, False, table.source)
     if folder:
         tags = folder / "tags.csv" if tags is None and (folder / "tags.csv").is_file() else tags
         scenarios = folder / "scenarios.csv" if scenarios is None else scenarios
@@ -113,15 +113,13 @@ def read_run_scores(
     )
     if not folder:
         return scores
-    is_default = column_key(score) == "score" and step is None
-    episodes = (
-        _of_runs(with_metric(folder_episodes(folder), score), chosen) if _can_read_episodes(folder, runs) else None
-    )
-    scores = replace(
-        scores, episodes=episodes, scale=kept_scale(folder, scale) if column_key(score) == "score" else scale
-    )
-    trials = rows.loc[rows["paired"].notna(), CELL]
-    return _with_shared_errors(_with_predictions(scores, folder, trials) if is_default else scores)
+    if _can_read_episodes(folder, runs):
+        scores = replace(scores, episodes=_of_runs(with_metric(folder_episodes(folder), score), chosen))
+    if score == "score":
+        scores = replace(scores, scale=kept_scale(folder, scale))
+    if step is None and (folder / "predictions.csv").is_file():  # they are of the last step
+        scores = _with_predictions(scores, folder, score)
+    return scores if scores.episodes is None else replace(scores, rows=with_shared_errors(scores.rows, scores.episodes))
 
 
 def _single_episodes(rows: pd.DataFrame, chosen: pd.DataFrame) -> pd.DataFrame | None:
@@ -140,32 +138,35 @@ def _of_runs(episodes: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     return episodes.astype(dict.fromkeys([*CELL, "run"], "str")).merge(runs[[*CELL, "run", "step"]])
 
 
-def _with_predictions(scores: RunScores, folder: RunFolder, trials: pd.DataFrame) -> RunScores:
-    """A cell that was played only in `trials`, or not at all, takes its prediction, unless it has been verified."""
-    if not (file := folder / "predictions.csv").is_file():
-        return scores
-    table = read_table(file, CELL, "predictions")
-    cells = table.cells[[*CELL, "source"]].assign(**{name: table.numbers(name) for name in ("score", "low", "high")})
-    whole = scores.rows[CELL].drop_duplicates().merge(trials, how="left_anti", on=CELL)
-    predicted = cells[cells["source"] == "predicted"].merge(whole, how="left_anti", on=CELL)
-    parts, episodes = [scores.rows.merge(predicted[CELL], how="left_anti", on=CELL)], [scores.episodes]
-    if scores.episodes is not None:
-        episodes = [scores.episodes.merge(predicted[CELL], how="left_anti", on=CELL)]
+def _predicted_cells(folder: RunFolder) -> pd.DataFrame:
+    """The predictions of the cells that were played only in trials, or not at all."""
+    table, scored = (read_table(folder / f"{name}.csv", CELL, name) for name in ("predictions", "scores"))
+    cells = table.cells[CELL].assign(**{name: table.numbers(name) for name in ("score", "low", "high")})
+    is_trial = scored.cells.assign(paired=scored.numbers("paired")).groupby(CELL)["paired"].transform("count") > 0
+    whole = scored.cells.loc[~is_trial, CELL].drop_duplicates()
+    return cells[table.cells["source"] == "predicted"].merge(whole, how="left_anti", on=CELL)
+
+
+def _with_predictions(scores: RunScores, folder: RunFolder, score: str) -> RunScores:
+    """A predicted cell takes its verified episodes, or else its prediction. Other metrics have no predictions."""
+    predicted = _predicted_cells(folder)
+    if score == "score":
+        scores = _replace_cells(scores, predicted_rows(predicted), None)
     is_verified = (folder / "verification.csv").is_file() and (folder / "verification").children()
-    if is_verified and len(fresh := folder_episodes(folder, "verification").merge(predicted[CELL])):
+    wanted = predicted.loc[predicted["scenario"].isin(scores.scale.index), CELL]  # some may lack the metric
+    if is_verified and len(fresh := folder_episodes(folder, "verification").merge(wanted)):
+        fresh = with_metric(fresh, score)
         runs = run_means(score_rows(metric_means(fresh, "score"), "score")[1])
-        parts.append(measured_rows(runs))
-        episodes.append(_of_runs(fresh, runs))
-        predicted = predicted.merge(runs[CELL], how="left_anti", on=CELL)
-    rows = pd.concat([*parts, predicted_rows(predicted)], ignore_index=True)
-    return replace(
-        scores, rows=rows, episodes=None if scores.episodes is None else pd.concat(episodes, ignore_index=True)
-    )
+        scores = _replace_cells(scores, measured_rows(runs), _of_runs(fresh, runs))
+    return scores
 
 
-def _with_shared_errors(scores: RunScores) -> RunScores:
-    if scores.episodes is None or not scores.has_runs:
-        return scores
-    rows, is_replicated = scores.rows, scores.rows.duplicated(CELL, keep=False)
-    shared = shared_errors(scores.episodes).reindex(pd.MultiIndex.from_frame(rows[CELL]), fill_value=0).to_numpy()
-    return replace(scores, rows=rows.assign(error=rows["error"].mask(is_replicated, shared)))
+def _replace_cells(scores: RunScores, rows: pd.DataFrame, episodes: pd.DataFrame | None) -> RunScores:
+    """These `rows` and their `episodes` take the place of whatever the `scores` have in the same cells."""
+    cells = rows[CELL].drop_duplicates()
+
+    def replaced(old: pd.DataFrame, new: pd.DataFrame | None) -> pd.DataFrame:
+        return pd.concat([old.merge(cells, how="left_anti", on=CELL), new], ignore_index=True)
+
+    episodes = None if scores.episodes is None else replaced(scores.episodes, episodes)
+    return replace(scores, rows=replaced(scores.rows, rows), episodes=episodes)

@@ -71,7 +71,7 @@ def test_with_two_strategies_every_cell_is_measured(tmp_path):
     bounded = result.predictions.query("scenario != 'time'")
     assert (bounded["low"] < bounded["high"]).all()
     page = (tmp_path / "run/report.html").read_text()
-    assert "No model was fitted" in page and "Of 4 scenario(s), a is clearly better in 4, and b in 0." in page
+    assert "No model was fitted" in page and "Of 4 scenarios, a is clearly better than b in 4," in page
     typical, worst = json.loads((tmp_path / "run/replays.json").read_text())
     episodes = mgce_ray.episodes(tmp_path / "run").query("environment == 'base' and strategy == 'a'").set_index("seed")
     assert [episodes.loc[one["seed"], "score"] for one in (typical, worst)] == [typical["score"], worst["score"]]

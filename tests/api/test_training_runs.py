@@ -69,6 +69,26 @@ def test_conclusions_rest_on_runs_and_any_metric_needs_no_more_play(tmp_path):
         mgce_ray.stats(tmp_path / "run", score="retrun")
 
 
+def test_the_studys_own_score_keeps_its_bounds_and_direction_under_its_name(tmp_path):
+    pole = POLE | {"score": "steps", "lower_is_better": True, "bounds": [0, 60]}
+    mgce_ray.rollout(
+        {"episodes": 4, "scenarios": {"pole": pole}, "strategies": {"a": balancer(1), "b": "random"}}, tmp_path
+    )
+    pd.testing.assert_frame_equal(mgce_ray.stats(tmp_path, score="steps"), mgce_ray.stats(tmp_path))
+
+
+def test_the_tails_of_identical_runs_still_have_the_luck_of_their_starts(tmp_path):
+    strategies = {"twins": {"runs": [balancer(0.5), balancer(0.5)]}, "single": balancer(0.5)}
+    mgce_ray.rollout({"episodes": 20, "scenarios": {"pole": POLE}, "strategies": strategies}, tmp_path)
+    twins, single = mgce_ray.stats(tmp_path, table="tails").query("scenario == 'pole/1'").itertuples()
+    assert twins.worst_tenth < twins.worst_tenth_high == pytest.approx(single.worst_tenth_high, rel=0.05)
+
+
+def test_verified_cells_are_measured_for_every_metric():
+    run = Path(__file__).parents[1] / "fixtures/format_1/run"
+    assert len(mgce_ray.stats(run, score="success", table="cells", environment="rocks")) == 9
+
+
 def test_a_folder_keeps_its_scale_and_pairs_single_runs_by_their_starts(tmp_path):
     study = {"episodes": 20, "scenarios": {"pole": POLE}, "strategies": {"rash": balancer(0), "dice": "random"}}
     mgce_ray.rollout(study, tmp_path)

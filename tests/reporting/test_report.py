@@ -38,7 +38,7 @@ def test_findings_come_from_the_data_and_names_stay_text(browser, tmp_path):
     page = opened(browser, mgce_ray.report(tmp_path))
     findings = page.inner_text("#findings")
     assert f"Overall, {HOSTILE} scores highest" in findings and f"At k2, {HOSTILE} is clearly best." in findings
-    assert "Under =1+1 (predicted)" in findings and "s02 loses most" in findings
+    assert "Under =1+1 (predicted)" in findings and "s02 clearly loses" in findings
     assert "63 were measured and 1 predicted" in findings
     assert page.locator(".heatmaplayer image").count() == 3  # the scores in both environments, and their change
     assert HOSTILE in page.locator(".legendtext").all_text_contents()
@@ -76,13 +76,24 @@ def test_a_shifts_leader_is_clear_only_if_it_is_and_strategies_without_scores_ar
         return (tmp_path / "report.html").read_text()
 
     assert "There a is tied with b." in findings([0.5, 0.49, 0.3])
-    assert all(text in findings([0.5, 0.4, 0.3]) for text in ("There a does best.", "leaving out d,", "c loses most"))
+    assert all(text in findings([0.5, 0.4, 0.3]) for text in ("There a has the best", "leaving out d,", "c loses most"))
 
 
 def test_figures_are_written_at_print_size(browser, tmp_path):
     figures = mgce_ray.figures(make_scores(strategies=3, scenarios=4).scores, tmp_path, format="png")
     widths = {Image.open(tmp_path / f"{name}.png").width / 300 for name in figures}
     assert widths == {3.25, 6.75}
+
+
+def test_stats_writes_figures_with_its_own_options(browser, tmp_path):
+    scores = make_scores(strategies=2, scenarios=2).scores.rename(columns={"score": "cost"})
+    mgce_ray.stats(scores, tmp_path, score="cost", lower_is_better=True, figures="svg")
+    assert "normalised cost" in (tmp_path / "figures/overall-interquartile-mean.svg").read_text()
+
+
+def test_a_large_heatmap_names_its_colours_in_the_scores_own_units():
+    scores = make_scores(strategies=2, scenarios=30).scores.assign(game="g", score=range(100, 160))
+    assert mgce_ray.figures(scores)["scores-base"].data[0].colorbar.ticktext == ("100", "159")
 
 
 def test_200_strategies_stay_readable_on_a_narrow_screen(browser, tmp_path):

@@ -68,8 +68,18 @@ def test_parameters_are_named_by_their_values(tmp_path):
     scores["score"] = np.tile([200, 240, 190, 90, 20], 6) * (scores["strategy"] == "brittle") + 10 * scores["run"]
     curve = mgce_ray.stats(scores, tmp_path, table="parameters", scenarios=scenarios).query("strategy == 'brittle'")
     assert curve["value"].tolist() == masses and curve["score"].tolist() == pytest.approx([210, 250, 200, 100, 30])
-    assert "brittle falls by half beyond mass × 1.4, from 250 at mass × 1 to 30 at mass × 3" in findings(tmp_path)
+    assert "brittle falls by half beyond mass × 1.4, from 250 at × 1 to 30 at × 3" in findings(tmp_path)
     assert "no clear loss for steady" in findings(tmp_path) and "mass/" not in findings(tmp_path)
+
+
+def test_a_strategy_that_lacks_variants_is_not_called_steady(tmp_path):
+    scenarios = grid(mass=[1.0001, 1.0002], floor=["ice", "sand"]).assign(scenario=[f"w/{n}" for n in range(4)])
+    scores = grid(strategy=["whole", "failed"], scenario=scenarios["scenario"]).assign(
+        score=[9, 9, 8, 6, 9, 9, 9, None]
+    )
+    curves = mgce_ray.stats(scores, tmp_path, table="parameters", scenarios=scenarios)
+    assert curves.query("strategy == 'failed'")["value"].tolist() == [1.0001, "ice"]
+    assert "whole falls from 9 at 1.0001 to 7 at 1.0002." in findings(tmp_path) and "w/3" not in findings(tmp_path)
 
 
 def test_a_shift_compares_each_run_with_itself():
@@ -80,6 +90,48 @@ def test_a_shift_compares_each_run_with_itself():
     change = mgce_ray.stats(scores, table="shifts").iloc[0]
     assert change[["change", "high"]].tolist() == pytest.approx([-49, -49 + 2.92 / 3**0.5], abs=0.01)
     assert mgce_ray.stats(scores, environment="fog", raw=True)["mean"][0] == pytest.approx(change["after"])
+
+
+def test_without_runs_or_errors_a_shift_has_the_interval_of_its_scenarios(tmp_path):
+    scores = grid(environment=["base", "fog"], strategy=["a", "b"], scenario=[*"xyz"])
+    scores = scores.assign(score=[20, 30, 40, 2, 3, 4, 11, 20, 29, 2, 3, 4], game="g")
+    change = mgce_ray.stats(scores, tmp_path, table="shifts").iloc[0]
+    assert change[["change", "high"]].tolist() == pytest.approx([-10, -10 + 2.92 / 3**0.5], abs=0.01)
+    assert "only a clearly loses" in findings(tmp_path) and "There a has the best" in findings(tmp_path)
+    assert "a scores better than b in 3, and worse in 0" in findings(tmp_path)
+    assert mgce_ray.stats(scores, pairs=True)[["probability", "low"]].iloc[0].tolist() == pytest.approx(
+        [1, 0.526], 0.01
+    )
+
+
+def test_a_report_says_which_shift_or_step_it_is_about_and_one_step_is_no_curve(tmp_path):
+    scores = pd.concat([CURVES.assign(environment="base"), CURVES.query("step == 200").assign(environment="fog")])
+    mgce_ray.stats(scores, tmp_path, environment="fog")
+    assert "about the environment fog" in findings(tmp_path) and "In training" not in findings(tmp_path)
+    mgce_ray.stats(scores, tmp_path, step=100)
+    assert "as it was by step 100" in findings(tmp_path)
+    with pytest.raises(UserError, match="only later checkpoints"):
+        mgce_ray.stats(scores, environment="fog", step=100)
+    with pytest.raises(UserError, match="Did you mean 'fog'"):
+        mgce_ray.stats(scores, environment="fgo", table="shifts")
+
+
+def test_a_capability_called_overall_does_not_count_its_runs_twice():
+    tags = pd.DataFrame({"scenario": ["x", "y"], "capability": ["overall", "far"]})
+    assert set(mgce_ray.stats(CURVES, table="learning", tags=tags)["runs"]) == {3}
+
+
+def test_one_strategy_gets_a_folder_of_tables(tmp_path):
+    mgce_ray.stats(CURVES.query("strategy == 'a'"), tmp_path)
+    assert "The mean score is 401" in findings(tmp_path) and not (tmp_path / "differences.csv").exists()
+    with pytest.raises(UserError, match="name a folder"):
+        mgce_ray.stats(CURVES, tmp_path / "page.html")
+
+
+def test_the_ends_of_a_scale_are_exact_and_a_raw_cost_has_no_optimality_gap():
+    scores = CURVES.eval("score = score / 7 + 0.1")
+    assert mgce_ray.stats(scores)["mean"].tolist() == [1, 0]
+    assert mgce_ray.stats(scores, raw=True, lower_is_better=True)["optimality_gap"].isna().all()
 
 
 @pytest.mark.parametrize("lower_is_better", [False, True])

@@ -1,9 +1,12 @@
 """The findings at the top of a report: plain sentences, each worked out from the data."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from mgce_ray.common.errors import listing
+from mgce_ray.statistics.aggregates import aggregate_scores
 from mgce_ray.statistics.curves import OVERALL
 from mgce_ray.statistics.means import GroupedMeans, paired_changes
 from mgce_ray.statistics.parameters import Sweep, axis_name, value_name
@@ -13,98 +16,117 @@ from mgce_ray.tables.numbers_as_text import rounded
 NAMED = 4  # strategies in one sentence
 WELL_MEASURED = 0.5  # of the scenarios that the best-measured strategy has
 NEARLY_LEARNT = 0.9  # of the way from the first score to the best
-_UNITS = {
+MIN_TAIL_EPISODES = 10  # fewer have no worst tenth to speak of
+_INTERVALS_SHOW = {
     "runs": "how much each strategy's own training runs differ",
     "episodes": "the luck of the episodes. With one training run, they say nothing of how another would turn out",
-    "scenarios": "how much the scenarios differ, since the table has neither runs nor standard errors",
+    "scenarios": "how much the scenarios differ, since they have neither several runs nor standard errors",
 }
 
 
+def by_group(aggregates: pd.DataFrame) -> list[tuple[object, pd.DataFrame]]:
+    """The rows of each group of strategies that can be compared. If all can, their group is None."""
+    return list(aggregates.groupby("group")) if "group" in aggregates else [(None, aggregates)]
+
+
 def overall_findings(scores: RunScores, aggregates: pd.DataFrame) -> list[str]:
-    sentences = []
-    for group, rows in aggregates.groupby("group") if "group" in aggregates else [(None, aggregates)]:
-        well_measured = rows[rows["measured"] >= WELL_MEASURED * rows["measured"].max()]
-        best, place = well_measured.iloc[0], "Overall" if group is None else f"Within group {group}"
-        figure = f"an interquartile mean of {rounded(best['iqm'], best['iqm_low'], best['iqm_high'])} in {scores.units}"
-        equals, top = (
-            well_measured["strategy"][well_measured["rank"] == best["rank"]],
-            "highest" if scores.sign > 0 else "lowest",
-        )
-        if len(rows) == 1:
-            text = f"{place}, {best['strategy']} has {figure}."
-        elif len(equals) > 1:
-            text = f"{place}, {listing(equals, NAMED)} are tied for first, with {figure}."
-        elif best["tied_with"]:
-            text = f"{place}, {best['strategy']} is tied with {best['tied_with']}: its lead could be chance."
-            text += f" It has {figure}."
-        else:
-            text = f"{place}, {best['strategy']} scores {top}, with {figure}."
-            text += "" if best.get("depends_on_scale") else " Its lead is clear."
-        if unsure := best.get("depends_on_scale"):
-            text += f" Its lead over {unsure} depends on how the scenarios are scaled, since it loses in some."
-        if barely_measured := list(rows["strategy"].drop(well_measured.index)):
-            text += f" Too few scenarios were measured to rank {listing(barely_measured, NAMED)}."
-        sentences.append(text)
-    return sentences
+    return [
+        f"{'Overall' if group is None else f'Within group {group}'}, {_ranking(scores, rows)}"
+        for group, rows in by_group(aggregates)
+    ]
+
+
+def _ranking(scores: RunScores, rows: pd.DataFrame) -> str:
+    """Who leads the aggregates `rows`, and how surely."""
+    well_measured = rows[rows["measured"] >= WELL_MEASURED * rows["measured"].max()]
+    best = well_measured.iloc[0]
+    name, unsure = best["strategy"], best.get("depends_on_scale")
+    figure = f"an interquartile mean of {rounded(best['iqm'], best['iqm_low'], best['iqm_high'])} in {scores.units}"
+    equals = well_measured["strategy"][well_measured["rank"] == best["rank"]]
+    if len(rows) == 1:
+        text = f"{name} has {figure}."
+    elif len(equals) > 1:
+        text = f"{listing(equals, NAMED)} are tied for first, with {figure}."
+    elif best["tied_with"]:
+        text = f"{name} is tied with {best['tied_with']}: its lead could be chance. It has {figure}."
+    else:
+        text = f"{name} scores {'highest' if (scores.signs > 0).all() else 'best'}, with {figure}."
+        if not unsure:
+            text += " Its lead is clear."
+    if unsure:
+        text += f" Its lead over {unsure} depends on how the scenarios are scaled, since it loses in some."
+    if barely_measured := list(rows["strategy"].drop(well_measured.index)):
+        text += f" Too few scenarios were measured to rank {listing(barely_measured, NAMED)}."
+    return text
 
 
 def interval_note(scores: RunScores, aggregates: pd.DataFrame) -> str:
     """What the intervals rest on."""
-    parts = [
-        f"{'Those of ' + listing(rows['strategy'], NAMED) if aggregates['resampled'].nunique() > 1 else 'They'} "
-        f"show {_UNITS[str(unit)]}."
-        for unit, rows in aggregates.groupby("resampled")
-    ]
-    return " ".join([f"Ranges are {100 * scores.confidence:g}% intervals.", *parts])
+    if aggregates["iqm_low"].isna().all():
+        return "There are no intervals: those need several runs, standard errors or several scenarios."
+    sentences = [f"Ranges are {100 * scores.confidence:g}% intervals."]
+    for unit, rows in aggregates.groupby("resampled"):
+        subject = "They" if len(rows) == len(aggregates) else f"Those of {listing(rows['strategy'], NAMED)}"
+        sentences.append(f"{subject} show {_INTERVALS_SHOW[str(unit)]}.")
+    return " ".join(sentences)
 
 
 def means_finding(scores: RunScores, means: pd.DataFrame) -> str:
     """`means` are by strategy, best first, in common units."""
-    figures = [f"{rounded(row.score, row.low, row.high)} for {row.strategy}" for row in means.itertuples()]
-    return f"The mean {scores.name} is {listing(figures, NAMED)}."
+    figures = [f"{rounded(row.score, row.low, row.high)} for {row.strategy}" for row in means.head(NAMED).itertuples()]
+    text = f"The mean {scores.name} is {', '.join(figures)}"
+    if len(means) > NAMED:
+        last = means.iloc[-1]
+        text += f", and so on to {rounded(last['score'], last['low'], last['high'])} for {last['strategy']}"
+    return f"{text}." if scores.in_common_units().sign > 0 else f"{text}. Lower is better."
 
 
 def learning_finding(scores: RunScores, curves: pd.DataFrame, order: list[str]) -> str:
-    parts, sign = [], scores.in_common_units().sign
+    scores = scores.in_common_units()
     overall = dict(iter(curves[curves["capability"] == OVERALL].groupby("strategy")))
-    for name in [name for name in order if name in overall][:NAMED]:
-        curve = overall[name].sort_values("step")
-        gain, last = sign * (curve["score"] - curve["score"].iloc[0]), curve.iloc[-1]
-        reached = curve["step"][gain >= NEARLY_LEARNT * gain.max()].iloc[0]
-        first, final = (f"{rounded(row['score'])} at step {row['step']:,.0f}" for row in (curve.iloc[0], last))
-        text = f"{name} goes from {first} to {final}"
-        if gain.iloc[-1] < NEARLY_LEARNT * gain.max():
-            peak = curve.loc[gain.idxmax()]
-            text += f", after a best of {rounded(peak['score'])} at {peak['step']:,.0f}"
-        elif gain.max() > 0 and reached < last["step"]:
-            text += f", and makes nine tenths of that gain by {reached:,.0f}"
-        parts.append(text)
-    return f"In training, {'; '.join(parts)}."
+    names = [name for name in order if name in overall][:NAMED]
+    parts = [f"{name} {_progress(overall[name].sort_values('step'), scores.sign)}" for name in names]
+    return f"In training, by mean {scores.units}, {'; '.join(parts)}."
 
 
-def parameter_finding(scores: RunScores, sweep: Sweep, parameter: str, order: list[str]) -> str:
-    """How far each of the leading strategies falls from its score at the usual value, or else at its best."""
+def _progress(curve: pd.DataFrame, sign: int) -> str:
+    def point(row: pd.Series) -> str:
+        return f"{rounded(round(row['score'], 12))} at step {row['step']:,.0f}"
+
+    text = f"goes from {point(curve.iloc[0])} to {point(curve.iloc[-1])}"
+    gain = sign * (curve["score"] - curve["score"].iloc[0])
+    if gain.max() <= 0:
+        return text
+    is_learnt = gain >= NEARLY_LEARNT * gain.max()
+    if not is_learnt.iloc[-1]:
+        return f"{text}, after a best of {point(curve.iloc[gain.argmax()])}"
+    reached = curve["step"][is_learnt].iloc[0]
+    return text if reached == curve["step"].max() else f"{text}, and makes nine tenths of that gain by {reached:,.0f}"
+
+
+def parameter_finding(scores: RunScores, sweep: Sweep, parameter: str, order: list[str]) -> list[str]:
+    """How far each of the leading strategies falls from its score at the usual value, or else at its best.
+
+    One that lacks a variant is left out, since that may be just where it breaks.
+    """
     at, sign = f"at {parameter}", scores.signs[sweep.rows["scenario"].iloc[0]]
+    usual = {"scale": 1, "perturb": 0}.get(parameter.partition(".")[0])
     rows = sweep.rows_along(parameter)
-    names, parts, steady = [name for name in order if name in set(rows["strategy"].unique())][:NAMED], list[str](), []
-    for name in names:
-        points = _points(rows[rows["strategy"] == name], at)
+    is_whole = rows.groupby("strategy")["scenario"].transform("nunique") == rows["scenario"].nunique()
+    of_strategy = dict(iter(rows[is_whole].groupby("strategy")))
+    parts, steady = list[str](), list[str]()
+    for name in [name for name in order if name in of_strategy][:NAMED]:
+        points = _points(of_strategy[name], at)
         means = points.groupby(at)["score"].mean()
-        usual = 1 if parameter.startswith("scale.") else 0 if parameter.startswith("perturb.") else None
         start = usual if usual in means.index else (sign * means).idxmax()
-        changes = GroupedMeans(
-            paired_changes(points[points[at] == start], points[points[at] != start], ["scenario"]), [at]
-        )
-        change, variance = changes.estimate() if len(means) > 1 else (np.zeros(0), None)
-        # The worst of several values is picked, so each is tested at Bonferroni's level.
-        level = 1 - (1 - scores.confidence) / max(len(change), 1)
-        worse = changes.keys[at][-sign * change > np.nan_to_num(variance.margin(level))] if variance else []
-        if len(worse):
-            parts.append(f"{name} {_fall(parameter, means, start, list(worse), sign, is_short=bool(parts))}")
+        if worse := _clearly_worse(points, at, start, sign, scores.confidence):
+            parts.append(f"{name} {_fall(parameter, means, start, worse, sign, is_short=bool(parts))}")
         else:
             steady.append(name)
-    parts += [f"there is no clear loss for {listing(steady)}"] * bool(steady)
-    return f"In {sweep.family}, as {axis_name(parameter).removesuffix(' ×')} varies, {'; '.join(parts)}."
+    if steady:
+        parts.append(f"there is no clear loss for {listing(steady)}")
+    axis = axis_name(parameter).removesuffix(" ×")
+    return [f"In {sweep.family}, as {axis} varies, {'; '.join(parts)}."] if parts else []
 
 
 def _points(rows: pd.DataFrame, at: str) -> pd.DataFrame:
@@ -116,62 +138,85 @@ def _points(rows: pd.DataFrame, at: str) -> pd.DataFrame:
     return points.assign(error=np.sqrt(points["error"] / points["n"]), scenario="", predicted=False)
 
 
+def _clearly_worse(points: pd.DataFrame, at: str, start: object, sign: int, confidence: float) -> list:
+    """The values of the column `at` where the score is worse than at `start`, by more than its error if it has one."""
+    if (is_start := points[at] == start).all():
+        return []
+    changes = GroupedMeans(paired_changes(points[is_start], points[~is_start], ["scenario"]), [at])
+    change, variance = changes.estimate()
+    level = 1 - (1 - confidence) / len(change)  # Bonferroni's, since the worst of several values is picked
+    return list(changes.keys[at][-sign * change > np.nan_to_num(variance.margin(level))])
+
+
 def _fall(parameter: str, means: pd.Series, start: object, worse: list, sign: int, is_short: bool) -> str:
     worst = (sign * means[worse]).idxmin()
-    ends = "from {} to {}".format(
-        *(f"{rounded(means[at])} at {value_name(parameter, at, True)}" for at in (start, worst))
-    )
-    if sign > 0 and 0 <= means[worst] <= means[start] / 2 and pd.api.types.is_numeric_dtype(means.index):
-        path = means.loc[start:worst] if worst > start else means.loc[worst:start][::-1]
+    first, last = (f"{rounded(means[at])} at {value_name(parameter, at, is_short=True)}" for at in (start, worst))
+    is_numeric = pd.api.types.is_numeric_dtype(means.index) and not pd.api.types.is_bool_dtype(means.index)
+    if sign > 0 and is_numeric and 0 <= means[worst] <= means[start] / 2:
+        path = means.loc[start:worst] if worst > start else means.loc[worst:start].iloc[::-1]
         last_good = path.index[(path <= means[start] / 2).argmax() - 1]
         side = "beyond" if worst > start else "below"
-        return f"falls by half {side} {value_name(parameter, last_good, is_short)}, {ends}"
-    return f"{'falls' if sign > 0 else 'rises'} {ends}"
+        if last_good != start:
+            return f"falls by half {side} {value_name(parameter, last_good, is_short)}, from {first} to {last}"
+    return f"{'falls' if sign > 0 else 'rises'} from {first} to {last}"
 
 
 def shift_finding(scores: RunScores, shift: str, changes: pd.DataFrame) -> str:
     """`changes` are one shift's, by strategy. Those with failed cells have fewer scenarios, and cannot be ranked."""
-    scores, lead = (
-        scores.in_common_units(),
-        f"Under {shift} ({'predicted' if changes['predicted'].any() else 'measured'}), ",
-    )
-    is_whole = changes["scenarios"] == changes["scenarios"].max()
-    if lacking := [name for name in scores.strategies if name not in set(changes["strategy"][is_whole])]:
-        lead += f"leaving out {listing(lacking, NAMED)}, which lack scores, "
-    changes = changes[is_whole].set_index("strategy")
-    merit, gain = scores.sign * changes["after"], scores.sign * changes["change"]
-    loss = changes.loc[gain.idxmin()]
-    if (gain + (changes["high"] - changes["change"]).fillna(0) >= 0).all():
-        text = "no strategy clearly loses."
+    text = f"Under {shift} ({'predicted' if changes['predicted'].any() else 'measured'}), "
+    changes = changes[changes["scenarios"] == changes["scenarios"].max()].set_index("strategy")
+    if lacking := [name for name in scores.strategies if name not in changes.index]:
+        text += f"leaving out {listing(lacking, NAMED)}, for lack of scores, "
+    text += _losses(scores.in_common_units(), changes)
+    ranked = aggregate_scores(replace(scores, rows=scores.rows[scores.rows["strategy"].isin(changes.index)]), shift)
+    if len(ranked) < 2 or "group" in ranked:
+        return text
+    best = ranked.iloc[0]
+    if best["tied_with"]:
+        return f"{text} There {best['strategy']} is tied with {best['tied_with']}."
+    return f"{text} There {best['strategy']} has the best interquartile mean."
+
+
+def _losses(scores: RunScores, changes: pd.DataFrame) -> str:
+    """How many strategies lose by more than their margin, and the greatest of those losses."""
+    loss, margin = -scores.sign * changes["change"], (changes["high"] - changes["change"]).fillna(0)
+    if (clear := loss[loss > margin]).empty:
+        return "no strategy clearly loses."
+    row = changes.loc[clear.idxmax()]
+    if len(clear) > 1:
+        who = f"{len(clear):,} of {len(changes):,} strategies clearly lose, and {row.name} loses most"
     else:
-        text = (
-            f"{loss.name} loses{' most' * (len(changes) > 1)}: its mean {scores.units} goes from "
-            f"{rounded(loss['before'])} to {rounded(loss['after'])}, a change of "
-            f"{rounded(loss['change'], loss['low'], loss['high'])}."
-        )
-    if len(changes) > 1:
-        best, margins = merit.idxmax(), (changes["after_high"] - changes["after_low"]) / 2
-        rivals = merit.index[~(merit[best] - merit > np.hypot(margins, margins[best]))].drop(best)
-        text += f" There {best} is tied with {listing(rivals, NAMED)}." if len(rivals) else f" There {best} does best."
-    return lead + text
+        who = f"only {row.name} clearly loses" if len(changes) > 1 else f"{row.name} loses"
+    return (
+        f"{who}: its mean {scores.units} goes from {rounded(row['before'])} to {rounded(row['after'])}, "
+        f"a change of {rounded(row['change'], row['low'], row['high'])}."
+    )
+
+
+def rival_finding(scores: RunScores, gaps: pd.DataFrame, leader: str, rival: str) -> str:
+    """`gaps` are the `differences` of the `rival` from the `leader`, so a verdict of `worse` is the leader's win."""
+    start = f"Of {len(gaps):,} scenarios, {leader}"
+    if (gaps["verdict"] == "").any():  # some have no interval
+        gain = -gaps["difference"] * scores.signs_of(gaps)
+        return f"{start} scores better than {rival} in {(gain > 0).sum():,}, and worse in {(gain < 0).sum():,}."
+    wins, losses, ties = ((gaps["verdict"] == word).sum() for word in ("worse", "better", "tied"))
+    return f"{start} is clearly better than {rival} in {wins:,}, clearly worse in {losses:,}, and tied in {ties:,}."
 
 
 def tail_finding(scores: RunScores, tails: pd.DataFrame, strategy: str, names: dict[str, str]) -> list[str]:
     """Where the `strategy`'s bad episodes fall furthest short of its usual ones."""
     cells = tails[(tails["strategy"] == strategy) & (tails["environment"] == scores.base)]
-    cells = cells[cells["episodes"] >= 10]
-    shortfall = (cells["mean"] - cells["worst_tenth"]).abs() / (
-        1 if scores.has_common_units else cells["mean"].abs() + 1e-9
-    )
+    cells = cells[cells["episodes"] >= MIN_TAIL_EPISODES]
+    shortfall = (cells["mean"] - cells["worst_tenth"]).abs()
+    if not scores.has_common_units:
+        shortfall /= cells["mean"].abs() + 1e-9
     if not (shortfall > 1e-9).any():
         return []
     cell = cells.loc[shortfall.idxmax()]
-    place = names.get(cell["scenario"], cell["scenario"])
     text = (
-        f"The worst tenth of {strategy}'s episodes falls furthest short in {place}: "
-        f"it averages {rounded(cell['worst_tenth'])}, against {rounded(cell['mean'])} for all."
+        f"The worst tenth of {strategy}'s episodes falls furthest short in "
+        f"{names.get(cell['scenario'], cell['scenario'])}. There it averages {rounded(cell['worst_tenth'])}, "
+        f"against {rounded(cell['mean'])} for all episodes"
     )
-    return [
-        text
-        + ("" if np.isnan(cell.get("failure_rate", np.nan)) else f" There {cell['failure_rate']:.0%} of them fail.")
-    ]
+    failure_rate = cell.get("failure_rate", np.nan)
+    return [f"{text}." if np.isnan(failure_rate) else f"{text}, of which {failure_rate:.0%} fail."]
