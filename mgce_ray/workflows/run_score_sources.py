@@ -17,7 +17,7 @@ from mgce_ray.tables.references import read_reference
 from mgce_ray.tables.scenario_descriptions import read_descriptions
 from mgce_ray.tables.score_layouts import ScoreLayout
 from mgce_ray.tables.score_tables import BASE, CELL, TRAITS, base_environment, read_tags, run_means, score_rows
-from mgce_ray.tables.table_files import TableSource, column_key, read_table
+from mgce_ray.tables.table_files import Table, TableSource, column_key, read_table
 from mgce_ray.tables.training_steps import at_step
 from mgce_ray.workflows.folder_episodes import folder_episodes, folder_scores, is_own_score, metric_means, with_metric
 from mgce_ray.workflows.kept_scales import kept_scale
@@ -80,9 +80,7 @@ def read_run_scores(
     folder = RunFolder.given(source)
     if folder and (column_key(score) == "score" or is_own_score(folder, score)):
         score = "score"
-    table, rows = score_rows(
-        folder_scores(folder, score) if folder else source, score, environment or BASE, layout=layout
-    )
+    table, rows = _score_rows(source, folder, score, environment or BASE, layout)
     has_base = (rows["environment"] == BASE).any()
     runs, base = run_means(rows), BASE if has_base else base_environment(rows, environment, table.source)
     chosen = at_step(runs, step)
@@ -120,6 +118,15 @@ def read_run_scores(
     if step is None and (folder / "predictions.csv").is_file():  # they are of the last step
         scores = _with_predictions(scores, folder, score)
     return scores if scores.episodes is None else replace(scores, rows=with_shared_errors(scores.rows, scores.episodes))
+
+
+def _score_rows(
+    source: TableSource, folder: RunFolder | None, score: str, environment: str, layout: ScoreLayout | None
+) -> tuple[Table, pd.DataFrame]:
+    source = folder_scores(folder, score) if folder else source
+    if folder and isinstance(source, pd.DataFrame) and layout in (None, ScoreLayout()):
+        return score_rows(source.rename(columns={score: "score"}), "score")  # our own table, so no layout is printed
+    return score_rows(source, score, environment, layout=layout)
 
 
 def _single_episodes(rows: pd.DataFrame, chosen: pd.DataFrame) -> pd.DataFrame | None:

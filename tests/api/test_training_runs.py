@@ -84,9 +84,11 @@ def test_the_tails_of_identical_runs_still_have_the_luck_of_their_starts(tmp_pat
     assert twins.worst_tenth < twins.worst_tenth_high == pytest.approx(single.worst_tenth_high, rel=0.05)
 
 
-def test_verified_cells_are_measured_for_every_metric():
+def test_verified_cells_are_measured_for_every_metric(caplog):
+    caplog.set_level("INFO", "mgce_ray")
     run = Path(__file__).parents[1] / "fixtures/format_1/run"
     assert len(mgce_ray.stats(run, score="success", table="cells", environment="rocks")) == 9
+    assert "a row per score" not in caplog.text
 
 
 def test_a_folder_keeps_its_scale_and_pairs_single_runs_by_their_starts(tmp_path):

@@ -118,7 +118,7 @@ def test_a_model_added_to_the_catalog_is_fitted_saved_loaded_asked_and_reported(
     assert loaded.predict()["score"][0] == pytest.approx(SCORES[1:].query("scenario == 'c00'")["score"].mean())
     mgce_ray.report(tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert "127 cells were measured and 1 predicted" in page and "At k0," not in page
+    assert "127 were measured and 1 predicted" in page and "At k0," not in page
     for ask in (loaded.profile, lambda: loaded.plan(budget=10), lambda: loaded.predict(scores=SCORES.head(2))):
         with pytest.raises(UserError, match="the scenario-mean model cannot give"):
             ask()

@@ -124,7 +124,7 @@ def test_a_run_replays_episodes(browser, tmp_path):
 def test_a_battle_model_gets_findings_heatmaps_and_curves(browser, tmp_path, battle_model):
     battle_model.save(tmp_path)
     page = opened(browser, mgce_ray.report(tmp_path), width=380)
-    assert page.locator(".heatmaplayer .hm").count() == 2 * 2  # the clear pairs and the grey ones
+    assert page.locator(".heatmaplayer:has(.hm)").count() == 2  # suppression and cooperation
     assert page.locator(".scatterlayer .trace").count() == 2 + 5
     strongest = (
         page.inner_text("#findings").partition("The strongest counters are ")[2].split(",")[0].split(" against ")
