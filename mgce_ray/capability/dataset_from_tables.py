@@ -9,10 +9,9 @@ import pandas as pd
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.common.log import log
 from mgce_ray.embedding.features import scenario_features
-from mgce_ray.tables.scenario_descriptions import ScenarioDescription
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription, scenario_families
 
 OVERALL = "overall"  # the one capability of a table without tags
-VARIANT_NUMBER = r"(?<=.)[/_\-. ]?\d+$"  # a scenario's name without it is the scenario's family
 
 
 def tag_matrix(tags: pd.DataFrame | None, scenarios: list[str]) -> tuple[list[str], np.ndarray]:
@@ -58,7 +57,7 @@ def describe_scenarios(
     features = np.split(scenario_features(unshifted + shifted, len(unshifted), modalities), len(by_environment))
     info = pd.DataFrame(
         {
-            "family": games.index.str.replace(VARIANT_NUMBER, "", regex=True),
+            "family": list(scenario_families({d.scenario: d.parameters for d in unshifted}).values()),
             "game": [str(description.parameters["game"]) for description in unshifted],
             "parameters": [description.parameters for description in unshifted],
             "overridden": [

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from mgce_ray.capability.canonical_order import canonical_places
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.mgce_network import MEMBERS, Calibration, MgceNetwork
 from mgce_ray.capability.model import (
@@ -38,7 +39,7 @@ class Mgce(CapabilityModel):
 
     @classmethod
     def fit(cls, dataset: ScoreDataset, fitter: Fitter = fit_here, seed: int = 0, k: float | None = None) -> "Mgce":
-        job, held_out = mgce_job(dataset, seed, k)
+        job, held_out = mgce_job(dataset, seed, k, as_published=True)
         model = cls(dataset, {}, job.learner.load(fitter([job])[0]))  # type: ignore[arg-type]
         cells = dataset.cells_in(dataset.base)
         i, j = cells["i"].to_numpy(), cells["j"].to_numpy()
@@ -120,15 +121,25 @@ class Mgce(CapabilityModel):
         return (local.to_numpy() + overall) / 2
 
 
-def mgce_job(dataset: ScoreDataset, seed: int, k: float | None) -> tuple[FitJob, np.ndarray]:
-    """The ensemble's fit job, and as [cell, member] which cells are held out."""
-    cells, rng = dataset.cells_in(dataset.base), np.random.default_rng(seed)
+def mgce_job(
+    dataset: ScoreDataset, seed: int, k: float | None, as_published: bool = False
+) -> tuple[FitJob, np.ndarray]:
+    """The ensemble's fit job, and as [row of the job, member] which cells are held out.
+
+    Unless it is `as_published`, random numbers are dealt in an order that no name affects, and the scores of a strategy
+    with training runs are not redrawn, since that would move everyone's θ. The profile adds their error to its own.
+    """
+    cells, rng, network = dataset.cells_in(dataset.base), np.random.default_rng(seed), _network(dataset, seed, k)
+    if not as_published:
+        places = canonical_places(dataset)
+        cells = cells.iloc[np.lexsort((places.strategies[cells["i"]], places.scenarios[cells["j"]]))]
+        network.w_theta.data = network.w_theta.data[:, places.strategies][:, :, places.capabilities].contiguous()
+        for weights in network.w_delta, network.w_gamma:
+            weights.data = weights.data[:, places.scenarios].contiguous()
     held_out = rng.permutation(len(cells))[:, None] % FOLDS == np.arange(MEMBERS) % FOLDS
-    i, j, y, weight = _training_rows(dataset, cells, rng)
+    i, j, y, weight = _training_rows(dataset, cells, rng, redraw_runs=as_published)
     rows = (i, j, y, weight * torch.from_numpy(~held_out))
-    return FitJob(
-        _network(dataset, seed, k), rows, *schedule(len(cells)), peak_learning_rate=PEAK_RATE, seed=seed
-    ), held_out
+    return FitJob(network, rows, *schedule(len(cells)), peak_learning_rate=PEAK_RATE, seed=seed), held_out
 
 
 def _network(dataset: ScoreDataset, seed: int, k: float | None) -> MgceNetwork:
@@ -151,14 +162,19 @@ def from_response(dataset: ScoreDataset, response: np.ndarray, j: np.ndarray) ->
     return 0.5 + (response - 0.5) / _used_share(dataset, j)
 
 
-def _training_rows(dataset: ScoreDataset, cells: pd.DataFrame, rng: np.random.Generator) -> tuple[torch.Tensor, ...]:
+def _training_rows(
+    dataset: ScoreDataset, cells: pd.DataFrame, rng: np.random.Generator, redraw_runs: bool = True
+) -> tuple[torch.Tensor, ...]:
     """Each member sees every score redrawn within its standard error, under Bayesian-bootstrap weights."""
     i, j, shape = cells["i"].to_numpy(), cells["j"].to_numpy(), (len(cells), MEMBERS)
     y = dataset.normalised(cells["score"].to_numpy(), j)
     noise = np.nan_to_num(dataset.standard_errors(cells)["stderr"].to_numpy() / np.abs(dataset.span(j)))
     # Antithetic pairs of draws leave the ensemble's mean on the measured score.
     draws = rng.standard_normal((len(cells), MEMBERS // 2)) * noise[:, None]
-    draws += (rng.standard_normal((len(dataset.strategies), MEMBERS // 2)) * dataset.run_errors[:, None])[i]
+    if redraw_runs:
+        draws += (rng.standard_normal((len(dataset.strategies), MEMBERS // 2)) * dataset.run_errors[:, None])[i]
+    else:
+        draws[dataset.has_runs[i]] = 0
     targets = to_response(dataset, y + np.concatenate([draws, -draws], 1).T, j).clip(0, 1).T
     weight = (cells["episodes"] / cells["episodes"].mean()).to_numpy()[:, None] * rng.exponential(size=shape)
     return torch.tensor(i), torch.tensor(j), torch.tensor(targets).float(), torch.tensor(weight).float()

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from mgce_ray.capability.dominance import ordered_theta
 from mgce_ray.capability.gp.base_scores import BaseScoreFit, ScoreEstimates
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.gp.new_strategy_scores import NewStrategyGp, StrategyPosterior
@@ -48,6 +49,10 @@ class MgceGp(Mgce):
     def theta_readout(self) -> ThetaReadout:
         with one_blas_thread():
             return ThetaReadout.of(self, self.new_strategy_gp)
+
+    def theta(self) -> np.ndarray:
+        """The ensemble's, moved so that a strategy that wins every scenario of a capability has the higher θ there."""
+        return ordered_theta(super().theta(), self.dataset)
 
     def with_shifts(self, cells: pd.DataFrame) -> Self:
         return self._with_shifts_fitted(self.dataset.with_shifts(cells), list(cells["environment"].unique()))

@@ -111,8 +111,13 @@ class ScoreDataset:
         return with_borrowed_errors(cells, self.cells_in(self.base), self._spans)
 
     @cached_property
+    def has_runs(self) -> np.ndarray:
+        """By strategy: whether any of its base cells has several training runs."""
+        return np.bincount(self.runs[:, 0].astype(int), minlength=len(self.strategies)) > 0
+
+    @cached_property
     def run_errors(self) -> np.ndarray:
-        """By strategy, normalised: the error that all its cells share, because a run can be good or bad everywhere."""
+        """By strategy, normalised: the error that all its cells share, as the paper's model redraws it."""
         i, j, run = self.runs[:, :3].T.astype(int)
         return shared_run_errors(i, j, run, self.normalised(self.runs[:, 3], j), len(self.strategies))
 

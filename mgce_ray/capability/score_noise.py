@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 MIN_FREEDOM_FOR_ZERO = 10  # a few equal values do not show that there is no noise
+NO_SPREAD = 1e-9  # a normalised standard error below this is rounding
 POOLED_RUNS = 4  # a few runs hardly show their spread, so the spread pooled over strategies weighs as this many more
 
 
@@ -23,8 +24,21 @@ def with_borrowed_errors(cells: pd.DataFrame, base_cells: pd.DataFrame, spans: n
     )
 
 
+def rare_outcome_margin(stderr: np.ndarray, episodes: np.ndarray, tags: np.ndarray) -> np.ndarray:
+    """By capability, the least margin of a strategy's mean normalised score. The arguments are by its measured cell.
+
+    Where no episode differed from the rest of its cell, another outcome may be too rare to have shown up. This is the
+    largest share of episodes that goes unseen one time in twenty (the rule of three). Elsewhere it is 0.
+    """
+    total, varied = episodes @ tags, ~(np.abs(stderr) < NO_SPREAD) @ tags
+    return np.where((varied == 0) & (total > 0), 1 - 0.05 ** (1 / np.maximum(total, 1)), 0)
+
+
 def shared_run_errors(i: np.ndarray, j: np.ndarray, run: np.ndarray, scores: np.ndarray, strategies: int) -> np.ndarray:
-    """By strategy, the standard error that comes from its runs' being better or worse in all scenarios at once."""
+    """By strategy, the standard error that comes from its runs' being better or worse in all scenarios at once.
+
+    It pools the strategies' spreads, so it is for the paper's model alone. Profiles use each strategy's own runs.
+    """
     runs = pd.DataFrame({"i": i, "j": j, "run": run, "residual": scores})
     runs["residual"] -= runs.groupby(["i", "j"])["residual"].transform("mean")
     effects = runs.groupby(["i", "run"])["residual"].agg(["mean", "sem"]).dropna()

@@ -16,7 +16,7 @@ from mgce_ray.core.cells import Scenario
 from mgce_ray.games.camera import Camera
 from mgce_ray.games.catalog import BUILT_IN, for_rendering, make_arena
 from mgce_ray.games.rendering import offscreen
-from mgce_ray.tables.scenario_descriptions import ScenarioDescription, plain_parameters
+from mgce_ray.tables.scenario_descriptions import ScenarioDescription, family_of, plain_parameters
 
 
 def describe_scenario(scenario: Scenario) -> ScenarioDescription:
@@ -32,6 +32,8 @@ def describe_scenario(scenario: Scenario) -> ScenarioDescription:
         f"{key} is {value:.2g}" if isinstance(value, float) else f"{key} is {value}"
         for key, value in parameters.items()
     )
+    if family_of(scenario.name, parameters) != scenario.family:  # a scenario that the study itself calls `map/1`
+        parameters["family"] = scenario.family
     return ScenarioDescription(
         scenario.name, scenario.environment, parameters, f"{' '.join(rules.split())} Here {values}." if rules else None
     )

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +15,9 @@ from mgce_ray.tables.delimited_text import NUMBER
 from mgce_ray.tables.table_files import MISSING, TableSource, read_table
 
 _NOT_PARAMETERS = ("scenario", "environment", "description", "image")
-_TEXT_COLUMNS = ["game", "like"]
+_TEXT_COLUMNS = ["game", "family", "like"]
+LABELS = ("game", "scored_by", "family", "like")  # kept among the parameters, though they set nothing in a game
+UNNAMED_FAMILY = "all scenarios"
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,30 @@ def read_descriptions(source: TableSource, images: bool = False) -> list[Scenari
     return descriptions
 
 
+def scenario_families(parameters: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """Each scenario's family, given each one's parameters. Two games never share one: each adds its name to it."""
+    keys = {name: (family_of(name, values), values.get("game", "")) for name, values in parameters.items()}
+    games = Counter(family for family, _ in set(keys.values()))
+    return {
+        name: f"{family} ({game})" if games[family] > 1 and game else family for name, (family, game) in keys.items()
+    }
+
+
+def family_of(scenario: str, parameters: Mapping[str, Any]) -> str:
+    """Its `family` column, or else what precedes the number in `family/N`, which is how a study names variants.
+
+    Failing both, a table's scenarios that have parameters are variants of their game. Any other stands alone.
+    """
+    if "family" in parameters:
+        return str(parameters["family"])
+    if variant := re.fullmatch(r"(.+)/\d+", scenario):
+        return variant[1]
+    is_from_study = "scored_by" in parameters
+    if is_from_study or set(parameters) <= set(LABELS):
+        return scenario
+    return str(parameters.get("game") or UNNAMED_FAMILY)
+
+
 def description_table(descriptions: list[ScenarioDescription]) -> pd.DataFrame:
     rows = [
         {"scenario": d.scenario, "environment": d.environment} | plain_parameters(d.parameters) for d in descriptions
@@ -61,7 +89,7 @@ def description_table(descriptions: list[ScenarioDescription]) -> pd.DataFrame:
 def plain_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
     """As a table would give them back: numbers as floats, and all else as text."""
     return {
-        f"params.{key}" if key.lower() in _NOT_PARAMETERS else key.lower(): _parameter_value(value)
+        f"params.{key}" if key.lower() in (*_NOT_PARAMETERS, "family") else key.lower(): _parameter_value(value)
         for key, value in parameters.items()
         if value is not None
     }

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from mgce_ray.capability.ability_protocols import Placement, methods_for
 from mgce_ray.capability.analysis.profiles import Ranking, StrategyProfile, ranking_of
+from mgce_ray.capability.dominance import SCORE_DECIMALS
 from mgce_ray.capability.model import Ability, CapabilityModel
+from mgce_ray.capability.score_noise import rare_outcome_margin
 from mgce_ray.common.errors import UserError, suggest
 from mgce_ray.common.intervals import Z
 from mgce_ray.tables.score_tables import read_scores, stated_freedom
@@ -21,13 +23,16 @@ from mgce_ray.tables.table_files import TableSource
 Probes: TypeAlias = Mapping[str, Any]
 
 MAX_PROBES = 2500  # for one strategy: conditioning on them takes cubic time
-DOMINANCE_MARGIN = 0.01  # in logits of θ: just enough to settle a rank
+DOMINANCE_MARGIN = 0.002  # in θ: just enough to settle a rank
 
 
 class NewStrategy(NamedTuple):
     name: str
     probed: np.ndarray  # scenario numbers
     placement: Placement
+    scores: np.ndarray  # by probe, as are the rest; normalised
+    stderr: np.ndarray
+    episodes: np.ndarray
 
 
 def probes_from_table(model: CapabilityModel, table: TableSource, score: str | None) -> tuple[Probes, str]:
@@ -75,7 +80,8 @@ def place(model: CapabilityModel, probes: Probes, source: str) -> Iterator[NewSt
     score, stderr, episodes, freedom = (
         np.asarray(probes[key], float) for key in ("score", "stderr", "episodes", "freedom")
     )
-    y, episode_variance = dataset.normalised(score, j), (stderr / dataset.span(j)) ** 2 * episodes
+    y, stderr = dataset.normalised(score, j), stderr / np.abs(dataset.span(j))
+    episode_variance = stderr**2 * episodes
     by_strategy: dict[str, list[int]] = {}
     for row, name in enumerate(probes["strategy"]):
         by_strategy.setdefault(name, []).append(row)
@@ -84,7 +90,7 @@ def place(model: CapabilityModel, probes: Probes, source: str) -> Iterator[NewSt
             raise UserError(f"{source}: {name!r} has over {MAX_PROBES:,} probes. Use fewer, or fit it with the rest.")
         rows = np.array(row_numbers)
         placement = methods.place_strategy(j[rows], y[rows], episode_variance[rows], episodes[rows], freedom[rows])
-        yield NewStrategy(name, j[rows], placement)
+        yield NewStrategy(name, j[rows], placement, y[rows], stderr[rows], episodes[rows])
 
 
 def new_strategy_profile(model: CapabilityModel, probes: Probes, source: str) -> list[dict[str, Any]]:
@@ -96,16 +102,28 @@ def new_strategy_profile(model: CapabilityModel, probes: Probes, source: str) ->
 def _profile(ranking: Ranking, new: NewStrategy) -> StrategyProfile:
     (logits, expected), variances = new.placement.capabilities()
     logit_half_width, expected_half_width = Z * np.sqrt(variances)
-    # Estimates of θ are approximate. A strategy that beats a known one in all of a capability's scenarios must
-    # rank above it, and one that loses in all must rank below.
+    tags = ranking.tags[new.probed]
+    counts = tags.sum(0)
+    # Estimates of θ are approximate. One that is expected to win all of a capability's scenarios must rank higher.
     lead = new.placement.scores - ranking.estimated_scores
-    floor = np.where((lead <= 0) @ ranking.tags == 0, ranking.logits, -np.inf).max(0)
-    ceiling = np.where((lead >= 0) @ ranking.tags == 0, ranking.logits, np.inf).min(0)
-    logits = np.maximum(np.minimum(logits, ceiling - DOMINANCE_MARGIN), floor + DOMINANCE_MARGIN)
+    theta = _in_order(expit(logits), ranking.theta, (lead <= 0) @ ranking.tags == 0, (lead >= 0) @ ranking.tags == 0)
+    # What was measured has the last word, by the rule that orders the known strategies.
+    lead = new.scores.round(SCORE_DECIMALS) - ranking.scores[:, new.probed].round(SCORE_DECIMALS)
+    alike = (ranking.measured[:, new.probed] @ tags == counts) & (ranking.scenario_counts == counts) & (counts > 0)
+    theta = _in_order(theta, ranking.theta, alike & ((lead < 0) @ tags == 0), alike & ((lead > 0) @ tags == 0))
+    logits = logit(theta)
     distinct = np.abs(ranking.logits - logits) > np.sqrt(logit_half_width**2 + Z**2 * ranking.logit_variance)
-    theta, low, high = expit([logits, logits - logit_half_width, logits + logit_half_width])
+    low, high = expit([logits - logit_half_width, logits + logit_half_width])
+    expected_half_width = np.maximum(expected_half_width, rare_outcome_margin(new.stderr, new.episodes, tags))
     return StrategyProfile(
         theta=theta, low=low, high=high, expected=expected, expected_half_width=expected_half_width,
-        scenario_counts=ranking.tags[new.probed].sum(0), scores=new.placement.scores, tied=~distinct,
+        scenario_counts=counts, scores=new.placement.scores, tied=~distinct,
         comparable=ranking.comparable_with(new.probed),
     )  # fmt: skip
+
+
+def _in_order(theta: np.ndarray, known: np.ndarray, beats: np.ndarray, loses_to: np.ndarray) -> np.ndarray:
+    """θ, above the `known` ones that it `beats` and below those that it `loses_to`; all [strategy, capability]."""
+    floor, ceiling = np.where(beats, known, 0).max(0), np.where(loses_to, known, 1).min(0)
+    margin = np.minimum(np.maximum(ceiling - floor, 0) / 2, DOMINANCE_MARGIN)
+    return np.maximum(np.minimum(theta, ceiling - margin), floor + margin)

@@ -8,7 +8,9 @@ import pandas as pd
 from scipy import special
 
 from mgce_ray.capability.ability_protocols import methods_for
+from mgce_ray.capability.analysis.expected_scores import expected_scores
 from mgce_ray.capability.gp.kernels import Cells
+from mgce_ray.capability.mgce import Mgce
 from mgce_ray.capability.model import Ability, CapabilityModel
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import listing
@@ -39,13 +41,18 @@ class Ranking:
     def __init__(self, model: CapabilityModel) -> None:
         self.dataset, self.samples = model.dataset, methods_for(model, Ability.PROFILES).theta()
         self.theta, self.tags = self.samples.mean(0), model.dataset.tags.astype(float)
+        self.expected = expected_scores(model)
+        # The error of θ that comes from a strategy's training runs. The paper's ensemble has drawn it already.
+        self.run_margin = _theta_per_score(self.theta, self.expected.mean) * self.expected.run_margin
+        self.run_margin *= model.name != Mgce.name
         self.logits, self.logit_variance = special.logit(self.theta), special.logit(self.samples).var(0, ddof=1)
-        self.groups, self._measured = model.dataset.groups, model.measured
+        self.logit_variance += np.square(self.run_margin / Z / (self.theta * (1 - self.theta)))
+        self.groups, self.measured, self.scores = model.dataset.groups, model.measured, model.base_scores
         if model.can(Ability.NEW_STRATEGIES):  # a new strategy's estimates are compared with the others' estimates
             every_cell = Cells.where(np.ones(model.measured.shape))
             self.estimated_scores = model.estimate(every_cell)[0].reshape(model.measured.shape)
         self._best_scores = model.base_scores.max(0)
-        self._has_scores = model.measured @ self.tags > 0
+        self.scenario_counts = model.measured @ self.tags
         self._tagged_scenarios = [np.flatnonzero(tagged) for tagged in self.tags.T]
         self._names = np.array(model.dataset.strategies, object)
         counts = self.tags.sum(0)
@@ -58,11 +65,11 @@ class Ranking:
         """By known strategy: whether shared scenarios link it to a strategy that played the scenarios `j`."""
         if not self.groups.any():
             return self.groups == 0
-        return np.isin(self.groups, self.groups[self._measured[:, j].any(1)])
+        return np.isin(self.groups, self.groups[self.measured[:, j].any(1)])
 
     def rows(self, name: str, profile: StrategyProfile) -> list[dict[str, Any]]:
         """The strategy's rows of the profile table, one for each capability."""
-        rivals = profile.comparable[:, None] & self._has_scores
+        rivals = profile.comparable[:, None] & (self.scenario_counts > 0)
         rank = 1 + ((self.theta > profile.theta) & rivals).sum(0)
         tied, gap_to_best = (profile.tied & rivals).T, profile.scores - self._best_scores
         expected, half_width = profile.expected, profile.expected_half_width
@@ -88,6 +95,12 @@ class Ranking:
         return rows
 
 
+def _theta_per_score(theta: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """By capability, how θ rises with the expected score: the ratio of their spreads, half pooled over capabilities."""
+    of_theta, of_score = (values.var(0) + values.var(0).mean() + np.finfo(float).eps for values in (theta, expected))
+    return np.sqrt(of_theta / of_score)
+
+
 def _note(scenario_count: int, duplicates: str, group: int | None) -> str:
     notes = []
     if scenario_count < FEW_SCENARIOS:
@@ -109,39 +122,26 @@ def ranking_of(model: CapabilityModel) -> Ranking:
 
 def capability_profile(model: CapabilityModel) -> pd.DataFrame:
     """One row per strategy and capability."""
-    ranking, dataset = ranking_of(model), model.dataset
-    shares, samples = dataset.tags / dataset.tags.sum(0), ranking.samples
-    t, variance = special.stdtrit(len(samples) - 1, 0.95), base_variance(model)
-    rows = []
-    for i, name in enumerate(dataset.strategies):
-        theta, counts, scores = ranking.theta[i], model.measured[i] @ ranking.tags, model.base_scores[i]
+    ranking, rows = ranking_of(model), []
+    freedom = len(ranking.samples) - 1
+    # Scaled so that their squares add up to the square of a 90% margin.
+    deviations = (ranking.samples - ranking.theta) * special.stdtrit(freedom, 0.95) / np.sqrt(freedom)
+    squared_margins = np.square(deviations).sum(0) + ranking.run_margin**2
+    for i, name in enumerate(model.dataset.strategies):
+        theta, counts = ranking.theta[i], ranking.scenario_counts[i]
         # With no measurement, θ is only the strategy's general level, and the samples' agreement means nothing.
-        half_width = np.where(counts > 0, t * samples[:, i].std(0, ddof=1), 1)
+        half_width = np.where(counts > 0, np.sqrt(squared_margins[i]), 1)
         low, high = np.clip([theta - half_width, theta + half_width], 0, 1)
-        tied = np.abs(ranking.theta - theta) <= t * (samples - samples[:, [i]]).std(0, ddof=1)
-        tied |= counts == 0
+        of_difference = squared_margins + squared_margins[i] - 2 * np.einsum("msk,mk->sk", deviations, deviations[:, i])
+        tied = (np.square(ranking.theta - theta) <= np.maximum(of_difference, 0)) | (counts == 0)
         tied[i] = False
-        # The errors of predicted cells are taken to be fully correlated, and those of measured ones independent.
-        predicted_error = (np.sqrt(variance[i]) * ~model.measured[i]) @ shares
-        measured_variance = (variance[i] * model.measured[i]) @ shares**2
-        error = np.sqrt(measured_variance + predicted_error**2 + dataset.run_errors[i] ** 2)
         profile = StrategyProfile(
-            theta=theta, low=low, high=high, expected=scores @ shares, expected_half_width=Z * error,
-            scenario_counts=counts, scores=scores, tied=tied, comparable=ranking.groups == ranking.groups[i],
+            theta=theta, low=low, high=high, expected=ranking.expected.mean[i],
+            expected_half_width=ranking.expected.margin[i], scenario_counts=counts, scores=ranking.scores[i],
+            tied=tied, comparable=ranking.groups == ranking.groups[i],
         )  # fmt: skip
         rows += ranking.rows(name, profile)
     return pd.DataFrame(rows)
-
-
-def base_variance(model: CapabilityModel) -> np.ndarray:
-    """[strategy, scenario]: of the normalised base scores. A cell whose noise is unknown gets the held-out error."""
-    dataset, variance = model.dataset, np.zeros(model.measured.shape)
-    cells = dataset.standard_errors(dataset.cells_in(dataset.base))
-    stderr = cells["stderr"] / dataset.span(cells["j"].to_numpy())
-    variance[cells["i"], cells["j"]] = stderr.fillna(model.validation.get("error_90", np.nan) / Z) ** 2
-    if not model.measured.all():
-        variance[~model.measured] = model.estimate(Cells.where(~model.measured))[1]
-    return variance
 
 
 def caveats(model: CapabilityModel) -> list[str]:

@@ -1,13 +1,15 @@
-"""Scores in scenarios that were never played, by regression on the parameters of the known ones."""
+"""Scores at any values of a scenario's parameters: as they are known where those were played, and kriged elsewhere."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
-from mgce_ray.capability.analysis.predictions import COLUMNS
-from mgce_ray.capability.gp.inference import Posterior, Sample, fit_hyperparameters
-from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
+from mgce_ray.capability.analysis.kriging import krige
+from mgce_ray.capability.analysis.predictions import COLUMNS, predict_cells
+from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.common.argument_names import argument
@@ -15,14 +17,11 @@ from mgce_ray.common.errors import UserError, naming, suggest
 from mgce_ray.common.intervals import Z
 from mgce_ray.common.threads import one_blas_thread
 from mgce_ray.embedding.parameters import embed_parameters
-from mgce_ray.tables.scenario_descriptions import ScenarioDescription
+from mgce_ray.tables.scenario_descriptions import LABELS, ScenarioDescription
 
 LIKE = "like"  # the column that names the known scenario, or family, that a query varies
-ENOUGH_VARIANTS = 4  # a smaller family also learns from the game's other scenarios
-SAMPLE_CELLS = 500  # to fit the kernel's weights on, which takes cubic time
-MAX_SEPARATE_FEATURES = 8  # up to this many each get kernel terms of their own
-NOISE_VARIANCE = 1e-4  # the scores are estimates with the noise taken out, so this only steadies the solve
-UNSEEN_CHANGE = 0.3  # of the range, for a parameter that the data say nothing about
+Parameters = dict[str, float | str]
+Point = frozenset[tuple[str, float | str]]  # the parameters that apply in one environment
 
 
 def predict_unplayed(
@@ -30,134 +29,158 @@ def predict_unplayed(
 ) -> pd.DataFrame:
     """Each strategy in each queried scenario. `source` is `extrapolated` outside of the parameters played."""
     dataset = model.dataset
-    by_family: dict[tuple[str, str], tuple[int, list[ScenarioDescription]]] = {}
+    by_like: dict[str | None, list[ScenarioDescription]] = defaultdict(list)
     for query in queries:
         with naming(f"the scenario {query.scenario!r}"):
             if query.environment not in (None, *environments):
                 raise UserError(
                     f"there is no environment {query.environment!r}. {suggest(query.environment, environments)}"
                 )
-            parent, typical, requested = _parent_and_parameters(dataset, query)
-        for name in [query.environment] if query.environment else environments:
-            if dataset.wanted(name)[0, parent]:
-                # A shift's own values win, as they do in a study.
-                overridden = dataset.scenario_info["overridden"].iloc[parent].get(name, ())
-                kept = {key: value for key, value in requested.items() if key not in overridden}
-                key = name, dataset.scenario_info["family"].iloc[parent]
-                by_family.setdefault(key, (parent, []))[1].append(replace(query, parameters=typical | kept))
+        by_like[query.parameters.get(LIKE)].append(query)
+    tables, known = [], {}
     with one_blas_thread():
-        tables = [_predict_family(model, parent, asked, name) for (name, _), (parent, asked) in by_family.items()]
+        for like, alike in by_like.items():
+            with naming(f"the scenario {alike[0].scenario!r}"):
+                parents = _parents(dataset, like)
+            completed = _with_typical_values(dataset, parents, alike)
+            for name in environments:
+                asked = [query for query in completed if query.environment in (None, name)]
+                if asked and len(present := parents[dataset.wanted(name)[0, parents]]):
+                    if name not in known:
+                        known[name] = predict_cells(model, [name]).set_index("scenario")
+                    tables.append(_answers(model, present, asked, name, known[name]))
     return pd.concat(tables or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
 
 
-def _parent_and_parameters(
-    dataset: ScoreDataset, query: ScenarioDescription
-) -> tuple[int, dict[str, float | str], dict[str, float | str]]:
-    """The number of the known scenario that the query is like, that one's typical parameters, and the query's own."""
-    info, requested = dataset.scenario_info, dict(query.parameters)
-    like = requested.pop(LIKE, None)
-    similar = (info.index == like) if like in info.index else (info["family"] == like).to_numpy()
-    if like is None and len(info[["game"]].join(_score_units(dataset)).drop_duplicates()) == 1:
-        similar = np.full(len(info), info["family"].nunique() in (1, len(info)))
-    if not similar.any():
+def _parents(dataset: ScoreDataset, like: str | None) -> np.ndarray:
+    """The numbers of the scenarios that `like` names: one, or a family."""
+    info = dataset.scenario_info
+    named = (info.index == like) if like in info.index else (info["family"] == like).to_numpy()
+    if like is None and _same_units(dataset, 0).all():
+        named = np.full(len(info), info["family"].nunique() in (1, len(info)))
+    if not named.any():
         known = [*info["family"].unique(), *info.index]
         raise UserError(f"in the column {LIKE!r}, name the scenario that it varies. {suggest(like, known)}")
-    parameters = pd.DataFrame(list(info["parameters"][similar])).drop(columns=["game", "scored_by"], errors="ignore")
-    same_game = info["game"].isin(info["game"][similar])
-    names = set().union(*info["parameters"][same_game]) - {"game"}
-    if not names:
-        raise UserError(f"the model knows no parameters. Fit it with {argument('scenarios')}, or to a run folder.")
-    if unknown := set(requested) - names - {"game"}:
-        name = min(unknown)
-        raise UserError(f"no scenario of its game has the parameter {name!r}. {suggest(name, sorted(names))}")
-    typical = {name: v.median() if v.dtype == float else v.mode()[0] for name, v in parameters.items()}
-    first = int(similar.argmax())
-    return first, info["parameters"].iloc[first] | typical, requested
+    return np.flatnonzero(named & _same_units(dataset, int(named.argmax())))
 
 
-def _score_units(dataset: ScoreDataset) -> pd.DataFrame:
-    """Scenarios of one game are in the same units only if these agree."""
-    scored_by = dataset.scenario_info["parameters"].map(lambda parameters: parameters.get("scored_by", ""))
-    return dataset.scale[["lower_is_better"]].assign(scored_by=scored_by)
+def _same_units(dataset: ScoreDataset, j: int) -> np.ndarray:
+    """By scenario: whether it has the game, the score and the direction of scenario `j`."""
+    info = dataset.scenario_info
+    scored_by = info["parameters"].map(lambda parameters: parameters.get("scored_by", ""))
+    units = info[["game"]].assign(scored_by=scored_by, lower_is_better=dataset.scale["lower_is_better"])
+    return (units == units.iloc[j]).all(axis=1).to_numpy()
 
 
-def _predict_family(
-    model: CapabilityModel, parent: int, queries: list[ScenarioDescription], environment: str
+def _with_typical_values(
+    dataset: ScoreDataset, parents: np.ndarray, queries: list[ScenarioDescription]
+) -> list[ScenarioDescription]:
+    """A parameter that a query leaves out, and that most `parents` have, takes their median or commonest value."""
+    info = dataset.scenario_info
+    names = set().union(*info["parameters"][info["game"] == info["game"].iloc[parents[0]]]) - set(LABELS)
+    for query in queries:
+        with naming(f"the scenario {query.scenario!r}"):
+            if not names:
+                raise UserError(
+                    f"the model knows no parameters. Fit it with {argument('scenarios')}, or to a run folder."
+                )
+            if unknown := set(query.parameters) - names - set(LABELS):
+                name = min(unknown)
+                raise UserError(f"no scenario of its game has the parameter {name!r}. {suggest(name, sorted(names))}")
+    table = pd.DataFrame(list(info["parameters"].iloc[parents])).dropna(axis=1, thresh=len(parents) // 2 + 1)
+    typical = {str(name): v.median() if v.dtype == float else v.mode()[0] for name, v in table.items()}
+    return [replace(query, parameters=typical | query.parameters) for query in queries]
+
+
+def _played_points(
+    dataset: ScoreDataset, parents: np.ndarray, environment: str, ignored: set[str]
+) -> dict[Point, list]:
+    """The scenarios to learn from, by their parameters: the parents' family or, if that has only one, its game's."""
+    info = dataset.scenario_info
+    relevant = _same_units(dataset, parents[0]) & dataset.wanted(environment)[0]
+    family = relevant & info["family"].isin(info["family"].iloc[parents]).to_numpy()
+    parameters, points = list(info["parameters"]), defaultdict(list)
+    for j in np.flatnonzero(family if family.sum() > 1 else relevant):
+        points[_point(parameters[j], ignored)].append(j)
+    # Scenarios with equal parameters may differ in ways that those do not show, so the ones that were named count.
+    named = set(parents)
+    return {point: [j for j in twins if j in named] or twins for point, twins in points.items()}
+
+
+def _point(parameters: Parameters, ignored: set[str]) -> Point:
+    return frozenset(item for item in parameters.items() if item[0] not in ignored)
+
+
+def _answers(
+    model: CapabilityModel,
+    parents: np.ndarray,
+    queries: list[ScenarioDescription],
+    environment: str,
+    known: pd.DataFrame,
 ) -> pd.DataFrame:
-    dataset, info = model.dataset, model.dataset.scenario_info
-    family = (info["family"] == info["family"].iloc[parent]).to_numpy()
-    units = info[["game"]].join(_score_units(dataset))
-    relevant = (units == units.iloc[parent]).all(axis=1).to_numpy() & dataset.wanted(environment)[0]
-    if (relevant & family).sum() >= ENOUGH_VARIANTS:
-        relevant = relevant & family
-    cells, count = Cells.where(np.tile(relevant, (len(dataset.strategies), 1))), relevant.sum()
-    mean, variance = model.estimate(cells, None if environment == dataset.base else dataset.cells_in(environment))
-    before, scores = (dataset.in_units(y, cells.j).reshape(-1, count) for y in (model.estimate(cells)[0], mean))
-    played = list(info["parameters"][relevant])
-    features = embed_parameters(played + [query.parameters for query in queries], count).astype(float)
-    families = np.append(
-        pd.factorize(info["family"])[0][relevant], [pd.factorize(info["family"])[0][parent]] * len(queries)
+    """`known` has the environment's cells as `predict` gives them, by scenario."""
+    dataset = model.dataset
+    # A shift's own values win, as they do in a study.
+    ignored = {*LABELS, *dataset.scenario_info["overridden"].iloc[parents[0]].get(environment, ())}
+    played, asked = (
+        _played_points(dataset, parents, environment, ignored),
+        [_point(q.parameters, ignored) for q in queries],
     )
-    score, score_variance = _regress(before, features, families)
-    if environment != dataset.base:  # a few trials cannot show a trend in the change, so none is carried on
-        inside = features.clip(features[:count].min(0), features[:count].max(0))
-        change, change_variance = _regress(scores - before, inside, families)
-        score, score_variance = score + change, score_variance + change_variance
-    score_variance += (variance * dataset.span(cells.j) ** 2).reshape(-1, count).mean(1, keepdims=True)
-    variants = list(info["parameters"][relevant & family]) if (relevant & family).sum() > 1 else played
-    outside, no_trend = np.array([_novelty(query.parameters, variants) for query in queries]).T
-    span = abs(dataset.span(np.array(parent))) if dataset.declared[parent] else np.ptp(scores) or 1
-    half_width = Z * np.sqrt(score_variance + no_trend * (UNSEEN_CHANGE * span) ** 2)
-    bounds = dataset.scale.iloc[parent][["low", "high"]] if dataset.declared[parent] else (None, None)
-    ends = {
-        name: np.clip(np.clip(score, *bounds) + r, *bounds).ravel()
-        for name, r in (("score", 0), ("low", -half_width), ("high", half_width))
-    }
+    figures = _kriged_figures(model, played, asked, environment, parents[0])
+    for n, point in enumerate(asked):
+        if point in played:
+            cells = known.loc[dataset.scale.index[played[point]]].groupby("strategy")
+            for column, values in figures.items():  # `source` is "measured" only if that of every cell is
+                values[:, n] = cells[column].agg("max" if column == "source" else "mean")[dataset.strategies]
     index = pd.MultiIndex.from_product([dataset.strategies, [q.scenario for q in queries]], names=COLUMNS[:2])
-    source = np.tile(np.where(outside, "extrapolated", "predicted"), len(score))
-    return pd.DataFrame({"environment": environment, **ends, "source": source}, index).reset_index()
+    table = pd.DataFrame({column: values.ravel() for column, values in figures.items()}, index)
+    return table.assign(environment=environment).reset_index()[COLUMNS]
 
 
-def _novelty(parameters: dict, played: list[dict]) -> tuple[bool, bool]:
-    """Whether any parameter lies outside of those played, and whether one does that gave no trend to follow."""
-    outside = no_trend = False
-    for name, value in parameters.items():
+def _kriged_figures(
+    model: CapabilityModel, played: dict[Point, list], asked: list[Point], environment: str, parent: int
+) -> dict[str, np.ndarray]:
+    """`score`, `low`, `high` and `source`, each [strategy, query]."""
+    dataset, j = model.dataset, np.concatenate(list(played.values()))
+    count, sizes = len(dataset.strategies), np.array([len(twins) for twins in played.values()])
+    cells = Cells(np.arange(count).repeat(len(j)), np.tile(j, count))
+    mean, variance = model.estimate(cells, None if environment == dataset.base else dataset.cells_in(environment))
+    scores = dataset.in_units(mean, cells.j).reshape(count, -1)
+    variance = (variance * dataset.span(cells.j) ** 2).reshape(count, -1).mean(1, keepdims=True)
+    seen, queries = [dict(point) for point in played], [dict(point) for point in asked]
+    features = embed_parameters(seen + queries, len(seen)).astype(float)
+    kriged = krige(np.add.reduceat(scores, sizes.cumsum() - sizes, 1) / sizes, *np.split(features, [len(seen)]))
+    half_width = np.sqrt(stdtrit(kriged.freedom, 0.95) ** 2 * kriged.variance + Z**2 * variance)
+    if dataset.declared[parent]:
+        bounds = lowest, highest = tuple(dataset.scale.iloc[parent][["low", "high"]])
+    else:
+        ends = np.concatenate([scores.ravel(), dataset.in_units(0, j), dataset.in_units(1, j)])
+        bounds, lowest, highest = (-np.inf, np.inf), ends.min(), ends.max()
+    # A cliff may lie anywhere beyond the values played, so with the distance the interval opens to the whole range.
+    score, novelty = kriged.mean.clip(*bounds), _novelty(queries, seen)
+    low = np.minimum(score - half_width, (1 - novelty) * score + novelty * lowest).clip(*bounds)
+    high = np.maximum(score + half_width, (1 - novelty) * score + novelty * highest).clip(*bounds)
+    source = np.tile(np.where(novelty > 0, "extrapolated", "predicted"), (count, 1))
+    return {"score": score, "low": low, "high": high, "source": source}
+
+
+def _novelty(queries: list[Parameters], played: list[Parameters]) -> np.ndarray:
+    """By query: 0 within the values played, and up to 1 at as far again beyond them, or with no trend to follow."""
+    novelty = np.zeros(len(queries))
+    for name in set().union(*queries):
         seen = {scenario.get(name) for scenario in played}
-        numbers = [number for number in seen if isinstance(number, float)]
-        trend = isinstance(value, float) and len(numbers) > 1
-        new = not min(numbers) <= value <= max(numbers) if trend else value not in seen
-        outside, no_trend = outside or new, no_trend or (new and not trend)
-    return outside, no_trend
+        numbers = sorted(number for number in seen if isinstance(number, float))
+        for n, query in enumerate(queries):
+            if isinstance(value := query.get(name), float) and len(numbers) > 1:
+                novelty[n] = max(novelty[n], _distance_outside(value, numbers[0], numbers[-1]))
+            elif value is not None and value not in seen:
+                novelty[n] = 1
+    return novelty.clip(max=1)
 
 
-def _regress(scores: np.ndarray, features: np.ndarray, families: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[strategy, query] means and variances. The queries' `features` and `families` follow the played scenarios'."""
-    centre = scores.mean(1, keepdims=True)
-    unit = (scores - centre).std() or scores.std() or 1.0
-    width = max(features.shape[1], 1)
-    axes = features.T[:, :, None] if width <= MAX_SEPARATE_FEATURES else features[None] / np.sqrt(width)
-    # Each term's number is its prior share of the variance, which the fit below then scales.
-    scenario_terms = [(0.2, Factor("same", "j", families)), (0.1, identity("j", len(features)))]
-    scenario_terms += [(0.3 / width, Factor(kind, "j", axis / 1.5)) for axis in axes for kind in ("dot", "near")]
-    if features.size:
-        scenario_terms.append((0.1, Factor("near", "j", features / np.sqrt(2 * width))))
-    level = Factor("near", "i", (centre - centre.mean()) / (centre.std() or 1))
-    strategy_terms = [(), (level,), (identity("i", len(scores)),)]
-    kernel = Kernel(
-        [
-            Term(share / 3, (scenario_factor, *strategy_factors))
-            for share, scenario_factor in scenario_terms
-            for strategy_factors in strategy_terms
-        ]
-    )
-    seen, y = Cells.where(np.ones(scores.shape)), (scores - centre).ravel() / unit
-    rows = np.argsort(np.random.default_rng(0).permutation(len(scores))[seen.i], kind="stable")[:SAMPLE_CELLS]
-    sample, free = (
-        Sample(kernel.parts(seen.take(rows)), y[rows], np.full(len(rows), NOISE_VARIANCE)),
-        np.ones(len(kernel.terms)),
-    )
-    if scores.shape[1] > 1:
-        kernel = kernel.weighted(kernel.weights * fit_hyperparameters([sample], free, 1.5 * free)[0])
-    wanted = Cells.where(np.tile(np.arange(len(features)) >= scores.shape[1], (len(scores), 1)))
-    mean, variance = Posterior(kernel, seen, y, np.full(len(y), NOISE_VARIANCE), np.arange(len(features))).at(wanted)
-    return centre + unit * mean.reshape(len(scores), -1), unit**2 * variance.reshape(len(scores), -1)
+def _distance_outside(value: float, low: float, high: float) -> float:
+    """As a share of the range from `low` to `high`: on a linear or a logarithmic axis, whichever makes it larger."""
+    linear = max(low - value, value - high, 0) / (high - low)
+    if not low > 0 or value >= low:
+        return linear
+    return max(linear, np.log(low / value) / np.log(high / low)) if value > 0 else 1.0
