@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mgce_ray.capability.canonical_order import canonical_places
+from mgce_ray.capability.canonical_order import Places, canonical_places
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.mgce_network import MEMBERS, Calibration, MgceNetwork
 from mgce_ray.capability.model import (
@@ -133,13 +133,20 @@ def mgce_job(
     if not as_published:
         places = canonical_places(dataset)
         cells = cells.iloc[np.lexsort((places.strategies[cells["i"]], places.scenarios[cells["j"]]))]
-        network.w_theta.data = network.w_theta.data[:, places.strategies][:, :, places.capabilities].contiguous()
-        for weights in network.w_delta, network.w_gamma:
-            weights.data = weights.data[:, places.scenarios].contiguous()
+        _deal_initial_weights(network, places)
     held_out = rng.permutation(len(cells))[:, None] % FOLDS == np.arange(MEMBERS) % FOLDS
     i, j, y, weight = _training_rows(dataset, cells, rng, redraw_runs=as_published)
     rows = (i, j, y, weight * torch.from_numpy(~held_out))
     return FitJob(network, rows, *schedule(len(cells)), peak_learning_rate=PEAK_RATE, seed=seed), held_out
+
+
+def _deal_initial_weights(network: MgceNetwork, places: Places) -> None:
+    """Give each strategy, scenario and capability the random start of its place."""
+    network.w_theta.data = network.w_theta.data[:, places.strategies][:, :, places.capabilities].contiguous()
+    for weights in network.w_delta, network.w_gamma:
+        weights.data = weights.data[:, places.scenarios].contiguous()
+    # The features are principal components, whose signs depend on the order of the scenarios.
+    network.v_in.data[:, places.scenarios @ network.features.sum(1).numpy() < 0] *= -1
 
 
 def _network(dataset: ScoreDataset, seed: int, k: float | None) -> MgceNetwork:
