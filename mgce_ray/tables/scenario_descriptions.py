@@ -67,16 +67,15 @@ def scenario_families(parameters: Mapping[str, Mapping[str, Any]]) -> dict[str, 
 def family_of(scenario: str, parameters: Mapping[str, Any]) -> str:
     """Its `family` column, or else what precedes the number in `family/N`, which is how a study names variants.
 
-    Failing both, a table's scenarios that have parameters are variants of their game. Any other stands alone.
+    Failing both, a table's scenarios are variants of their game. One with neither game nor parameters stands alone.
     """
     if "family" in parameters:
         return str(parameters["family"])
     if variant := re.fullmatch(r"(.+)/\d+", scenario):
         return variant[1]
-    is_from_study = "scored_by" in parameters
-    if is_from_study or set(parameters) <= set(LABELS):
+    if "scored_by" in parameters:  # a study's scenario that has no variants
         return scenario
-    return str(parameters.get("game") or UNNAMED_FAMILY)
+    return str(parameters.get("game") or (UNNAMED_FAMILY if set(parameters) - set(LABELS) else scenario))
 
 
 def description_table(descriptions: list[ScenarioDescription]) -> pd.DataFrame:

@@ -75,7 +75,8 @@ def test_two_maps_in_one_query_each_get_their_own_score():
         ({"mass/0": {}, "mass/1": {}}, ["mass", "mass"]),
         ({"mass/0": {"family": "light"}, "feather": {"family": "light"}}, ["light", "light"]),
         ({"mass/0": {"game": "a"}, "mass/1": {"game": "b"}}, ["mass (a)", "mass (b)"]),
-        ({"short": {"game": "pole", "length": 1.0}, "long": {"game": "pole", "length": 2.0}}, ["pole", "pole"]),
+        ({"short": {"game": "pole"}, "long": {"game": "pole"}}, ["pole", "pole"]),
+        ({"short": {"length": 1.0}, "long": {"length": 2.0}}, ["all scenarios"] * 2),
     ],
 )
 def test_families_come_from_a_column_or_a_studys_way_of_naming(parameters, families):
