@@ -26,7 +26,11 @@ class Game(NamedTuple):
     delay: int
 
 
-MUJOCO = {"mass": ("model.body_mass", 0.6, 1.6), "friction": ("model.geom_friction", 0.6, 1.8), "motor": ("model.actuator_gear", 0.6, 1)}
+MUJOCO = {
+    "mass": ("model.body_mass", 0.6, 1.6),
+    "friction": ("model.geom_friction", 0.6, 1.8),
+    "motor": ("model.actuator_gear", 0.6, 1),
+}
 CART = {"length": ("length", 0.3, 3), "force": ("force_mag", 0.2, 2), "gravity": ("gravity", 0.5, 3)}
 GAMES = {
     "CartPole": Game("CartPole-v1", "CartPole-v1", 200, 8, CART, {"total_mass": 2.5}, 0.15, 2),
@@ -48,7 +52,9 @@ def recorded(agents: Path, game: Game) -> pd.DataFrame:
     common = {"game": f"gymnasium:{game.played}", "horizon": game.horizon, "variants": game.variants}
     study = {
         "episodes": EPISODES,
-        "scenarios": {name: common | {"scale": {path: {"log_uniform": ends}}} for name, (path, *ends) in game.families.items()},
+        "scenarios": {
+            name: common | {"scale": {path: {"log_uniform": ends}}} for name, (path, *ends) in game.families.items()
+        },
         "strategies": {file.parts[-3]: str(file.parent) for file in sorted(agents.glob(f"*/{game.trained}_1/*.zip"))},
         "shifts": {
             "heavy": {"scale": game.heavy},

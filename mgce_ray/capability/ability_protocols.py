@@ -33,6 +33,9 @@ class ShiftBelief(Protocol):
     def covariance(self, cells: Cells) -> np.ndarray:
         """[cell, cell]: of the shifted scores."""
 
+    def episode_noise(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """The standard deviation of one episode's score: normalised, and in a unit that all scenarios share."""
+
     def conclusive(self) -> pd.Series:
         """By the trials' index: whether the trial is reported as measured, in place of the model's estimate."""
 
@@ -40,9 +43,6 @@ class ShiftBelief(Protocol):
 class JointShiftPosterior(Protocol):
     def shift_posterior(self, environment: str) -> ShiftBelief:
         """For an environment without trials, this is the prior."""
-
-    def episode_variance(self) -> np.ndarray:
-        """[strategy, scenario]: the variance of one episode's score."""
 
 
 class Placement(Protocol):

@@ -24,6 +24,8 @@ class Score(TypedDict):
     episodes: NotRequired[Annotated[int, Field(ge=1, le=10**12)] | None]
     stderr: NotRequired[Annotated[float, Field(ge=0, le=1e100)] | None]
     paired: NotRequired[Number | None]
+    paired_stderr: NotRequired[Number | None]
+    correlation: NotRequired[Number | None]
 
 
 Scores = Annotated[list[Score], Field(min_length=1, max_length=MAX_SCORES, fail_fast=True)]

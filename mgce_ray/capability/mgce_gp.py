@@ -1,7 +1,5 @@
 """The default capability model: MGCE gives the profile, and Gaussian processes give the scores."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -13,8 +11,9 @@ from mgce_ray.capability.dominance import ordered_theta
 from mgce_ray.capability.gp.base_scores import BaseScoreFit, ScoreEstimates
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.gp.new_strategy_scores import NewStrategyGp, StrategyPosterior
-from mgce_ray.capability.gp.shift_prior import PRIOR_NOISE, ShiftPrior
+from mgce_ray.capability.gp.shift_prior import ShiftPrior
 from mgce_ray.capability.gp.shift_scores import ShiftPosterior
+from mgce_ray.capability.gp.trial_noise import CELL_FREEDOM, PRIOR_NOISE
 from mgce_ray.capability.mgce import Mgce, mgce_job
 from mgce_ray.capability.model import DEFAULT_MODEL, Ability, error_figures
 from mgce_ray.capability.score_dataset import ScoreDataset
@@ -29,7 +28,7 @@ class MgceGp(Mgce):
     name: ClassVar[str] = DEFAULT_MODEL
     abilities = frozenset(Ability)
     new_strategy_gp: NewStrategyGp
-    shift_hyperparameters: dict[str, np.ndarray]  # for each shift that has trials
+    stored_multipliers: dict[str, np.ndarray]  # by shift; those of any other are fitted when first needed
 
     @classmethod
     def fit(cls, dataset: ScoreDataset, fitter: Fitter = fit_here, seed: int = 0, k: float | None = None) -> "MgceGp":
@@ -38,8 +37,7 @@ class MgceGp(Mgce):
             network_weights, *gp_weights = fitter([network_job, *base_fit.jobs])
             base, errors = base_fit.finish(gp_weights)
             network: Any = network_job.learner.load(network_weights)
-            model = cls(dataset, error_figures(errors), network, NewStrategyGp(ShiftPrior(dataset, base)), {})
-        return model._with_shifts_fitted(dataset, list(dataset.cells["environment"].unique()))
+            return cls(dataset, error_figures(errors), network, NewStrategyGp(ShiftPrior(dataset, base)), {})
 
     @property
     def shift_prior(self) -> ShiftPrior:
@@ -55,64 +53,70 @@ class MgceGp(Mgce):
         return ordered_theta(super().theta(), self.dataset)
 
     def with_shifts(self, cells: pd.DataFrame) -> Self:
-        return self._with_shifts_fitted(self.dataset.with_shifts(cells), list(cells["environment"].unique()))
+        replaced = set(cells["environment"].unique())
+        kept = {name: values for name, values in self.stored_multipliers.items() if name not in replaced}
+        return replace(self, dataset=self.dataset.with_shifts(cells), stored_multipliers=kept)
 
     def estimate(self, cells: Cells, trials: pd.DataFrame | None = None) -> tuple[np.ndarray, np.ndarray]:
         """`trials` must be the dataset's own: add new ones with `with_shifts` first."""
         if trials is None:
             return self.shift_prior.base.mean[cells], self.shift_prior.base.variance[cells]
-        return self._shift_posteriors[trials["environment"].iloc[0]].scores(cells)
+        return self.shift_posterior(trials["environment"].iloc[0]).scores(cells)
 
     def shift_posterior(self, environment: str) -> ShiftPosterior:
-        if environment in self._shift_posteriors:
-            return self._shift_posteriors[environment]
-        return ShiftPosterior(self.shift_prior, self.dataset.cells_in(environment))
-
-    def episode_variance(self) -> np.ndarray:
-        observed = self.shift_prior.episode_variance
-        return np.broadcast_to(PRIOR_NOISE**2, self.measured.shape) if observed is None else observed.mean(0)
+        if environment not in self._shift_posteriors:
+            trials, multipliers = self.dataset.cells_in(environment), self.stored_multipliers.get(environment)
+            self._shift_posteriors[environment] = ShiftPosterior(self.shift_prior, trials, multipliers)
+        return self._shift_posteriors[environment]
 
     def place_strategy(
         self, j: np.ndarray, scores: np.ndarray, episode_variance: np.ndarray, episodes: np.ndarray, freedom: np.ndarray
     ) -> "GpPlacement":
-        observed = self.shift_prior.episode_variance
-        scenario_variance = None if observed is None else observed[1, 0, j]
-        noise = self.shift_prior.noise(scenario_variance, episode_variance, episodes, freedom)
+        is_stated = ~np.isnan(episode_variance)
+        if self._scenario_noise is not None:
+            expected = self._scenario_noise[j]
+        else:  # with no error stated anywhere, scores are noisy only if they rest on fewer episodes
+            expected = (
+                episode_variance[is_stated].mean()
+                if is_stated.any()
+                else PRIOR_NOISE**2 * (episodes < self.dataset.episodes)
+            )
+        trust = (
+            is_stated * freedom / (freedom + 4 * CELL_FREEDOM)
+        )  # a scenario's base cells say more than a shift's prior
+        noise = (expected + trust * (np.nan_to_num(episode_variance) - expected)) / episodes
         posterior = self.new_strategy_gp.place(j, scores, noise)
         return GpPlacement(self, posterior, self.dataset.clipped(posterior.mean, slice(None)))
 
     def probe_prior(self, j: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        noise = np.zeros(len(j)) if self.shift_prior.episode_variance is None else self.episode_variance().mean(0)[j]
+        noise = np.zeros(len(j)) if self._scenario_noise is None else self._scenario_noise[j]
         return self.new_strategy_gp.between(j, j), noise
 
     def parts(self) -> tuple[dict[str, Any], Weights]:
         (details, weights), base = super().parts(), self.shift_prior.base
         weights |= {"table": np.stack([base.mean, base.variance]), "newcomers": self.new_strategy_gp.multipliers}
-        weights |= {f"shift.{n}": values for n, values in enumerate(self.shift_hyperparameters.values())}
-        return details | {"shifts": list(self.shift_hyperparameters)}, weights
+        shifts = [name for name in self.dataset.environments[1:] if len(self.dataset.cells_in(name))]
+        with one_blas_thread():
+            weights |= {f"multipliers.{n}": self.shift_posterior(name).multipliers for n, name in enumerate(shifts)}
+        return details | {"multiplied": shifts}, weights
 
     @classmethod
     def from_parts(cls, dataset: ScoreDataset, stored: StoredModel) -> "MgceGp":
         mgce, arrays = Mgce.from_parts(dataset, stored), stored.arrays
         new_strategy_gp = NewStrategyGp(ShiftPrior(dataset, ScoreEstimates(*arrays["table"])), arrays["newcomers"])
-        hyperparameters = {name: arrays[f"shift.{n}"] for n, name in enumerate(stored.details["shifts"])}
-        return cls(dataset, mgce.validation, mgce.network, new_strategy_gp, hyperparameters)
+        # Format 1 stored those of other terms, so its shifts are fitted again from their trials.
+        multipliers = {name: arrays[f"multipliers.{n}"] for n, name in enumerate(stored.details.get("multiplied", ()))}
+        return cls(dataset, mgce.validation, mgce.network, new_strategy_gp, multipliers)
 
     @cached_property
     def _shift_posteriors(self) -> dict[str, ShiftPosterior]:
-        return {
-            name: ShiftPosterior(self.shift_prior, self.dataset.cells_in(name), hyperparameters)
-            for name, hyperparameters in self.shift_hyperparameters.items()
-        }
+        return {}
 
-    def _with_shifts_fitted(self, dataset: ScoreDataset, environments: list[str]) -> Self:
-        def fit(name: str) -> np.ndarray:
-            return ShiftPosterior(self.shift_prior, dataset.cells_in(name)).hyperparameters
-
-        shifts = [name for name in environments if name != dataset.base]
-        with one_blas_thread(), ThreadPoolExecutor(os.cpu_count()) as threads:
-            fitted = dict(zip(shifts, threads.map(fit, shifts), strict=True))
-        return replace(self, dataset=dataset, shift_hyperparameters=self.shift_hyperparameters | fitted)
+    @cached_property
+    def _scenario_noise(self) -> np.ndarray | None:
+        """By scenario, the variance of one base episode. None if the base table does not tell."""
+        by_cell = self.shift_prior.episode_variance
+        return None if by_cell is None else 0.9 * by_cell.mean(0) + 0.1 * by_cell.mean()
 
 
 @dataclass(frozen=True)

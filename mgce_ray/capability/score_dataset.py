@@ -16,12 +16,12 @@ from mgce_ray.embedding.features import PARAMETERS
 from mgce_ray.statistics.run_scores import linked_groups
 from mgce_ray.statistics.scales import score_scales, spans
 from mgce_ray.tables.scenario_descriptions import ScenarioDescription
-from mgce_ray.tables.score_tables import CELL, base_environment
+from mgce_ray.tables.score_tables import CELL, PAIRING, base_environment
 
 MIN_STRATEGIES = 3  # capabilities are relative
 UNCOUNTED_EPISODES = 200  # behind each score of a table that gives no counts, as in the bundled studies
 MAX_TABLE = 10_000_000  # strategies × scenarios: the models keep several dense arrays of this size
-_MEASURES = ["score", "stderr", "episodes", "freedom", "paired"]
+_MEASURES = ["score", "stderr", "episodes", "freedom", *PAIRING]
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ class ScoreDataset:
                 "scenario": pd.Index(names["scenarios"])[arrays["cells.j"]],
                 "environment": pd.Index(names["environments"])[arrays["cells.environment"]],
             }
-            | {column: arrays[f"cells.{column}"] for column in [*_MEASURES, "i", "j"]}
+            | {column: arrays.get(f"cells.{column}", np.nan) for column in [*_MEASURES, "i", "j"]}  # format 1 has fewer
         )
         scale, info = (pd.DataFrame(details[key], index=names["scenarios"]) for key in ("bounds", "about"))
         features = dict(zip(details["embedded"], arrays["features"], strict=True))

@@ -18,7 +18,7 @@ from mgce_ray.common.log import log
 from mgce_ray.common.storage import Location
 from mgce_ray.core.cells import Key
 from mgce_ray.rollouts.shard_results import Played, Provenance, Summary
-from mgce_ray.tables.score_tables import CELL
+from mgce_ray.tables.score_tables import BASE, CELL
 
 # Parquet readers skip folders that start with an underscore.
 SUPERSEDED = "_superseded"
@@ -106,22 +106,14 @@ class EpisodeStore:
                 self.add(to_parquet(table.filter(pc.is_in(table["shard"], pa.array(list(found)))), found))
                 missing.difference_update(found)
 
-    def means(self, wanted: pd.DataFrame) -> pd.Series:
-        """For each row of `wanted`, the mean score of its cell's episodes from `start` and before `stop`.
-
-        One that was never played, or that failed, counts as the row's `score`.
-        """
-        excess, numbered = np.zeros(len(wanted)), wanted.assign(row=np.arange(len(wanted)))
-        is_near = (pc.field("episode") < max(wanted["stop"], default=0)) & pc.field("environment").isin(
-            list(set(wanted["environment"]))
-        )
+    def with_base_scores(self, episodes: pd.DataFrame) -> pd.DataFrame:
+        """The `episodes`, each with its strategy's `base_score` from the same start. It is NaN if not played."""
+        start, found = ["strategy", "scenario", "episode"], []
+        starts = episodes[start].drop_duplicates()
+        is_near = (pc.field("episode") <= starts["episode"].max()) & (pc.field("environment") == BASE)
         for table in self._tables():  # one at a time, so that memory does not grow with the campaign
-            if not (near := table.select([*CELL, "episode", "score"]).filter(is_near)).num_rows:
-                continue
-            both = near.to_pandas().merge(numbered, on=CELL, suffixes=("_played", ""))
-            both = both[(both["start"] <= both["episode"]) & (both["episode"] < both["stop"])]
-            excess += np.bincount(both["row"], both["score_played"] - both["score"], len(excess))
-        return wanted["score"] + excess / (wanted["stop"] - wanted["start"])
+            found.append(table.filter(is_near).select([*start, "score"]).to_pandas().merge(starts))
+        return episodes.merge(pd.concat(found).rename(columns={"score": "base_score"}), how="left")
 
     def of_shards(self, names: Collection[str]) -> pd.DataFrame:
         """The episodes of the held shards with these `names`."""

@@ -10,10 +10,10 @@ import pandas as pd
 from mgce_ray.statistics.means import clipped, mean_table
 from mgce_ray.statistics.run_scores import RunScores
 from mgce_ray.tables.numbers_as_text import rounded
+from mgce_ray.tables.scenario_descriptions import LABELS, scenario_families
 
 MIN_BINNED = 24  # variants; fewer are shown one by one
 BINS, SURFACE_BINS, VARIANTS_IN_BIN = 8, 5, 6
-_NOT_PARAMETERS = ["game", "scored_by", "family", "like"]
 
 
 class Sweep(NamedTuple):
@@ -70,11 +70,11 @@ def sweeps(scores: RunScores, environment: str | None = None) -> Iterator[Sweep]
         if environment not in (None, name):
             continue
         parameters = described[scores.base] | described[str(name)]
-        families = {scenario: _family(scenario, values) for scenario, values in parameters.items()}
+        families = scenario_families(parameters)
         for family, of_family in rows.groupby(rows["scenario"].map(families)):
             values = pd.DataFrame.from_dict({s: parameters[s] for s in of_family["scenario"].unique()}, orient="index")
             values = values.fillna({name: 1.0 for name in values if name.startswith("scale.")})
-            values = values.drop(columns=_NOT_PARAMETERS, errors="ignore").loc[:, lambda table: table.nunique() > 1]
+            values = values.drop(columns=list(LABELS), errors="ignore").loc[:, lambda table: table.nunique() > 1]
             if len(values.columns):
                 values = values.apply(
                     lambda column: column.map(value_text, "ignore") if column.dtype == object else column
@@ -116,13 +116,6 @@ def scenario_names(scores: RunScores) -> dict[str, str]:
             names[str(scenario)] = f"{sweep.family}: {shown}"
     repeats = pd.Series(names, dtype="str").duplicated(keep=False)
     return {scenario: f"{name} ({scenario})" if repeats[scenario] else name for scenario, name in names.items()}
-
-
-def _family(scenario: str, parameters: dict) -> str:
-    """A study names variants `family/N`. A table may have a column for it, or else its games are the families."""
-    variant = re.fullmatch(r"(.+)/\d+", scenario)
-    default = scenario if "scored_by" in parameters else parameters.get("game") or "all scenarios"
-    return value_text(parameters.get("family") or (variant[1] if variant else default))
 
 
 def value_text(value: object) -> str:

@@ -14,7 +14,9 @@ ANY_AXIS_NAME = AXIS_NAMES["scenario"] | AXIS_NAMES["strategy"]
 # Optional columns that describe a scenario, not a cell.
 TRAITS = ["game", "scale_low", "scale_high", "lower_is_better"]
 # The columns that have a meaning of their own in a long table.
-UNDERSTOOD = ["strategy", "scenario", "environment", "run", "step", "episodes", "stderr", "paired", *TRAITS]
+# Of a trial: the mean and the standard error of its starts' base scores, and their correlation with its own.
+PAIRING = ["paired", "paired_stderr", "correlation"]
+UNDERSTOOD = ["strategy", "scenario", "environment", "run", "step", "episodes", "stderr", *PAIRING, *TRAITS]
 
 # Columns that number the episodes, that follow a learning curve, and that name a metric.
 COUNTER = re.compile(

@@ -8,6 +8,7 @@ import pandas as pd
 from mgce_ray.common.argument_names import argument
 from mgce_ray.common.errors import UserError, listing, suggest
 from mgce_ray.common.storage import locate
+from mgce_ray.tables.column_names import PAIRING
 from mgce_ray.tables.column_names import TRAITS as TRAITS
 from mgce_ray.tables.names import CONTROL, HAS_CONTROL, composed
 from mgce_ray.tables.score_layouts import ScoreLayout, resolve_layout
@@ -67,8 +68,10 @@ def score_rows(
     rows["score"] = table.scores(score)
     if score != "score" and "score" in table:
         # The table's errors, bounds and direction describe its column `score`, not the one asked for.
-        table = table.without(["stderr", "paired", *TRAITS[1:]])
-    rows["paired"] = table.numbers("paired")
+        table = table.without(["stderr", *PAIRING, *TRAITS[1:]])
+    # A column called `correlation` means something else in a table of anything but trials.
+    rows = rows.assign(**{name: table.numbers(name) if "paired" in table else np.nan for name in PAIRING})
+    table.reject(rows["correlation"].abs() > 1 + 1e-9, "correlation", "is not between -1 and 1.")
     rows = rows.assign(**_episodes_and_errors(table), **_traits(table, rows))
     rows = rows.dropna(subset="score").reset_index(drop=True)
     if rows.empty:
@@ -169,6 +172,8 @@ def _pool(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
         .assign(
             score=mean,
             paired=np.bincount(group, share * rows["paired"]),
+            paired_stderr=np.sqrt(np.bincount(group, (share * rows["paired_stderr"]) ** 2)),
+            correlation=np.bincount(group, share * rows["correlation"]),
             # Replicates that disagree by more than their stated errors show that those errors are too small.
             stderr=np.sqrt(np.fmax(stated, observed)),
             episodes=np.bincount(group, rows["episodes"]).astype(int),

@@ -28,12 +28,13 @@ from mgce_ray.distributed.workers import CampaignWorkers
 from mgce_ray.games.describe_scenarios import describe_scenario
 from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.rollouts.campaign_messages import ReuseLog, campaign_notes
+from mgce_ray.rollouts.cell_scores import pairing
 from mgce_ray.rollouts.episode_store import EpisodeStore
 from mgce_ray.rollouts.format_1_identity import Format1Identities
 from mgce_ray.rollouts.reuse import Reuse
 from mgce_ray.rollouts.run_folder import RunFolder
 from mgce_ray.tables.scenario_descriptions import description_table
-from mgce_ray.tables.score_tables import BASE, CELL
+from mgce_ray.tables.score_tables import CELL
 from mgce_ray.tables.table_files import write_table
 from mgce_ray.workflows.kept_scales import keep_scales
 from mgce_ray.workflows.time_estimate import checked_pairings
@@ -126,14 +127,11 @@ class CampaignJob(ExitStack):
         self._open()
         self._has_given_scores = True
         scores, trials = self.campaign.scores(), self.campaign.trials()
-        if trials:
-            rows = pd.DataFrame(
-                [(*key, block.start, block.stop) for key, block in trials.items()], columns=[*CELL, "start", "stop"]
-            )
-            rows = rows.merge(scores.loc[scores["environment"] == BASE, ["strategy", "scenario", "score"]])
-            scores = scores.merge(
-                rows[CELL].assign(paired=self._store.means(rows.assign(environment=BASE))), how="left"
-            )
+        if names := [
+            shard.name for key in trials for shard in self.campaign.wanted[key] if shard.name in self.campaign.summaries
+        ]:
+            episodes = self._store.with_base_scores(self._store.of_shards(names)[[*CELL, "episode", "score"]])
+            scores = scores.merge(pairing(episodes, scores), how="left")
         return self.by_run(scores)
 
     def by_run(self, table: pd.DataFrame) -> pd.DataFrame:

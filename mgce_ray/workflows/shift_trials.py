@@ -1,14 +1,16 @@
 """A run's shifts: playing planned trials, and checking the predictions against fresh episodes."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from mgce_ray.capability.analysis.plans import trial_plan
+from mgce_ray.capability.analysis.plans import EVERYWHERE, trial_plan
 from mgce_ray.capability.analysis.predictions import predict_cells
 from mgce_ray.capability.mgce import Mgce
+from mgce_ray.capability.model import Ability
 from mgce_ray.common.intervals import Z
 from mgce_ray.common.log import log
 from mgce_ray.core.cells import Cell
@@ -17,8 +19,10 @@ from mgce_ray.rollouts.campaign import Campaign
 from mgce_ray.tables.score_tables import CELL, read_scores
 from mgce_ray.tables.table_files import write_table
 from mgce_ray.workflows.campaign_job import CampaignJob
+from mgce_ray.workflows.rounds import Request, Round, play_in_rounds
 
 FIRST_ROUND = 20  # episodes per scenario or per strategy, whichever is more, on the way to a precision
+WELL_SEEN, MAX_LATER_ROUNDS = 4, 3  # with so many episodes a cell in the first round, one more round is enough
 FIRST_FRESH_EPISODE = 2**30  # no campaign plays this episode or a later one
 
 
@@ -34,12 +38,18 @@ def try_shifts(job: CampaignJob, model: Mgce, effort: Effort) -> Mgce:
     """Plan and play trials in each shift of the `job`, within `effort`. Returns the `model`, conditioned on them."""
     spent = dict.fromkeys(model.dataset.scopes, 0)
     model = _with_trials(job, model, list(spent))  # shifts that `rollout` measured
-    while steps := {name: step for name in spent if (step := _next_step(job, model, name, spent[name], effort))}:
-        for name, step in steps.items():
-            spent[name] += step
-            _want_trials(job.campaign, model, name, step, spent[name])
-        job.play(f"Trying {', '.join(steps)}")
-        model = _with_trials(job, model, list(steps))
+
+    def rounds() -> Iterator[Round]:
+        nonlocal model
+        while steps := {name: step for name in spent if (step := _next_step(job, model, name, spent[name], effort))}:
+            spent.update({name: spent[name] + step for name, step in steps.items()})
+            requests = [
+                r for name, step in steps.items() for r in _trials(job.campaign, model, name, step, spent[name])
+            ]
+            yield Round(f"Trying {', '.join(steps)}", requests)
+            model = _with_trials(job, model, list(steps))
+
+    play_in_rounds(job, rounds())
     for name in spent if effort.precision else ():
         log.info(
             "%s: after %s episodes, the intervals reach ±%.3f.", name, f"{spent[name]:,}", _mean_half_width(model, name)
@@ -53,11 +63,11 @@ def final_cells(campaign: Campaign, environment: str | None = None) -> list[Cell
     return [c for c in campaign.cells if c.strategy in last and environment in (None, c.scenario.environment)]
 
 
-def _want_trials(campaign: Campaign, model: Mgce, name: str, step: int, spent: int) -> None:
+def _trials(campaign: Campaign, model: Mgce, name: str, step: int, spent: int) -> Iterator[Request]:
     """A strategy's runs share its trials, and take turns at the odd episodes."""
     cells = {cell.key[:2]: cell for cell in final_cells(campaign, name)}
     if spent >= len(cells) * campaign.study.episodes:
-        campaign.want(cells.values())
+        yield from map(Request, cells.values())
         return
     entrants, turns = last_entrants(campaign.study), Counter[str]()
     for trial in trial_plan(model, step, name).to_dict("records"):
@@ -65,7 +75,7 @@ def _want_trials(campaign: Campaign, model: Mgce, name: str, step: int, spent: i
         turns[trial["strategy"]] += trial["episodes"]
         for run, count in Counter(np.arange(first, first + trial["episodes"]) % len(runs)).items():
             if cell := cells.get((runs[run], trial["scenario"])):
-                campaign.want_more(cell, trial["first_episode"] // len(runs), count)
+                yield Request(cell, count, trial["first_episode"] // len(runs))
 
 
 def _next_step(job: CampaignJob, model: Mgce, name: str, spent: int, effort: Effort) -> int:
@@ -77,12 +87,21 @@ def _next_step(job: CampaignJob, model: Mgce, name: str, spent: int, effort: Eff
     if effort == Effort(None, None) and any(len(runs) > 1 for runs in last_entrants(job.campaign.study).values()):
         return everything - spent  # conclusions rest on the runs, so each plays every cell
     if effort.precision is None:  # by default, what one strategy's full evaluation costs
-        return min(effort.budget or scenarios * episodes, everything) - spent
+        budget = min(effort.budget or scenarios * episodes, everything)
+        is_adaptive = budget < everything and model.can(Ability.JOINT_SHIFT_POSTERIOR)
+        return next((end for end in _round_ends(budget, len(cells)) if end > spent and is_adaptive), budget) - spent
     if spent and _mean_half_width(model, name) <= effort.precision:
         return 0
     return min(
         spent or FIRST_ROUND * max(wanted.shape[0], scenarios), min(effort.budget or everything, everything) - spent
     )
+
+
+def _round_ends(budget: int, cells: int) -> list[int]:
+    """The episodes spent after each round. The first plays a little everywhere, and the others follow the noise."""
+    first = max(EVERYWHERE * cells, budget // 3)
+    later = 1 if first >= WELL_SEEN * cells else MAX_LATER_ROUNDS
+    return [first + (budget - first) * n // later for n in range(later + 1)] if first < budget else [budget]
 
 
 def _mean_half_width(model: Mgce, name: str) -> float:

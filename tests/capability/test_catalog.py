@@ -77,9 +77,6 @@ class AbleScenarioMean(ScenarioMean):
     def shift_posterior(self, environment):
         return IndependentCells(self.dataset.cells_in(environment))
 
-    def episode_variance(self):
-        return np.ones(self.measured.shape)
-
     def place_strategy(self, j, scores, episode_variance, episodes, freedom):
         return FlatPlacement(np.full(len(self.means), scores.mean()), len(self.dataset.capabilities))
 
@@ -93,6 +90,9 @@ class IndependentCells:
 
     def covariance(self, cells):
         return np.eye(len(cells.i))
+
+    def episode_noise(self, cells):
+        return np.ones(len(cells.i)), np.ones(len(cells.i))
 
     def conclusive(self):
         return pd.Series(False, self.trials.index)

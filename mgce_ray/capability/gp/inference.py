@@ -9,15 +9,20 @@ from scipy import linalg, optimize
 
 from mgce_ray.capability.gp.kernels import Cells, Kernel
 
-EXACT_CELLS = 2500
-BLOCK_CELLS = 400
+EXACT_CELLS, EXACT_WORK = (
+    2500,
+    3 * 10**7,
+)  # measurements; and those times the cells wanted, which the kernel is computed for
+TILE_STRATEGIES, TILE_SCENARIOS = 16, 64
+NEAREST, SAME_SCENARIOS = 160, 120  # measurements of a tile's strategies, and of other strategies in its scenarios
 JITTER = 1e-8
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """Exact up to `EXACT_CELLS` measurements. Past that, a cell is conditioned on the measurements nearest to it in
-    the scenarios' `order`, and on a sample of the rest, so that time and memory grow with the table.
+    """Exact up to `EXACT_CELLS` measurements and `EXACT_WORK`. Past those, the table is cut into tiles, so that time
+    and memory grow with its size. A tile is conditioned on its strategies' measurements that are nearest in the
+    scenarios' `order`, and on a sample of the other strategies' in its scenarios.
     """
 
     kernel: Kernel
@@ -40,17 +45,12 @@ class Posterior:
         return mean, np.maximum(variance, 0)
 
     def covariance(self, cells: Cells) -> np.ndarray:
-        """Between a few cells, given the measurements nearest to the first."""
+        """Between a few cells, given a sample of the measurements if they are many."""
         covariance = self.kernel.between(cells, cells)
-        for _, given, inverse_root in self._blocks(cells.take(slice(1))):
-            whitened = inverse_root @ self.kernel.between(self.seen.take(given), cells)
+        if len(given := np.random.default_rng(0).permutation(len(self.y))[:EXACT_CELLS]):
+            whitened = self._inverse_root(given) @ self.kernel.between(self.seen.take(given), cells)
             covariance -= whitened.T @ whitened
         return covariance
-
-    def surprises(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each measurement's squared z-score given all the others, and its variance given them."""
-        precision = np.square(self._exact).sum(0)
-        return (self._exact.T @ (self._exact @ self.y)) ** 2 / precision, 1 / precision
 
     @cached_property
     def _exact(self) -> np.ndarray:
@@ -58,18 +58,24 @@ class Posterior:
 
     def _blocks(self, cells: Cells) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Rows of `cells`, the measurements that inform them, and the inverse of those's Cholesky factor."""
-        if len(self.y) <= EXACT_CELLS:
+        if len(self.y) <= EXACT_CELLS and (len(self.y) <= 2 * NEAREST or len(self.y) * len(cells.i) <= EXACT_WORK):
             if len(self.y) and len(cells.i):
                 yield np.arange(len(cells.i)), np.arange(len(self.y)), self._exact
             return
-        seen_place, place = (self.order[c.j] + c.i / (self.seen.i.max() + 1) for c in (self.seen, cells))
-        ranked, margin = np.argsort(seen_place), BLOCK_CELLS // 4
-        shared = np.random.default_rng(0).choice(len(ranked), margin, replace=False)
-        block = np.searchsorted(seen_place[ranked][BLOCK_CELLS::BLOCK_CELLS], place, "right")
-        by_block = np.argsort(block, kind="stable")
-        for wanted in np.split(by_block, np.flatnonzero(np.diff(block[by_block])) + 1) if len(block) else ():
-            start = block[wanted[0]] * BLOCK_CELLS
-            given = np.union1d(ranked[max(start - margin, 0) : start + BLOCK_CELLS + margin], shared)
+        height = min(TILE_STRATEGIES, self.seen.i.max() + 1)
+        density = len(self.y) / (self.seen.i.max() + 1) / len(self.order)
+        width = int(np.clip(NEAREST / 2 / density / height, 1, TILE_SCENARIOS))  # so that neighbours are given too
+        seen_place, rng = self.order[self.seen.j], np.random.default_rng(0)
+        in_rows, in_columns = (_members(labels) for labels in (self.seen.i // height, seen_place // width))
+        in_rows = {row: rows[np.argsort(seen_place[rows], kind="stable")] for row, rows in in_rows.items()}
+        places, nothing = {row: seen_place[rows] for row, rows in in_rows.items()}, np.zeros(0, int)
+        for tile, wanted in _members(cells.i // height * len(self.order) + self.order[cells.j] // width).items():
+            row, column = divmod(tile, len(self.order))
+            own, others = in_rows.get(row, nothing), in_columns.get(column, nothing)
+            start = np.searchsorted(places.get(row, nothing), (column + 0.5) * width) - NEAREST // 2
+            own = own[np.clip(start, 0, max(len(own) - NEAREST, 0)) :][:NEAREST]
+            anywhere = rng.integers(len(self.y), size=SAME_SCENARIOS // 4)
+            given = np.unique(np.concatenate([own, rng.permutation(others)[:SAME_SCENARIOS], anywhere]))
             yield wanted, given, self._inverse_root(given)
 
     def _inverse_root(self, given: np.ndarray) -> np.ndarray:
@@ -120,6 +126,13 @@ def fit_hyperparameters(samples: list[Sample], scaled: np.ndarray, prior_sd: np.
         deviation = np.average(np.exp(offsets * spread[-1] / 2), weights=np.exp(costs.min() - costs))
         found.x[-1] += 2 * np.log(deviation) / spread[-1]
     return multipliers(found.x), -float(found.fun)
+
+
+def _members(labels: np.ndarray) -> dict[int, np.ndarray]:
+    """The positions that have each label."""
+    order = np.argsort(labels, kind="stable")
+    distinct, starts = np.unique(labels[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=False))
 
 
 def _root(covariance: np.ndarray, noise: np.ndarray) -> np.ndarray:

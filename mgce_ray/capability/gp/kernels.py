@@ -1,4 +1,4 @@
-"""Kernels between cells: weighted sums of terms, each a product of delta, linear and RBF factors."""
+"""Kernels between cells: weighted sums of terms, each a product of delta, linear, RBF and Matérn factors."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,10 +28,11 @@ class Cells(NamedTuple):
 class Factor:
     """Compares `values`, which are by strategy (`i`), by scenario (`j`), or by both (`ij`).
 
-    `same` asks whether two labels are equal, `dot` multiplies two vectors, and `near` falls with their distance.
+    `same` asks whether two labels are equal, `dot` multiplies two vectors, and `near` (RBF) and `matern` (of
+    smoothness 3/2) fall with their distance.
     """
 
-    kind: Literal["same", "dot", "near"]
+    kind: Literal["same", "dot", "near", "matern"]
     axis: Literal["i", "j", "ij"]
     values: np.ndarray
 
@@ -40,7 +41,7 @@ class Factor:
         if self.kind == "same" or self.axis == "ij":
             x, y = self._of(a), self._of(b)
             x, y = (x[:, None], y) if pairs is None else (x[pairs[0]], y[pairs[1]])
-            return x == y if self.kind == "same" else x * y if self.kind == "dot" else np.exp(-0.5 * (x - y) ** 2)
+            return x == y if self.kind == "same" else x * y if self.kind == "dot" else self._of_distance(np.abs(x - y))
         (left, rows), (right, columns) = (np.unique(getattr(c, self.axis), return_inverse=True) for c in (a, b))
         table = self.compare(self.values[left], self.values[right])
         return table.take(columns, 1).take(rows, 0) if pairs is None else table[rows[pairs[0]], columns[pairs[1]]]
@@ -49,13 +50,18 @@ class Factor:
         if self.kind == "same":
             return left[:, None] == right
         left, right = left.reshape(len(left), -1), right.reshape(len(right), -1)
-        return left @ right.T if self.kind == "dot" else np.exp(-0.5 * cdist(left, right, "sqeuclidean"))
+        return left @ right.T if self.kind == "dot" else self._of_distance(cdist(left, right))
 
     def diagonal(self, cells: Cells) -> np.ndarray | float:
         if self.kind != "dot":
             return 1.0
         by_cell = self.axis == "ij" or self.values.ndim == 1
         return self._of(cells) ** 2 if by_cell else np.square(self.values).sum(1)[getattr(cells, self.axis)]
+
+    def _of_distance(self, distance: np.ndarray) -> np.ndarray:
+        if self.kind == "near":
+            return np.exp(-0.5 * distance**2)
+        return (1 + 3**0.5 * distance) * np.exp(-(3**0.5) * distance)
 
     def _of(self, cells: Cells) -> np.ndarray:
         return self.values[cells if self.axis == "ij" else getattr(cells, self.axis)]

@@ -1,162 +1,114 @@
 """The Gaussian process posterior over a shift's scores, given trials in some of its cells."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mgce_ray.capability.gp.inference import EXACT_CELLS, Posterior, Sample, fit_hyperparameters
+from mgce_ray.capability.gp.inference import Posterior, Sample, fit_hyperparameters
 from mgce_ray.capability.gp.kernels import Cells, Factor, Kernel, Term, identity
-from mgce_ray.capability.gp.shift_prior import SIZINGS, ShiftPrior
+from mgce_ray.capability.gp.shift_prior import TERMS, ShiftPrior
+from mgce_ray.capability.gp.trial_noise import PRIOR_NOISE, TrialNoise
 
-SAMPLE_CELLS, SAMPLES = 400, 2
-PRIOR_FAMILIES = 10
-TAILS = 3  # degrees of freedom
-
-
-class Process(NamedTuple):
-    sizing: int
-    share: float
-    outlier_scale: np.ndarray | None
-    posterior: Posterior
+SAMPLE_CELLS, SAMPLES = 400, 2  # the trials that the terms' weights are fitted to
+LOG_WEIGHT_SD = 2  # of each term's log-normal prior
+SHARED_STARTS = 0.2  # the prior share of noise that all strategies have in common, if their starts are not known
+# The calibration. A few episodes often miss a rare collapse, and a cell that looks quiet is given no more. So a
+# variance is multiplied by 1 + RARE_OUTCOMES / episodes, which gave 90% coverage in development.
+RARE_OUTCOMES = 2.5
 
 
 class ShiftPosterior:
-    """One process per sizing, mixed by how well each explains the trials.
+    """`multipliers` are those of the kernel's terms, if they were fitted before."""
 
-    A sizing is a row of `SIZINGS`. `hyperparameters` is [sizing, term + 1]: each term's multiplier, and then the
-    sizing's share.
-    """
-
-    def __init__(self, prior: ShiftPrior, trials: pd.DataFrame, hyperparameters: np.ndarray | None = None) -> None:
+    def __init__(self, prior: ShiftPrior, trials: pd.DataFrame, multipliers: np.ndarray | None = None) -> None:
         self.prior, self.trials = prior, trials.sort_values(["j", "i"])
         self.seen = Cells(self.trials["i"].to_numpy(), self.trials["j"].to_numpy())
-        self._noise = self._trial_variance()
-        self.hyperparameters = self._learn() if hyperparameters is None else hyperparameters
+        if multipliers is not None:
+            self.multipliers = multipliers
 
     def scores(self, cells: Cells, prior: ShiftPrior | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Normalised, with their variance. Another `prior` has this one's strategies and more."""
-        prior, total = prior or self.prior, np.zeros((2, len(cells.i)))
-        for sizing, share, outlier_scale, posterior in self._processes:
-            kernel = prior.kernel(sizing, outlier_scale)
-            mean, variance = posterior.at(cells, kernel.weighted(posterior.kernel.weights[: len(kernel.terms)]))
-            size = prior.sizes(sizing)[cells]
-            total += share * np.stack([mean * size, (variance + mean**2) * size**2])
-        scores = prior.dataset.clipped(prior.base.mean[cells] + total[0], cells.j)
-        return scores, np.maximum(total[1] - total[0] ** 2, 0) + self._unforeseen[cells.j] * ~np.isin(
-            cells.i, self.seen.i
+        prior, unit = prior or self.prior, self.prior.unit[cells.j]
+        change, variance = self._posterior.at(cells, self._weighted(self._kernel(prior)))
+        episodes = np.full(prior.base.mean.shape, self.trials["episodes"].median(), float)
+        episodes[self.seen] = self.trials["episodes"]
+        # The part of the base score's error that the control variate brought in, no trial can show.
+        variance = variance * unit**2 + self._slopes(prior)[cells.i] ** 2 * prior.base.variance[cells]
+        return prior.dataset.clipped(prior.base.mean[cells] + change * unit, cells.j), variance * (
+            1 + RARE_OUTCOMES / episodes[cells]
         )
 
     def conclusive(self) -> pd.Series:
         """By trial: whether it is about as good as a base measurement."""
-        return (self.trials["episodes"] >= self.prior.dataset.episodes / 2) | (self._noise.sum(0) == 0)
+        return self.trials["episodes"] >= self.prior.dataset.episodes / 2
 
     def covariance(self, cells: Cells) -> np.ndarray:
-        total = np.zeros((len(cells.i), len(cells.i)))
-        for process in self._processes:
-            size = self._sizes[process.sizing][cells]
-            total += process.share * np.outer(size, size) * process.posterior.covariance(cells)
-        return total
+        unit = self.prior.unit[cells.j]
+        return np.outer(unit, unit) * self._posterior.covariance(cells)
+
+    def episode_noise(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """The standard deviation of one episode: normalised, and in a unit that all scenarios share."""
+        deviation = np.sqrt(self._noise.variance[cells])
+        return deviation * self.prior.unit[cells.j], deviation
 
     @cached_property
-    def _unforeseen(self) -> np.ndarray:
-        """By scenario, more variance for a strategy with no trial.
-
-        Variants of one family are strongly correlated, so they count as one observation. After only a few, the shift
-        may still reorder the strategies.
-        """
-        family = pd.factorize(self.prior.dataset.scenario_info["family"])[0]
-        families_tried = len(
-            set(zip(self.seen.i, (family if family.any() else np.arange(len(family)))[self.seen.j], strict=True))
-        )
-        return self.prior.base.mean.var(0) * (PRIOR_FAMILIES / (PRIOR_FAMILIES + families_tried)) ** 3
-
-    @cached_property
-    def _sizes(self) -> list[np.ndarray]:
-        return [self.prior.sizes(sizing) for sizing in range(len(SIZINGS))]
+    def multipliers(self) -> np.ndarray:
+        """The most probable ones. Noise is as the trials state it, unless they state too little."""
+        kernel, noise_sd = self._kernel(self.prior), LOG_WEIGHT_SD / np.sqrt(1 + self._noise.freedom)
+        by_scenario = np.random.default_rng(0).permutation(len(self.prior.order))[self.seen.j].argsort(kind="stable")
+        blocks = [by_scenario[start : start + SAMPLE_CELLS] for start in range(0, len(by_scenario), SAMPLE_CELLS)]
+        samples = [
+            Sample(kernel.parts(self.seen.take(b)), self._changes[b], np.zeros(len(b))) for b in blocks[:SAMPLES]
+        ]
+        prior_sd = np.array([*[LOG_WEIGHT_SD] * len(TERMS), 0, noise_sd, 1])
+        return fit_hyperparameters(samples, np.arange(len(prior_sd)) < len(TERMS), prior_sd)[0]
 
     @cached_property
-    def _processes(self) -> list[Process]:
-        processes = []
-        for sizing in np.flatnonzero(self.hyperparameters[:, -1]).tolist():
-            outlier_scale, posterior = None, self._posterior(sizing, None)
-            if 0 < len(self.trials) <= EXACT_CELLS:
-                outlier_scale = self._outlier_scale(posterior)
-                posterior = self._posterior(sizing, outlier_scale)
-            processes.append(Process(sizing, self.hyperparameters[sizing, -1], outlier_scale, posterior))
-        return processes
+    def _noise(self) -> TrialNoise:
+        prior, trials = self.prior, self.trials
+        base = prior.episode_variance
+        base = np.full(prior.base.mean.shape, PRIOR_NOISE**2) if base is None else base
+        size = np.abs(prior.dataset.span(self.seen.j)) * prior.unit[self.seen.j]
+        errors = {name: trials[name] / size for name in ("stderr", "paired_stderr")}
+        return TrialNoise.of(base / prior.unit**2, trials.assign(**errors))
 
-    def _posterior(self, sizing: int, outlier_scale: np.ndarray | None) -> Posterior:
-        kernel, y = self._prior(sizing, outlier_scale)
-        kernel = kernel.weighted(kernel.weights * self.hyperparameters[sizing, :-1])
-        return Posterior(kernel, self.seen, y, np.zeros(len(y)), self.prior.order)
-
-    def _outlier_scale(self, posterior: Posterior) -> np.ndarray:
-        """Changes have heavy tails: a scenario whose trial surprised is allowed more, and teaches the rest less."""
-        squares, variance = posterior.surprises()
-        clear = np.clip(1 - self._noise.sum(0) / self._sizes[0][self.seen] ** 2 / variance, 0, 1) ** 2
-        excess, count = (np.bincount(self.seen.j, w, len(self.prior.order)) for w in (clear * squares, clear))
-        return np.sqrt((TAILS + excess) / (TAILS + count))
-
-    def _prior(self, sizing: int, outlier_scale: np.ndarray | None = None) -> tuple[Kernel, np.ndarray]:
-        """The kernel, with six more terms for the trials' errors; and the changes."""
-        prior, seen, sizes = self.prior, self.seen, self._sizes[sizing]
-        change, paired = (
+    @cached_property
+    def _changes(self) -> np.ndarray:
+        prior, seen = self.prior, self.seen
+        change, luck = (
             prior.dataset.normalised(self.trials[column].to_numpy(), seen.j) - prior.base.mean[seen]
             for column in ("score", "paired")
         )
+        return (change - self._noise.slope[seen.i] * np.nan_to_num(luck)) / prior.unit[seen.j]
 
-        def error(weight: float, amounts: np.ndarray, *shared_by: Factor) -> Term:
-            values = np.zeros(sizes.shape)
-            values[seen] = amounts / sizes[seen]
-            return Term(weight, (Factor("dot", "ij", values), *shared_by), of_noise=True)
+    @cached_property
+    def _posterior(self) -> Posterior:
+        kernel = self._weighted(self._kernel(self.prior))
+        return Posterior(kernel, self.seen, self._changes, np.zeros(len(self._changes)), self.prior.order)
 
-        strategy, scenario = identity("i", len(sizes)), identity("j", sizes.shape[1])
-        noise, shaped = self._noise.sum(0), sizes[seen] ** 2 / self.trials["episodes"].to_numpy()
-        shaped *= noise.sum() / (shaped.sum() or 1)
-        errors = [
-            # Episodes that went well in the base environment tend to go well in the shifted one.
-            error(0.3, np.nan_to_num(paired)),
-            # Trials that `run` did not choose may all have met the same few starts.
-            *(error(0.2, np.isnan(paired) * np.sqrt(part), scenario) for part in (noise, shaped)),
-            *(error(1.0, np.sqrt(part), scenario, strategy) for part in self._noise),
-            # Without noise of the changes' own shape, a shift that adds some would be taken to move single cells.
-            error(0.2, np.sqrt(shaped), scenario, strategy),
-        ]
-        return Kernel(prior.kernel(sizing, outlier_scale).terms + errors), change / sizes[seen]
+    def _weighted(self, kernel: Kernel) -> Kernel:
+        return kernel.weighted(kernel.weights * self.multipliers)
 
-    def _trial_variance(self) -> np.ndarray:
-        """[2, trial], to be added: partly by the cell's base noise and partly by its scenario's."""
-        dataset, usual = self.prior.dataset, self.prior.episode_variance
-        episodes, freedom = self.trials["episodes"].to_numpy(), self.trials["freedom"].to_numpy()
-        own = (self.trials["stderr"].to_numpy() / dataset.span(self.seen.j)) ** 2 * episodes
-        expected = None if usual is None else usual[:, self.seen.i, self.seen.j]
-        if expected is not None:
-            # Together, a strategy's or a family's trials show how the shift changed the noise.
-            told = np.where(np.isnan(own), 0, np.minimum(freedom, 10))
-            for group in self.seen.i, pd.factorize(dataset.scenario_info["family"])[0][self.seen.j]:
-                before = told * expected.mean(0)
-                lean = 8 * (before.sum() / (told.sum() or 1) or 1)
-                ratio = (np.bincount(group, told * np.nan_to_num(own)) + lean) / (np.bincount(group, before) + lean)
-                expected = expected * ratio[group]
-        return np.array([[0.65], [0.35]]) * self.prior.noise(expected, own, episodes, freedom)
+    def _slopes(self, prior: ShiftPrior) -> np.ndarray:
+        return np.pad(self._noise.slope, (0, len(prior.base.mean) - len(self._noise.slope)))
 
-    def _learn(self) -> np.ndarray:
-        chosen = np.random.default_rng(0).permutation(len(self.prior.order))[self.seen.j].argsort(kind="stable")
-        blocks = np.array_split(chosen, -(-len(chosen) // SAMPLE_CELLS))[:SAMPLES] if len(chosen) else []
-        rows = []
-        for sizing, sizes in enumerate(self._sizes):
-            kernel, y = self._prior(sizing)
-            samples = [Sample(kernel.parts(self.seen.take(b)), y[b], np.zeros(len(b))) for b in blocks]
-            # The last seven terms are the base score's variance and the trials' errors.
-            changes = len(kernel.terms) - 7
-            prior_sd = np.array([2.5] * 2 + [1.0] * (changes - 2) + [0, 1, 1.5, 1.5, 0.8, 1, 1.5])
-            multipliers, fit = fit_hyperparameters(samples, np.arange(len(prior_sd)) < changes, prior_sd)
-            rows.append([*multipliers, fit - sum(np.log(sizes[self.seen.take(b)]).sum() for b in blocks)])
-        hyperparameters = np.array(rows)
-        # The likelihood takes changes to be normal, which makes it too sure of one sizing.
-        shares = np.exp(0.2 * (hyperparameters[:, -1] - hyperparameters[:, -1].max()))
-        shares[shares < 0.1] = 0
-        hyperparameters[:, -1] = shares / shares.sum()
-        return hyperparameters
+    def _kernel(self, prior: ShiftPrior) -> Kernel:
+        """The `TERMS`; the base score's own error; the trials' noise; and the noise of starts that they may share."""
+        shape, variance, trials = prior.base.mean.shape, self._noise.variance, self.trials
+        cell = identity("i", shape[0]), identity("j", shape[1])
+        base_error = (1 - self._slopes(prior))[:, None] * np.sqrt(prior.base.variance) / prior.unit
+        error = np.sqrt(variance[self.seen] / trials["episodes"].to_numpy())
+        if self.prior.episode_variance is None:  # then a bare score is taken to be as exact as a base score
+            error *= (trials["stderr"].notna() | (trials["episodes"] < prior.dataset.episodes)).to_numpy()
+        errors = np.zeros((2, *shape))
+        errors[:, self.seen.i, self.seen.j] = error, error * trials["paired"].isna().to_numpy()
+        everyones = np.vstack([variance, np.tile(variance.mean(0), (shape[0] - len(variance), 1))])
+        return Kernel(
+            [
+                *prior.terms(everyones),
+                Term(1.0, (*cell, Factor("dot", "ij", base_error))),
+                Term(1.0, (*cell, Factor("dot", "ij", errors[0])), of_noise=True),
+                Term(SHARED_STARTS, (cell[1], Factor("dot", "ij", errors[1])), of_noise=True),
+            ]
+        )
