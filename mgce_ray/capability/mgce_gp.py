@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from mgce_ray.capability.gp.base_scores import BaseScoreFit, ScoreEstimates
+from mgce_ray.capability.gp.base_scores import ScoreEstimates, estimate_base_scores
 from mgce_ray.capability.gp.kernels import Cells
 from mgce_ray.capability.gp.new_strategy_scores import NewStrategyGp, StrategyPosterior
 from mgce_ray.capability.gp.shift_prior import PRIOR_NOISE, ShiftPrior
@@ -33,9 +33,9 @@ class MgceGp(Mgce):
     @classmethod
     def fit(cls, dataset: ScoreDataset, fitter: Fitter = fit_here, seed: int = 0, k: float | None = None) -> "MgceGp":
         with one_blas_thread():
-            network_job, base_fit = mgce_job(dataset, seed, k)[0], BaseScoreFit(dataset, seed)
-            network_weights, *gp_weights = fitter([network_job, *base_fit.jobs])
-            base, errors = base_fit.finish(gp_weights)
+            network_job = mgce_job(dataset, seed, k)[0]
+            (network_weights,) = fitter([network_job])
+            base, errors = estimate_base_scores(dataset, seed)
             network: Any = network_job.learner.load(network_weights)
             model = cls(dataset, error_figures(errors), network, NewStrategyGp(ShiftPrior(dataset, base)), {})
         return model._with_shifts_fitted(dataset, list(dataset.cells["environment"].unique()))
