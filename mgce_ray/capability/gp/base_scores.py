@@ -15,6 +15,7 @@ from mgce_ray.capability.gp.scenario_kernels import scenario_kernels, scenario_o
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.common.intervals import Z
 
+RANK = 12  # the most factors; twice as many gain nothing on the development tables
 MAX_COLUMNS_PER_ROW = 3  # with more, the rows cannot show the covariance between the columns
 MAX_SIZE_RATIO = 10  # scenarios whose scores differ more in size cannot share a scale
 LOGIT_MARGIN = 0.05  # the logit's ends lie this share of the range beyond the scores seen
@@ -37,12 +38,13 @@ class View:
 
     `by_scenario`: the rows are the scenarios, so the covariance is learnt between strategies; or the reverse.
     `shared_scale`: all scenarios are standardised together; or each alone.
+    `rank`: the most factors.
     `bounded`: the model sees logits, which suits scores that gather at a floor or a ceiling.
     """
 
-    def __init__(self, dataset: ScoreDataset, by_scenario: bool, shared_scale: bool, bounded: bool) -> None:
+    def __init__(self, dataset: ScoreDataset, by_scenario: bool, shared_scale: bool, rank: int, bounded: bool) -> None:
         self.by_scenario, self.axis, self.bounded = by_scenario, None if shared_scale else 0, bounded
-        self.gp = ColumnGp(standardised_rows=by_scenario and not shared_scale)
+        self.gp = ColumnGp(rank, standardised_rows=by_scenario and not shared_scale)
         if by_scenario and (kernels := scenario_kernels(dataset)):
             self.gp.descriptions, self.gp.order = kernels, scenario_order(dataset)
 
@@ -80,10 +82,7 @@ class BaseTable:
         span, raw = dataset.span(slice(None)), comparable & ~dataset.declared
         self.gain = np.where(raw, np.abs(span), 1)
         self.offset = np.where(raw, np.sign(span) * dataset.in_units(0.0, np.arange(shape[1])), 0)
-        layouts = [(False, False)] if shape[1] <= MAX_COLUMNS_PER_ROW * shape[0] else []
-        if shape[0] <= MAX_COLUMNS_PER_ROW * shape[1]:
-            layouts += [(True, False), (True, True)] if comparable else [(True, False)]
-        self.views = [View(dataset, *layout, bounded) for layout in layouts for bounded in (False, True)]
+        self.views = _views(dataset, comparable)
 
     def predict(self, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """[normalised mean and variance, view, wanted cell], from the `given` cells alone."""
@@ -125,6 +124,16 @@ def estimate_base_scores(dataset: ScoreDataset, seed: int) -> tuple[ScoreEstimat
         usual_noise = table.noise.mean(0, where=table.seen)[np.nonzero(gaps)[1]]
         estimates.mean[gaps], estimates.variance[gaps] = mean, stretch**2 * (variance + usual_noise)
     return estimates, errors
+
+
+def _views(dataset: ScoreDataset, comparable: bool) -> list[View]:
+    """Along each side that the table supports. One factor leaves more to the kernel, which suits families."""
+    strategies, scenarios, layouts = len(dataset.strategies), len(dataset.scenarios), []
+    if scenarios <= MAX_COLUMNS_PER_ROW * strategies:
+        layouts += [(False, False, RANK)]
+    if strategies <= MAX_COLUMNS_PER_ROW * scenarios:
+        layouts += [(True, shared_scale, rank) for shared_scale in {False, comparable} for rank in (1, RANK)]
+    return [View(dataset, *layout, bounded) for layout in layouts for bounded in (False, True)]
 
 
 def _shares(errors: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -16,7 +16,8 @@ from mgce_ray.capability.gp.kernels import Factor
 
 # Each term's median share of the residuals' variance, under a log-normal prior with the deviation `PRIOR_SD`.
 TERM_PRIORS = {
-    "profile": 0.3,  # Matérn ½ in the distance between two rows' scores in the other columns
+    "linear": 0.3,  # the product of two rows' profiles: their scores in the other columns
+    "profile": 0.3,  # Matérn ½ in the distance between two rows' profiles
     "description": 0.1,  # one term for each kernel that describes the rows: family, game, tags, embedding
     "cell": 0.5,  # independent, in proportion to the variance that the factor model leaves
 }
@@ -24,7 +25,7 @@ PRIOR_SD = 1.5
 # These bound the cost, so that it grows with the number of cells and no faster.
 PROFILE_COLUMNS = 24  # the most correlated ones
 BLOCK_CELLS = 400  # the measurements that one cell is conditioned on
-SAMPLE_BLOCK_CELLS, SAMPLE_CELLS = 100, 800  # those that the weights are learnt from
+SAMPLE_BLOCK_CELLS, SAMPLE_CELLS = 200, 800  # those that the weights are learnt from
 JITTER = 1e-6
 
 
@@ -51,8 +52,9 @@ class Residuals:
 class ColumnGp:
     """The terms' `weights` are learnt from the first table that it fills."""
 
+    rank: int  # the most factors
     # If a row was standardised by its own cells, the others betray each measured cell, and no missing one.
-    # So its level is left free, and the kernel has no profile term.
+    # So its level is left free, and the kernel has no term of the profile.
     standardised_rows: bool = False
     descriptions: Sequence[Factor] = ()  # kernels between rows
     order: np.ndarray | None = None  # each row's place, with like ones together; by default its expected score
@@ -60,7 +62,7 @@ class ColumnGp:
 
     def fill(self, table: np.ndarray, noise: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """[mean and variance, row, column] in the `wanted` gaps. `table` has a variance of about 1, and NaN in gaps."""
-        model, filled = FactorModel.fit(table, noise, self.standardised_rows), np.zeros((2, *table.shape))
+        model, filled = FactorModel.fit(table, noise, self.rank, self.standardised_rows), np.zeros((2, *table.shape))
         if self.weights is None:
             self.weights = self._learn(model)
         for c in np.flatnonzero(wanted.any(0)).tolist():
@@ -86,7 +88,7 @@ class ColumnGp:
         others = np.argsort(-relevance)[:PROFILE_COLUMNS]
         cells = np.ix_(rows, others)
         profile = np.where(model.seen[cells], model.y[cells], coefficients @ model.columns.mean[others].T)
-        profile *= relevance[others]
+        profile = (profile - profile.mean(0)) * relevance[others]
         profile /= np.sqrt(profile.var(0).sum()) + JITTER
         ranked = np.argsort(expected if self.order is None else self.order[rows], kind="stable")
         blocks = np.array_split(ranked, seen.sum() // size + 1)
@@ -95,6 +97,7 @@ class ColumnGp:
             for some in np.array_split(gaps, len(gaps) // size + 1):
                 both = np.append(known, some)
                 terms = [
+                    ("linear", profile[both] @ profile[both].T * (not self.standardised_rows)),
                     ("profile", np.exp(-cdist(profile[both], profile[both])) * (not self.standardised_rows)),
                     *(("description", k.compare(*[k.values[rows[both]]] * 2)) for k in self.descriptions),
                     ("cell", np.diag(variance[both] / unit**2)),
