@@ -120,6 +120,6 @@ def test_leaving_a_cell_out_of_its_row_equals_never_having_seen_it():
     table = np.random.default_rng(0).normal(size=(300, 2)) @ [[1, 0.5, -1, 0.2], [0.3, 1, 0.5, -1]]
     table += np.random.default_rng(1).normal(0, 0.3, table.shape)
     table[1] = [np.nan, *table[0, 1:]]
-    coefficients, variance = FactorModel.fit(table, np.zeros(table.shape), 3, False).without(0, np.arange(2))
+    coefficients, variance = FactorModel.fit(table, np.zeros(table.shape), False).without(0, np.arange(2))
     np.testing.assert_allclose(coefficients[0], coefficients[1], atol=0.05)
     assert variance[0] == pytest.approx(variance[1], rel=0.05)

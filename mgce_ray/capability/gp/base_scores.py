@@ -1,6 +1,6 @@
 """Estimates the missing cells of the base environment's table from the measured ones.
 
-One model, `ColumnGp`, is fitted to a few views of the table. Held-out cells weigh the views and calibrate the
+Gaussian processes are fitted to a few views of the table. Held-out cells weigh the views and calibrate the
 intervals. docs/models.md has the equations.
 """
 
@@ -11,11 +11,11 @@ import numpy as np
 from scipy.special import expit, logit
 
 from mgce_ray.capability.gp.column_gp import ColumnGp
+from mgce_ray.capability.gp.coregional_gp import CoregionalGp
 from mgce_ray.capability.gp.scenario_kernels import scenario_kernels, scenario_order
 from mgce_ray.capability.score_dataset import ScoreDataset
 from mgce_ray.common.intervals import Z
 
-RANK = 12  # the most factors; twice as many gain nothing on the development tables
 MAX_COLUMNS_PER_ROW = 3  # with more, the rows cannot show the covariance between the columns
 MAX_SIZE_RATIO = 10  # scenarios whose scores differ more in size cannot share a scale
 LOGIT_MARGIN = 0.05  # the logit's ends lie this share of the range beyond the scores seen
@@ -33,20 +33,14 @@ class ScoreEstimates:
     variance: np.ndarray
 
 
+@dataclass(frozen=True)
 class View:
-    """One way to lay out the table for `ColumnGp`.
+    """One way to lay out the table, and the process that fills it."""
 
-    `by_scenario`: the rows are the scenarios, so the covariance is learnt between strategies; or the reverse.
-    `shared_scale`: all scenarios are standardised together; or each alone.
-    `rank`: the most factors.
-    `bounded`: the model sees logits, which suits scores that gather at a floor or a ceiling.
-    """
-
-    def __init__(self, dataset: ScoreDataset, by_scenario: bool, shared_scale: bool, rank: int, bounded: bool) -> None:
-        self.by_scenario, self.axis, self.bounded = by_scenario, None if shared_scale else 0, bounded
-        self.gp = ColumnGp(rank, standardised_rows=by_scenario and not shared_scale)
-        if by_scenario and (kernels := scenario_kernels(dataset)):
-            self.gp.descriptions, self.gp.order = kernels, scenario_order(dataset)
+    gp: ColumnGp | CoregionalGp
+    by_scenario: bool  # the rows are the scenarios, so the covariance is learnt between strategies; or the reverse
+    axis: int | None  # 0 standardises each scenario alone, and None all of them together
+    bounded: bool  # the process sees logits, which suits scores that gather at a floor or a ceiling
 
     def fill(self, table: np.ndarray, noise: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """[mean and variance, wanted cell]."""
@@ -127,13 +121,18 @@ def estimate_base_scores(dataset: ScoreDataset, seed: int) -> tuple[ScoreEstimat
 
 
 def _views(dataset: ScoreDataset, comparable: bool) -> list[View]:
-    """Along each side that the table supports. One factor leaves more to the kernel, which suits families."""
-    strategies, scenarios, layouts = len(dataset.strategies), len(dataset.scenarios), []
-    if scenarios <= MAX_COLUMNS_PER_ROW * strategies:
-        layouts += [(False, False, RANK)]
-    if strategies <= MAX_COLUMNS_PER_ROW * scenarios:
-        layouts += [(True, shared_scale, rank) for shared_scale in {False, comparable} for rank in (1, RANK)]
-    return [View(dataset, *layout, bounded) for layout in layouts for bounded in (False, True)]
+    """Along each side that the table supports, on each scale that suits it, with and without the logit."""
+    strategies, scenarios = len(dataset.strategies), len(dataset.scenarios)
+    kernels, order, views = scenario_kernels(dataset), scenario_order(dataset), []
+    for bounded in (False, True):
+        if scenarios <= MAX_COLUMNS_PER_ROW * strategies:
+            views.append(View(ColumnGp(standardised_rows=False), False, 0, bounded))
+        if strategies <= MAX_COLUMNS_PER_ROW * scenarios:
+            for axis in (0, None) if comparable else (0,):
+                views.append(View(ColumnGp(axis == 0, kernels, order if kernels else None), True, axis, bounded))
+                if kernels:
+                    views.append(View(CoregionalGp(axis == 0, kernels, order), True, axis, bounded))
+    return views
 
 
 def _shares(errors: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 
 from mgce_ray.common.svd import main_axes
 
-STEPS = 15  # on the development tables, twice as many gain under 1%
+RANK, STEPS = 12, 15  # on the development tables, twice as many of either gain under 1%
 PRIOR_CELLS = 4.0  # a column's ψ is shrunk towards the table's, which counts as this many cells
 FIRST_PSI = 0.1  # where EM starts; three times as much gives the same errors
 FIXED, FREE = 1e-8, 10.0  # the prior variances of a coefficient that is a constant, and of one that is unknown
@@ -40,12 +40,12 @@ class FactorModel:
     psi: np.ndarray
 
     @classmethod
-    def fit(cls, table: np.ndarray, noise: np.ndarray, rank: int, free_levels: bool) -> "FactorModel":
+    def fit(cls, table: np.ndarray, noise: np.ndarray, free_levels: bool) -> "FactorModel":
         """`table` has NaN in its gaps, and a variance of about 1. Without `free_levels`, a is 0."""
         seen, y = ~np.isnan(table), np.nan_to_num(table)
         count = seen.sum(0)
         mu = y.sum(0) / np.maximum(count, 1)
-        _, strength, axes = main_axes(seen * (y - mu), rank)
+        _, strength, axes = main_axes(seen * (y - mu), RANK)
         start = np.column_stack([mu, np.ones_like(mu), axes.T * strength / np.sqrt(len(y))])
         size = start.shape[1]
         columns, psi = Gaussians(start, np.zeros((len(mu), size, size))), np.full(len(mu), FIRST_PSI)
