@@ -20,7 +20,7 @@ from mgce_ray.distributed.jobs import JobClient
 
 # To find a command's input files, `submit` must know which options take no value, and which take a file.
 # A test compares the flags with those of the command line.
-FLAGS = {"--json", "--verify", "--pairs", "--ablation", "--lower-is-better", "--next-pick", "--help"}
+FLAGS = {"--json", "--verify", "--pairs", "--ablation", "--lower-is-better", "--next-pick", "--raw", "--help"}
 FILE_OPTIONS = {"--tags", "--scenarios", "--trials", "--scores", "--units", "--enemies", "--from", "--from-model"}
 _PACKAGE = Path(__file__).parents[1]
 # The bulky parts of a run folder, which commands that take it as an input do not need.
