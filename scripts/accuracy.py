@@ -15,6 +15,7 @@ import yaml
 import mgce_ray
 from mgce_ray.capability.model import CapabilityModel
 from mgce_ray.core.study_file import find_study
+from mgce_ray.rollouts.cell_scores import pairing
 from mgce_ray.tables.score_tables import CELL
 
 BASE_EPISODES, TRUE_EPISODES = 200, 2000  # per cell: to learn from, and as the truth
@@ -54,8 +55,11 @@ class PlayedStudy:
     def trials(self, plan: pd.DataFrame, shift: str, offset: int, paired: bool = False) -> pd.DataFrame:
         rows = self.early.merge(plan, on=PAIR)
         rows = rows[(rows["episode"] - rows["first_episode"] - offset) % BASE_EPISODES < rows["episodes"]]
-        trials, before = (means(rows[rows["environment"] == name]) for name in (shift, "base"))
-        return trials.assign(paired=before["score"]) if paired else trials
+        shifted, before = (rows[rows["environment"] == name] for name in (shift, "base"))
+        if not paired:
+            return means(shifted)
+        both = shifted.merge(before[[*PAIR, "episode", "score"]].rename(columns={"score": "base_score"}))
+        return means(shifted).merge(pairing(both, self.base))
 
 
 def shift_errors(played: PlayedStudy, shift: str) -> dict[str, float]:

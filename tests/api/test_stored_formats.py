@@ -15,7 +15,11 @@ FORMAT_1 = Path(__file__).parents[1] / "fixtures/format_1"
 
 def test_a_run_folder_opens_whole(tmp_path):
     run = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
-    pd.testing.assert_frame_equal(mgce_ray.predict(run), pd.read_csv(run / "predictions.csv"), atol=1e-6)
+    found, stored = mgce_ray.predict(run), pd.read_csv(run / "predictions.csv")
+    is_measured = stored["source"] == "measured"
+    pd.testing.assert_frame_equal(found[is_measured], stored[is_measured], atol=1e-6)
+    # Its shift is fitted again, from the trials that it holds.
+    assert found["source"].equals(stored["source"]) and found["score"].between(stored["low"], stored["high"]).all()
     assert len(mgce_ray.episodes(run)) == pd.read_csv(run / "scores.csv")["episodes"].sum()
     assert "Replays" in Path(mgce_ray.report(run)).read_text() and len(mgce_ray.profile(run)) == 6
 

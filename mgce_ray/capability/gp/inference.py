@@ -14,7 +14,7 @@ EXACT_CELLS, EXACT_WORK = (
     3 * 10**7,
 )  # measurements; and those times the cells wanted, which the kernel is computed for
 TILE_STRATEGIES, TILE_SCENARIOS = 16, 64
-NEAREST, SAME_SCENARIOS = 160, 120  # measurements of a tile's strategies, and of other strategies in its scenarios
+NEAREST, SAME_SCENARIOS = 320, 120  # measurements of a tile's strategies, and of other strategies in its scenarios
 JITTER = 1e-8
 
 
@@ -58,7 +58,7 @@ class Posterior:
 
     def _blocks(self, cells: Cells) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Rows of `cells`, the measurements that inform them, and the inverse of those's Cholesky factor."""
-        if len(self.y) <= EXACT_CELLS and (len(self.y) <= 2 * NEAREST or len(self.y) * len(cells.i) <= EXACT_WORK):
+        if len(self.y) <= EXACT_CELLS and (len(self.y) <= NEAREST or len(self.y) * len(cells.i) <= EXACT_WORK):
             if len(self.y) and len(cells.i):
                 yield np.arange(len(cells.i)), np.arange(len(self.y)), self._exact
             return

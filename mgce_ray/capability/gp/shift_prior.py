@@ -14,15 +14,16 @@ from mgce_ray.capability.score_dataset import ScoreDataset
 # Each term is a product of the named factors. Its number is the median of its prior variance, as a share of the base
 # scores' variance. They were chosen on the development studies of docs/benchmarks.md.
 TERMS = {
-    "": 0.2,
+    "": 0.3,
+    "range": 0.1,
     "score": 0.05,
     "near score": 0.05,
     "near parameters": 0.05,
     "scenario": 0.02,
-    "scenario × near score": 0.02,
+    "scenario × near score × range": 0.08,
     "similar strategy": 0.05,
     "similar strategy × near parameters": 0.02,
-    "strategy": 0.2,
+    "strategy": 0.1,
     "strategy × near parameters": 0.05,
     "strategy × own score": 0.1,
     "strategy × near score": 0.05,
@@ -32,6 +33,7 @@ TERMS = {
     "strategy × near parameters × noise": 0.02,
 }
 PARAMETER_LENGTH = 2  # of the Matérn kernel, in standard deviations of a family's parameters
+MIN_RANGE = 0.1  # a scenario in which all score alike may still change
 MAX_SIZE_RATIO = 10  # scenarios whose scores differ more in size do not share a unit
 PROFILE_WIDTH = 64  # strategies are compared on so many random projections of their scores
 
@@ -61,6 +63,7 @@ class ShiftPrior:
             np.random.default_rng(0).standard_normal((width, PROFILE_WIDTH)) if width > PROFILE_WIDTH else np.eye(width)
         )
         profiles = (scores - known.mean(0)) @ projection
+        spread = known.std(0) + MIN_RANGE
         factors = {
             "strategy": (identity("i", len(scores)),),
             "scenario": (identity("j", width),),
@@ -69,6 +72,7 @@ class ShiftPrior:
             "near score": (Factor("matern", "ij", scores),),
             "near parameters": self._parameters,
             "similar strategy": (Factor("near", "i", 2 * profiles / typical_distance(profiles[:count])),),
+            "range": (Factor("dot", "j", np.sqrt(spread / spread.mean())),),
             "noise": (Factor("dot", "ij", np.sqrt(noise / noise[:count].mean())),),
             "": (),
         }
