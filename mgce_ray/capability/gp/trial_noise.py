@@ -12,7 +12,7 @@ import pandas as pd
 PRIOR_NOISE = 0.4  # of one episode, as a share of the range, where nothing shows it
 # These were chosen on the development studies of docs/benchmarks.md.
 BASE_SHARES = (0.3, 0.35, 0.35)  # of a cell's prior variance: its own base variance, its strategy's, and the table's
-STRATEGY_FREEDOM, CELL_FREEDOM = 4, 2.5  # how many degrees of freedom the prior is worth, at each level
+STRATEGY_FREEDOM, CELL_FREEDOM = 10, 10  # how many degrees of freedom the prior is worth, at each level
 MAX_POOLED_FREEDOM = 4  # of one cell, or the noisiest cells, which are played most, would set their strategy's variance
 PRIOR_SLOPE, SLOPE_SD, MAX_SLOPE = 0.3, 0.3, 1.2
 
@@ -60,4 +60,7 @@ class TrialNoise:
         slope = ((products + common / SLOPE_SD**2) / (squares + 1 / SLOPE_SD**2)).clip(0, MAX_SLOPE)
         slope *= np.bincount(i, trials["paired"].notna(), len(prior)) > 0
         residual = np.maximum(own - 2 * slope[i] * covariance + slope[i] ** 2 * paired, 0)
-        return cls(shrunk(residual), slope, float(freedom.sum()))
+        # A few episodes that the shift left alone do not show that it always does. So no cell gains more than all do.
+        pooled = np.minimum(freedom, MAX_POOLED_FREEDOM)
+        unexplained = min((pooled @ residual + 1e-12) / (pooled @ own + 1e-12), 1)
+        return cls(np.maximum(shrunk(residual), unexplained * shrunk(own)), slope, float(freedom.sum()))
