@@ -1,4 +1,4 @@
-"""Kernels between scenarios, by family, game, tags and embedding."""
+"""Kernels between scenarios, by family, game, name, tags and embedding."""
 
 import numpy as np
 import pandas as pd
@@ -8,10 +8,10 @@ from mgce_ray.capability.score_dataset import ScoreDataset
 
 
 def scenario_kernels(dataset: ScoreDataset) -> list[Factor]:
-    """Family, game, tags and embedding: those that group some scenarios and not all, without repeats."""
+    """Family, game, name, tags and embedding: those that group some scenarios and not all, without repeats."""
     factors, groupings = [], [np.arange(len(dataset.scenarios)), np.zeros(len(dataset.scenarios), int)]
-    for column in ("family", "game"):
-        labels = pd.factorize(dataset.scenario_info[column])[0]
+    for names in dataset.scenario_info["family"], dataset.scenario_info["game"], _stems(dataset):
+        labels = pd.factorize(names)[0]
         if not any(np.array_equal(labels, earlier) for earlier in groupings):
             groupings.append(labels)
             factors.append(Factor("same", "j", labels))
@@ -28,6 +28,11 @@ def scenario_kernels(dataset: ScoreDataset) -> list[Factor]:
 def scenario_order(dataset: ScoreDataset) -> np.ndarray:
     """Each scenario's place in a line on which like ones are neighbours."""
     tags = np.unique(dataset.tags, axis=0, return_inverse=True)[1]
-    family = pd.factorize(dataset.scenario_info["family"])[0]
+    family = pd.factorize(_stems(dataset))[0]
     family_tags = pd.Series(tags).groupby(family).transform("first")
     return np.argsort(np.lexsort((tags, family, family_tags, pd.factorize(dataset.scenario_info["game"])[0])))
+
+
+def _stems(dataset: ScoreDataset) -> pd.Series:
+    """The families' names without a closing number. `maze_0` and `maze_1` may be alike; the scores say how much."""
+    return dataset.scenario_info["family"].str.replace(r"[\W_]*\d+$", "", regex=True)
