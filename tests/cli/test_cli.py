@@ -39,7 +39,7 @@ def test_fit_profile_and_predict(tmp_path, monkeypatch):
     for name, table in {"scores": scores, "tags": tags, "trials": scores.head(8)}.items():
         table.to_csv(f"{name}.csv", index=False)
     fitted = mgce("fit", "scores.csv", "--tags", "tags.csv", "--bounds", "-1", "2", "--out", "m", "--json")
-    assert json.loads(fitted.stdout)["validation"]["cells"] == 12
+    assert json.loads(fitted.stdout)["validation"]["cells"] == 16
     assert len(json_table("profile", "m")) == 16
     output_of("predict", "m", "--trials", "trials.csv", "--out", "p.csv")
     assert list(pd.read_csv("p.csv"))[:6] == ["strategy", "scenario", "environment", "score", "low", "high"]
