@@ -17,7 +17,7 @@ from mgce_ray import CampaignError, UserError
 from mgce_ray.distributed.player_actor import OUTPUT_BYTES
 from mgce_ray.rollouts.rollout_loop import episode_seeds
 
-pytestmark = pytest.mark.usefixtures("ray_running")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_running")]
 
 
 def faulty(fault, every):
@@ -82,7 +82,6 @@ def test_a_slow_start_is_no_hang_and_games_are_closed(tmp_path):
         mgce_ray.rollout(awkward_study(tmp_path, scenarios, start_timeout=0.5), tmp_path / "other", workers=1)
 
 
-@pytest.mark.slow
 def test_output_is_bounded_and_an_actor_that_leaks_is_replaced(tmp_path):
     params = {"file": "journal.txt", "leak": 2**21, "noise": 200_000}
     study = awkward_study(

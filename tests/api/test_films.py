@@ -152,7 +152,7 @@ def report_entries(study, folder, workers=None):
     with CampaignJob(study, folder, workers, None) as job:
         job.campaign.want(job.campaign.cells)
         job.play("Playing")
-        record_replays(job, job.scores())
+        record_replays(job, job.campaign.scores())
     return json.loads((folder / "replays.json").read_text())
 
 

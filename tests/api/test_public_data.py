@@ -1,7 +1,10 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 import mgce_ray
+
+pytestmark = pytest.mark.slow
 
 
 def test_melting_pot_gets_a_profile(public_data):

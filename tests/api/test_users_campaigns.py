@@ -15,7 +15,7 @@ from helpers import mgce, write_study
 import mgce_ray
 from mgce_ray import CampaignError, UserError
 
-pytestmark = pytest.mark.usefixtures("ray_running")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_running")]
 TOYS = {"toys": Path(toys.__file__).read_text()}
 
 
@@ -43,7 +43,6 @@ def test_workers_a_killed_worker_and_a_resumed_run_give_the_same_episodes(tmp_pa
     assert episodes.groupby("strategy")["seed"].nunique().tolist() == [300, 300]
 
 
-@pytest.mark.slow
 def test_a_glob_of_networks_repeats_and_an_overwritten_one_is_played_again(tmp_path):
     for step in (9, 10):
         save_network(tmp_path / f"nets/step_{step}.pt2", step)
@@ -91,7 +90,6 @@ def test_broken_cells_are_reported_and_the_rest_finish(tmp_path):
     assert pd.read_csv(tmp_path / "run/scores.csv")[["scenario", "score"]].to_numpy().tolist() == [["fine", 5]]
 
 
-@pytest.mark.slow
 def test_broken_policies_make_the_commands_fail(tmp_path):
     strategies = {"fine": "toys:ones", "bug": "toys:raises", "nan": "toys:not_a_number"}
     study = write_study(tmp_path, TOYS, scenarios={"s": {"game": "toys:Toy"}}, strategies=strategies)

@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 import mgce_ray
 from mgce_ray.rollouts.batch_sizes import BATCH_BYTES, SHARD_SECONDS, SIZES, Costs, affordable_batch
 
+pytestmark = pytest.mark.slow
+
 
 class Slow(awkward.Game):
     def pay(self, action):
@@ -68,7 +70,6 @@ def record(run):
     return json.loads((run / "run.json").read_text())
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("ray_running")
 def test_batches_follow_time_and_memory_are_kept_and_can_be_set(tmp_path):
     scenarios = {"slow": {"game": Slow}, "large": {"game": Large}, "set": {"game": awkward.Game, "batch": 3}}
@@ -89,7 +90,6 @@ def test_a_batch_is_the_largest_that_fits(seconds, size, largest):
     assert batch == max(fits, default=1)
 
 
-@pytest.mark.slow
 def test_a_small_job_plays_the_same_episodes_without_ray_and_survives_a_crash(tmp_path):
     scenarios = {"s": {"game": "awkward:Faulty", "params": {"fault": "segfault", "every": 30}}}
     study = awkward_study(tmp_path, scenarios, episodes=30, allowed_failures=0.1)

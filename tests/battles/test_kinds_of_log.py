@@ -11,6 +11,7 @@ import mgce_ray
 from mgce_ray import battle
 from mgce_ray.datasets import make_drafts
 
+pytestmark = pytest.mark.slow
 DRAFTS = make_drafts()
 ARMIES = ["army_a", "army_b"]
 

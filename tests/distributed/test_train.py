@@ -10,8 +10,8 @@ import ray
 import torch
 import torch.distributed as dist
 
+from mgce_ray.battles.fit_model import fit_battles
 from mgce_ray.battles.logs import read_log
-from mgce_ray.battles.models.battle_model import BattleModel
 from mgce_ray.capability.mgce import Mgce
 from mgce_ray.capability.score_dataset import build_dataset
 from mgce_ray.datasets import make_battles, make_scores
@@ -33,7 +33,7 @@ def short_jobs():
     scores, tags, _ = make_scores(strategies=9, scenarios=11)
     Mgce.fit(build_dataset(read_scores(scores), read_tags(tags)), keep)
     for name in ("massne", "attrition"):
-        BattleModel.fit(read_log(make_battles(count=300)).battles, name, fitter=keep)
+        fit_battles(read_log(make_battles(count=300)).battles, name, fitter=keep)
     return jobs
 
 

@@ -35,7 +35,7 @@ FOR_BOTH = """
 {model}.plan(probes=3)
 assert_type({model}.version, str)
 {model}.profiel()  # attr-defined
-{model}.plan(probes="three")  # arg-type
+{model}.plan(probes="three")  # call-overload
 """
 
 
