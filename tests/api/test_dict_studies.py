@@ -44,6 +44,7 @@ class Constant:
 
 
 @pytest.mark.usefixtures("ray_running")
+@pytest.mark.slow
 def test_a_changed_object_is_played_again_and_the_others_are_kept(tmp_path, caplog, monkeypatch):
     caplog.set_level(logging.INFO, "mgce_ray")
     monkeypatch.setitem(

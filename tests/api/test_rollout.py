@@ -84,6 +84,7 @@ def test_a_folder_in_use_and_a_request_that_no_node_can_meet_are_refused(tmp_pat
         mgce_ray.rollout(write_study(tmp_path, **STUDY, resources={"gpus": 1, "memory": "2GB"}), tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_message_and_loses_nothing(tmp_path):
     study, disk = write_study(tmp_path, **STUDY | {"episodes": 20_000}), tmp_path / "disk"
     disk.mkdir()

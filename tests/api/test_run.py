@@ -48,6 +48,7 @@ def test_run_spends_its_budget_on_trials_and_verifies_on_other_episodes(tmp_path
     assert (tmp_path / "compared/comparison.html").exists()
 
 
+@pytest.mark.slow
 def test_run_tries_until_it_is_precise_and_the_papers_model_tries_its_anchor(tmp_path, monkeypatch):
     monkeypatch.setattr("mgce_ray.distributed.train.fit_on_ray", fit_here)
     strategies = {name: name for name in ("naive", "voronoi", "random")}

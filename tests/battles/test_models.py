@@ -74,6 +74,7 @@ def test_an_army_is_the_favourite_against_half_of_itself_or_nothing(battle_model
     assert chance(battle_model, army, {}) == 1
 
 
+@pytest.mark.slow
 def test_a_log_of_equal_armies_still_teaches_that_more_is_better():
     rng = np.random.default_rng(0)
     units = rng.integers(len(UNITS), size=(1500, 2))

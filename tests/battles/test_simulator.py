@@ -47,6 +47,7 @@ def test_800_a_side_fight_to_the_end_and_more_are_refused():
 
 
 @pytest.mark.usefixtures("ray_running")
+@pytest.mark.slow
 def test_simulations_repeat_resume_and_never_replace_a_real_log(tmp_path):
     study = write_study(tmp_path, battles={"count": 1200, "budget": [300, 900]})
     one, two = (mgce_ray.battle.simulate(study, tmp_path / f"{n}.csv", workers=n) for n in (1, 2))

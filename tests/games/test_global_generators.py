@@ -156,6 +156,7 @@ class DrawsAtTheEnd(awkward.Game):
         return random.random() if self.t == self.length else 0.0
 
 
+@pytest.mark.slow
 def test_a_learners_record_starts_again_with_its_batch():
     study = {"scenarios": {"s": {"game": f"{__name__}:DrawsAtTheEnd"}}, "strategies": {"p": {"learn": "iql"}}}
     [job] = training_jobs(Study.model_validate(study))

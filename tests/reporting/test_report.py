@@ -96,6 +96,7 @@ def test_a_large_heatmap_names_its_colours_in_the_scores_own_units():
     assert mgce_ray.figures(scores)["scores-base"].data[0].colorbar.ticktext == ("100", "159")
 
 
+@pytest.mark.slow
 def test_200_strategies_stay_readable_on_a_narrow_screen(browser, tmp_path):
     scores, tags, _ = make_scores(strategies=200, scenarios=8)
     mgce_ray.fit(scores, tmp_path, tags=tags, model="mgce")

@@ -59,6 +59,7 @@ class OneWorker:
     ],
     ids=["unlike variants", "far horizon", "slow game to build", "slow copies", "slow policy to load"],
 )
+@pytest.mark.slow
 def test_the_estimate_is_near_what_the_campaign_then_costs(scenario, policy, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     scenarios = {"s": {"game": f"{__name__}:Costly", **scenario}}

@@ -20,6 +20,7 @@ import mgce_ray
 from mgce_ray import UserError
 from mgce_ray.datasets import make_battles, make_scores
 
+pytestmark = pytest.mark.slow
 BATTLE = {"a": {"pike": 20}, "b": {"knight": 18, "mage": 2}, "terrain": "hill"}
 COSTS = {"archer": 10, "knight": 30, "pike": 15, "scout": 5, "mage": 40}
 SCORES = make_scores(strategies=8, scenarios=16)[0]
@@ -195,7 +196,6 @@ def test_every_port_beyond_loopback_wants_a_token(server):
             assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
-@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(server, tmp_path):
     for name, routes in (("war", "battles|counter"), ("skills", "p")):
         (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.model" = "{name}"')
