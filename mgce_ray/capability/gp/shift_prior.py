@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from mgce_ray.capability.gp.base_scores import ScoreEstimates
+from mgce_ray.capability.gp.base_scores import MAX_SIZE_RATIO, ScoreEstimates
 from mgce_ray.capability.gp.kernels import Factor, Term, identity, typical_distance
 from mgce_ray.capability.gp.scenario_kernels import scenario_kernels, scenario_order
 from mgce_ray.capability.score_dataset import ScoreDataset
@@ -34,7 +34,6 @@ TERMS = {
 }
 PARAMETER_LENGTH = 2  # of the Matérn kernel, in standard deviations of a family's parameters
 MIN_RANGE = 0.1  # a scenario in which all score alike may still change
-MAX_SIZE_RATIO = 10  # scenarios whose scores differ more in size do not share a unit
 PROFILE_WIDTH = 64  # strategies are compared on so many random projections of their scores
 
 
